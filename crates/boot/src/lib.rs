@@ -6,6 +6,7 @@ mod control;
 pub mod door;
 mod error;
 mod foreign;
+pub mod hardware;
 mod job;
 mod nodes;
 pub mod pmi;

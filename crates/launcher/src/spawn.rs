@@ -70,6 +70,11 @@ fn program(wanted: protocol::Program, spare: &[Host]) -> Result<Program> {
                 let pairs = value.lines().filter_map(|line| line.split_once('='));
                 own.variables.extend(pairs.map(|(name, value)| (OsString::from(name), value.into())));
             }
+            "mpi_initial_errhandler" | "mpi_memory_alloc_kinds" => {
+                let param =
+                    dunlin_params::find(&key["mpi_".len()..]).expect("the key stands for a parameter");
+                own.variables.push((param.variable().into(), value.into()));
+            }
             _ => {}
         }
     }

@@ -1,24 +1,10 @@
 //! How this host's CPUs are grouped, read from sysfs only as far as it is asked about.
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
-use anyhow::{Result, bail};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
-use serde::{Deserialize, Serialize};
-
-use crate::hosts::numbers;
-
-/// A kind of group of CPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Level {
-    Thread,
-    Core,
-    Cache(u8),
-    Numa,
-    Package,
-    Node,
-}
+use dunlin_boot::hardware;
+pub(crate) use dunlin_boot::hardware::Level;
+use rustix::thread::sched_getcpu;
 
 /// Gives the CPUs that share a level with a CPU, if that is known.
 type Sharing = fn(u32, Level) -> Option<Vec<u32>>;
@@ -31,10 +17,7 @@ pub(crate) struct Topology {
 
 impl Topology {
     pub(crate) fn here() -> Self {
-        let allowed = sched_getaffinity(None).ok();
-        let cpus =
-            (0..CpuSet::MAX_CPU).filter(|cpu| allowed.map_or(*cpu == 0, |allowed| allowed.is_set(*cpu)));
-        Self { cpus: cpus.map(|cpu| cpu as u32).collect(), sharing: read_sharing }
+        Self { cpus: hardware::allowed_cpus(), sharing: hardware::sharing }
     }
 
     /// The groups at `level`, each with its usable CPUs, in the order of their first.
@@ -73,46 +56,5 @@ impl Topology {
             group.retain(|cpu| left.remove(cpu));
             Some(group).filter(|group| !group.is_empty())
         })
-    }
-}
-
-impl FromStr for Level {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Ok(match name.to_lowercase().as_str() {
-            "hwthread" | "thread" => Self::Thread,
-            "core" => Self::Core,
-            "l1cache" | "l1" => Self::Cache(1),
-            "l2cache" | "l2" => Self::Cache(2),
-            "l3cache" | "l3" => Self::Cache(3),
-            "numa" => Self::Numa,
-            "package" | "socket" => Self::Package,
-            "node" | "machine" => Self::Node,
-            _ => bail!(
-                "expected hwthread, core, l1cache, l2cache, l3cache, numa, package or node, not {name:?}"
-            ),
-        })
-    }
-}
-
-fn read_sharing(cpu: u32, level: Level) -> Option<Vec<u32>> {
-    let folder = format!("/sys/devices/system/cpu/cpu{cpu}");
-    let read = |file: &str| numbers(&std::fs::read_to_string(format!("{folder}/{file}")).ok()?).ok();
-    match level {
-        Level::Core => read("topology/thread_siblings_list"),
-        Level::Package => read("topology/core_siblings_list"),
-        Level::Cache(wanted) => {
-            let index = (0..8)
-                .find(|index| read(&format!("cache/index{index}/level")) == Some(vec![wanted.into()]))?;
-            read(&format!("cache/index{index}/shared_cpu_list"))
-        }
-        Level::Numa => {
-            let mut names = std::fs::read_dir(&folder)
-                .ok()?
-                .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-            read(&format!("{}/cpulist", names.find(|name| name.starts_with("node"))?))
-        }
-        Level::Thread | Level::Node => None,
     }
 }

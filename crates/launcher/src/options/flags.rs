@@ -87,6 +87,8 @@ flags! {
     "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" <NAME> <VALUE>, "Set the counterpart of one of Open MPI's parameters", |p| p.mca()?;
     "timeout" <SECONDS>, "End the job after this long, with status 110", |p| p.timeout()?;
     "profile", "Report where the time went, as text, JSON and a web page", |p| p.push_setting(false, "profile", "true");
+    "initial-errhandler" <HANDLER>, "Start with mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return", |p| p.parameter()?;
+    "memory-alloc-kinds" <KINDS>, "Ask for these kinds of memory, such as system,mpi:alloc_mem", |p| p.parameter()?;
     "usize" <COUNT>, "Give MPI_UNIVERSE_SIZE this value", |p| p.options.universe = p.text()?.parse().ok();
 
     "l" | "prepend-rank" | "label", "Begin each line of output with its rank", |p| p.options.output.label = "[%r] ".into();
@@ -158,6 +160,8 @@ pub(super) fn parameter_behind(flag: &str) -> Option<&'static dunlin_params::Par
     dunlin_params::find(match flag.trim_start_matches('-') {
         "launcher" | "bootstrap" => "launcher",
         "launcher-exec" | "bootstrap-exec" => "ssh",
+        "initial-errhandler" => "initial_errhandler",
+        "memory-alloc-kinds" => "memory_alloc_kinds",
         "iface" => "tcp_interfaces",
         "port-range" => "tcp_first_port",
         _ => return None,

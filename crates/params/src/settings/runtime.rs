@@ -5,6 +5,11 @@ super::choice! {
     pub enum Deadlock { Abort = "abort", Keep = "keep", Ignore = "ignore" }
 }
 
+super::choice! {
+    /// One of MPI's predefined error handlers, named as the standard's info key names it.
+    pub enum Errhandler { Fatal = "mpi_errors_are_fatal", Abort = "mpi_errors_abort", Return = "mpi_errors_return" }
+}
+
 super::settings! {
     /// Parameters of a rank's life and its waiting.
     pub struct Runtime in runtime, prefix "" {
@@ -14,6 +19,11 @@ super::settings! {
         profile: bool = false, level(User), scope(Job);
         /// Where rank 0 writes the profile, with `.json` and `.html` added.
         profile_path: String = "dunlin-profile".into(), level(User);
+        /// The error handler that MPI's predefined communicators start with, and that gets errors before
+        /// `MPI_Init` and after `MPI_Finalize`.
+        initial_errhandler: Errhandler = Errhandler::Fatal, level(User);
+        /// The kinds of memory that the program asks MPI to support, such as `system,mpi:alloc_mem`.
+        memory_alloc_kinds: String = String::new();
         /// The transports that may be used. Empty means the best for each pair of ranks.
         transports: List = Vec::new(), choices(&["shm", "tcp", "ofi"]), level(User), scope(Job);
         /// What follows a proven deadlock: `abort` reports it and ends the job, `keep` reports it and keeps
