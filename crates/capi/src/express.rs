@@ -9,6 +9,7 @@ use std::ffi::c_void;
 
 use dunlin_mpi::datatype::Predefined;
 use dunlin_mpi::{Comm, Request, p2p::SHORT_MESSAGE};
+use dunlin_profile::Witness;
 
 use crate::handle::{self, Stored};
 use crate::{Abi, arg, kind, row};
@@ -19,39 +20,51 @@ const WORLD: u32 = (row::COMM_WORLD - <kind::Comm as arg::Kind>::SET.start) as u
 pub type Message = [i64; 6];
 
 #[inline(always)]
-pub unsafe fn send<A: Abi, const SHORT: bool>(message: Message) -> Option<()> {
+pub unsafe fn send<A: Abi, const SHORT: bool>(message: Message, witness: impl Witness) -> Option<()> {
     let (data, dest, tag, comm) = convert::<A, SHORT>(message)?;
     // SAFETY: the C caller lends this memory.
-    comm.send_express(unsafe { &*data }, dest, tag, true)
+    comm.send_express(unsafe { &*data }, dest, tag, true, witness)
 }
 
 #[inline(always)]
-pub unsafe fn isend<A: Abi, const SHORT: bool>(message: Message, request: *mut A::Handle) -> Option<()> {
+pub unsafe fn isend<A: Abi, const SHORT: bool>(
+    message: Message,
+    witness: impl Witness,
+    request: *mut A::Handle,
+) -> Option<()> {
     let (data, dest, tag, comm) = convert::<A, SHORT>(message).filter(|_| !request.is_null())?;
     // SAFETY: the C caller lends the memory, and gave a place for the request.
     unsafe {
-        comm.send_express(&*data, dest, tag, false)?;
+        comm.send_express(&*data, dest, tag, false, witness)?;
         arg::write::<A, kind::Request>(request, Request::DONE);
     }
     Some(())
 }
 
 #[inline(always)]
-pub unsafe fn recv<A: Abi, const SHORT: bool>(message: Message, status: *mut c_void) -> Option<()> {
+pub unsafe fn recv<A: Abi, const SHORT: bool>(
+    message: Message,
+    witness: impl Witness,
+    status: *mut c_void,
+) -> Option<()> {
     // SAFETY: the C caller's promise.
     unsafe {
         let (room, source, tag, comm) =
             convert::<A, SHORT>(message).filter(|_| arg::is_status::<A>(status))?;
-        arg::write_status::<A>(status, comm.recv_express(room, source, tag)?).ok()
+        arg::write_status::<A>(status, comm.recv_express(room, source, tag, witness)?).ok()
     }
 }
 
 #[inline(always)]
-pub unsafe fn irecv<A: Abi, const SHORT: bool>(message: Message, request: *mut A::Handle) -> Option<()> {
+pub unsafe fn irecv<A: Abi, const SHORT: bool>(
+    message: Message,
+    witness: impl Witness,
+    request: *mut A::Handle,
+) -> Option<()> {
     // SAFETY: the C caller's promise.
     unsafe {
         let (room, source, tag, comm) = convert::<A, SHORT>(message).filter(|_| !request.is_null())?;
-        arg::write::<A, kind::Request>(request, comm.irecv_express(room, source, tag)?);
+        arg::write::<A, kind::Request>(request, comm.irecv_express(room, source, tag, witness)?);
     }
     Some(())
 }

@@ -35,6 +35,7 @@ pub struct Team {
     turns: AtomicU64,
     abandoned_sends: AtomicBool,
     background: OnceLock<Box<Team>>,
+    ledger: dunlin_profile::Ledger,
     pub(crate) shape: OnceLock<Shape>,
     /// Set once the ranks of this node have agreed whether to use shared memory.
     pub(crate) board: OnceLock<Option<Box<Board>>>,
@@ -96,6 +97,7 @@ impl Team {
             turns: AtomicU64::new(0),
             abandoned_sends: AtomicBool::new(false),
             background: OnceLock::new(),
+            ledger: Default::default(),
             shape: OnceLock::new(),
             board: OnceLock::new(),
         }
@@ -176,7 +178,7 @@ impl Team {
     #[inline(always)]
     pub fn run_as(&self, why: &dyn Fn() -> Blocked, call: &Call) -> Result {
         let name = || dunlin_runtime::profile::name(self.context, self.size());
-        dunlin_profile::collective(self.context.0, || call.len(), name);
+        dunlin_profile::collective(&self.ledger, || call.len(), name);
         let ticket = self.ticket(call);
         match route::advance(self, &ticket, call, SPINS) {
             Some(Poll::Ready(result)) => result,

@@ -5,6 +5,7 @@
 use dunlin_datatype::{Buffer, Reduction};
 use dunlin_mpi::coll::{Blocks, Call, Root, Shares};
 use dunlin_mpi::{Request, ensure};
+use dunlin_profile::{Site, site};
 
 use crate::address::raw;
 use crate::data::sealed::{Memory, MemoryMut};
@@ -30,14 +31,15 @@ impl Comm {
     /// Waits until every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.perform("MPI_Barrier", &Call::Barrier)
+        self.perform(site!("MPI_Barrier"), &Call::Barrier)
     }
 
     /// Overwrites `data` with that of `root`, which has the same length.
     #[inline]
     pub fn broadcast(&self, data: &mut (impl Sink + ?Sized), root: usize) -> Result<()> {
         // SAFETY: see the module.
-        self.perform("MPI_Bcast", &Call::Bcast { buffer: unsafe { data.sink() }, root: self.root(root)? })
+        let buffer = unsafe { data.sink() };
+        self.perform(site!("MPI_Bcast"), &Call::Bcast { buffer, root: self.root(root)? })
     }
 
     /// The `items` of `root`, however many.
@@ -54,7 +56,7 @@ impl Comm {
         // SAFETY: see the module.
         let (send, all_sink) = unsafe { (Some(value.source()), all.as_mut().map(|all| all.sink())) };
         let recv = all_sink.map_or(Blocks::NO_EVEN, |all| self.even(all));
-        self.perform("MPI_Gather", &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
+        self.perform(site!("MPI_Gather"), &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
     }
 
     /// Every rank's slice, on `root`.
@@ -63,7 +65,7 @@ impl Comm {
         // SAFETY: see the module.
         let (send, recv) =
             unsafe { (Some(items.source()), all.as_mut().map_or(Blocks::NO_UNEVEN, |all| all.blocks())) };
-        self.perform("MPI_Gatherv", &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
+        self.perform(site!("MPI_Gatherv"), &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
     }
 
     /// Every rank's value.
@@ -77,7 +79,7 @@ impl Comm {
         let mut all = Ragged::zeroed(self.all_gather(items.len())?)?;
         // SAFETY: see the module.
         let call = unsafe { Call::Allgather { send: Some(items.source()), recv: all.blocks() } };
-        self.perform("MPI_Allgatherv", &call).map(|()| all)
+        self.perform(site!("MPI_Allgatherv"), &call).map(|()| all)
     }
 
     /// Fills `all` with every rank's `items`, which are as many on each.
@@ -92,7 +94,7 @@ impl Comm {
         );
         // SAFETY: see the module.
         let call = unsafe { Call::Allgather { send: Some(items.source()), recv: self.even(all.sink()) } };
-        self.perform("MPI_Allgather", &call)
+        self.perform(site!("MPI_Allgather"), &call)
     }
 
     /// This rank's item of the root's `values`, which hold one for each rank.
@@ -107,7 +109,8 @@ impl Comm {
         };
         // SAFETY: see the module.
         let recv = Some(unsafe { value.sink() });
-        self.perform("MPI_Scatter", &Call::Scatter { send, recv, root: self.root(root)? }).map(|()| value)
+        self.perform(site!("MPI_Scatter"), &Call::Scatter { send, recv, root: self.root(root)? })
+            .map(|()| value)
     }
 
     /// This rank's slice of the root's `slices`, which hold one for each rank.
@@ -117,7 +120,8 @@ impl Comm {
         let mut items = zeroed_vec(self.scatter(&counts, root)?)?;
         // SAFETY: see the module.
         let recv = Some(unsafe { items.sink() });
-        self.perform("MPI_Scatterv", &Call::Scatter { send, recv, root: self.root(root)? }).map(|()| items)
+        self.perform(site!("MPI_Scatterv"), &Call::Scatter { send, recv, root: self.root(root)? })
+            .map(|()| items)
     }
 
     /// Divides `items` equally among the ranks, and returns the parts that they had for this one.
@@ -139,7 +143,7 @@ impl Comm {
         );
         // SAFETY: see the module.
         let (send, recv) = unsafe { (Some(self.even(items.source())), self.even(room.sink())) };
-        self.perform("MPI_Alltoall", &Call::Alltoall { send, recv })
+        self.perform(site!("MPI_Alltoall"), &Call::Alltoall { send, recv })
     }
 
     /// Sends each rank its slice, and returns those that the ranks had for this one.
@@ -150,7 +154,7 @@ impl Comm {
         let mut all = Ragged::zeroed(self.all_to_all(&counts)?)?;
         // SAFETY: see the module.
         let recv = unsafe { all.blocks() };
-        self.perform("MPI_Alltoallv", &Call::Alltoall { send: Some(send), recv }).map(|()| all)
+        self.perform(site!("MPI_Alltoallv"), &Call::Alltoall { send: Some(send), recv }).map(|()| all)
     }
 }
 
@@ -171,7 +175,7 @@ impl Comm {
         let (send, recv) =
             unsafe { (items.source(), result.as_mut().map_or(Buffer::EMPTY, |items| items.sink())) };
         let call = Call::Reduce { send, recv, op: op.reduction(), root: self.root(root)? };
-        self.perform("MPI_Reduce", &call).map(|()| result)
+        self.perform(site!("MPI_Reduce"), &call).map(|()| result)
     }
 
     /// The ranks' values combined.
@@ -186,14 +190,14 @@ impl Comm {
         // SAFETY: see the module.
         let call =
             unsafe { Call::Allreduce { send: items.source(), recv: result.sink(), op: op.reduction() } };
-        self.perform("MPI_Allreduce", &call).map(|()| result)
+        self.perform(site!("MPI_Allreduce"), &call).map(|()| result)
     }
 
     /// Overwrites `items` with the ranks' slices combined.
     #[inline]
     pub fn all_reduce_in_place<T: Data>(&self, items: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: see the module.
-        self.perform("MPI_Allreduce", &in_place(unsafe { items.sink() }, op.reduction()))
+        self.perform(site!("MPI_Allreduce"), &in_place(unsafe { items.sink() }, op.reduction()))
     }
 
     /// This rank's equal share of the ranks' slices combined.
@@ -202,50 +206,51 @@ impl Comm {
         // SAFETY: see the module.
         let (send, recv) = unsafe { (items.source(), share.sink()) };
         let call = Call::ReduceScatter { shares: Shares::Even(recv.len()), send, recv, op: op.reduction() };
-        self.perform("MPI_Reduce_scatter_block", &call).map(|()| share)
+        self.perform(site!("MPI_Reduce_scatter_block"), &call).map(|()| share)
     }
 
     /// The values of the ranks up to this one combined.
     pub fn scan<T: Data>(&self, value: T, op: impl Op<T>) -> Result<T> {
-        self.prefix("MPI_Scan", value, op, true)
+        self.prefix(site!("MPI_Scan"), value, op, true)
     }
 
     /// The values of the ranks before this one combined; `None` on rank 0.
     pub fn exclusive_scan<T: Data>(&self, value: T, op: impl Op<T>) -> Result<Option<T>> {
-        Ok(Some(self.prefix("MPI_Exscan", value, op, false)?).filter(|_| self.rank() > 0))
+        Ok(Some(self.prefix(site!("MPI_Exscan"), value, op, false)?).filter(|_| self.rank() > 0))
     }
 }
 
 impl Comm {
     pub(crate) fn start_barrier(&self) -> Result<Request> {
-        self.start("MPI_Ibarrier", Call::Barrier)
+        self.start(site!("MPI_Ibarrier"), Call::Barrier)
     }
 
     pub(crate) fn start_broadcast(&self, buffer: Buffer, root: usize) -> Result<Request> {
-        self.start("MPI_Ibcast", Call::Bcast { buffer, root: self.root(root)? })
+        self.start(site!("MPI_Ibcast"), Call::Bcast { buffer, root: self.root(root)? })
     }
 
     pub(crate) fn start_all_reduce(&self, items: Buffer, op: Reduction) -> Result<Request> {
-        self.start("MPI_Iallreduce", in_place(items, op))
+        self.start(site!("MPI_Iallreduce"), in_place(items, op))
     }
 
     #[inline(always)]
-    pub(crate) fn perform(&self, name: &'static str, call: &Call) -> Result<()> {
-        let _span = dunlin_profile::span(name);
-        self.in_turn(|comm| comm.collective(name, call))
+    pub(crate) fn perform(&self, site: &'static Site, call: &Call) -> Result<()> {
+        let _span = site.span();
+        self.in_turn(|comm| comm.collective(site.name(), call))
     }
 
-    fn start(&self, name: &'static str, call: Call) -> Result<Request> {
-        self.in_turn(|comm| Ok(comm.start_collective(name, call)))
+    fn start(&self, site: &'static Site, call: Call) -> Result<Request> {
+        let _span = site.span();
+        self.in_turn(|comm| Ok(comm.start_collective(site.name(), call)))
     }
 
-    fn prefix<T: Data>(&self, name: &'static str, value: T, op: impl Op<T>, inclusive: bool) -> Result<T> {
+    fn prefix<T: Data>(&self, site: &'static Site, value: T, op: impl Op<T>, inclusive: bool) -> Result<T> {
         let mut result = zeroed::<T>();
         // SAFETY: see the module.
         let call = unsafe {
             Call::Scan { send: value.source(), recv: result.sink(), op: op.reduction(), inclusive }
         };
-        self.perform(name, &call).map(|()| result)
+        self.perform(site, &call).map(|()| result)
     }
 
     #[inline]

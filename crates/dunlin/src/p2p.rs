@@ -3,7 +3,7 @@
 use dunlin_datatype::Buffer;
 use dunlin_mpi::p2p::SendMode;
 use dunlin_mpi::{self as mpi, Request, ensure};
-use dunlin_profile::span;
+use dunlin_profile::{Off, is_on, span};
 
 use crate::address::raw;
 use crate::data::sealed::MemoryMut;
@@ -38,7 +38,7 @@ impl Comm {
         dest: impl Into<Dest>,
         tag: u32,
     ) -> Result<()> {
-        let _span = span("MPI_Ssend");
+        let _span = span!("MPI_Ssend");
         // SAFETY: the send is over when the call returns.
         self.raw.send(&unsafe { data.source() }, dest.into().0, raw(tag), SendMode::Synchronous)
     }
@@ -59,7 +59,7 @@ impl Comm {
         source: impl Into<Origin>,
         tag: impl Into<Tag>,
     ) -> Result<(Vec<T>, Status)> {
-        let _span = span("MPI_Mrecv");
+        let _span = span!("MPI_Mrecv");
         let (message, found) = self.raw.mprobe(source.into().0, tag.into().0)?;
         // A message that cannot be used is received all the same, so that its sender goes on.
         let mut items = zeroed_vec::<T>(found.bytes / packed_size::<T>());
@@ -87,7 +87,9 @@ impl Comm {
         // SAFETY: the receive is over when the call returns.
         let (room, source, tag) = (unsafe { room.sink() }, source.into().0, tag.into().0);
         // SAFETY: as above.
-        let express = bytes(&room).and_then(|room| unsafe { self.raw.recv_express(room, source, tag) });
+        let express = bytes(&room)
+            .filter(|_| !is_on())
+            .and_then(|room| unsafe { self.raw.recv_express(room, source, tag, Off) });
         express.map_or_else(|| self.recv_any(room, source, tag), Ok).map(Status)
     }
 
@@ -101,7 +103,7 @@ impl Comm {
         source: impl Into<Origin>,
         tag: u32,
     ) -> Result<Status> {
-        let _span = span("MPI_Sendrecv");
+        let _span = span!("MPI_Sendrecv");
         // SAFETY: both halves are over when the call returns.
         let (out, into) = unsafe { (data.source(), room.sink()) };
         let (to, from) = ((dest.into().0, raw(tag)), (source.into().0, raw(tag)));
@@ -110,14 +112,14 @@ impl Comm {
 
     /// Waits for a message, and tells of it without receiving it.
     pub fn probe(&self, source: impl Into<Origin>, tag: impl Into<Tag>) -> Result<Status> {
-        let _span = span("MPI_Probe");
+        let _span = span!("MPI_Probe");
         self.raw.probe(source.into().0, tag.into().0).map(Status)
     }
 
     /// As [`probe`](Self::probe), without waiting.
     #[inline]
     pub fn try_probe(&self, source: impl Into<Origin>, tag: impl Into<Tag>) -> Result<Option<Status>> {
-        let _span = span("MPI_Iprobe");
+        let _span = span!("MPI_Iprobe");
         Ok(self.raw.iprobe(source.into().0, tag.into().0)?.map(Status))
     }
 }
@@ -134,37 +136,39 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn start_recv(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
         // SAFETY: a buffer's memory is lent for as long as it is used.
-        let express = bytes(&room).and_then(|room| unsafe { self.raw.irecv_express(room, source, tag) });
+        let express = bytes(&room)
+            .filter(|_| !is_on())
+            .and_then(|room| unsafe { self.raw.irecv_express(room, source, tag, Off) });
         express.map_or_else(|| self.start_recv_any(room, source, tag), Ok)
     }
 
     #[inline(always)]
     fn send_express(&self, data: &Buffer, dest: i32, tag: i32, is_blocking: bool) -> Option<()> {
         // SAFETY: a buffer's memory is lent for as long as it is used, and holds no padding.
-        self.raw.send_express(unsafe { &*bytes(data)? }, dest, tag, is_blocking)
+        self.raw.send_express(unsafe { &*bytes(data).filter(|_| !is_on())? }, dest, tag, is_blocking, Off)
     }
 
     #[inline(never)]
     fn send_any(&self, data: Buffer, dest: i32, tag: i32) -> Result<()> {
-        let _span = span("MPI_Send");
+        let _span = span!("MPI_Send");
         self.raw.send(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(never)]
     fn recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<mpi::Status> {
-        let _span = span("MPI_Recv");
+        let _span = span!("MPI_Recv");
         self.raw.recv(&room, source, tag)?.into_result()
     }
 
     #[inline(never)]
     fn start_send_any(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
-        let _span = span("MPI_Isend");
+        let _span = span!("MPI_Isend");
         self.raw.isend(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(never)]
     fn start_recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
-        let _span = span("MPI_Irecv");
+        let _span = span!("MPI_Irecv");
         self.raw.irecv(&room, source, tag)
     }
 }

@@ -169,7 +169,7 @@ impl<'scope> Scope<'scope, '_> {
 
     #[inline]
     fn wait_all(&self) -> Result<()> {
-        let _span = span("MPI_Waitall");
+        let _span = span!("MPI_Waitall");
         let failures = Requests(&mut self.requests.borrow_mut()[..]).wait_all(|_, _| {});
         failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(contain(error)))
     }
@@ -195,7 +195,7 @@ impl<'scope, B: ?Sized> Pending<'scope, B> {
         };
         // The scope no longer knows of the request, so nothing may unwind past it.
         let _guard = AbortOnPanic::new();
-        let _span = span("MPI_Wait");
+        let _span = span!("MPI_Wait");
         let status = request.wait("MPI_Wait").into_result().map_err(contain)?;
         // SAFETY: the operation is over, so the exclusive borrow that it was given is free again.
         Ok((unsafe { &mut *self.memory.as_ptr() }, Status(status)))

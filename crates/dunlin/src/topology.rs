@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use dunlin_mpi::ensure;
 use dunlin_mpi::topology::{Axis, Cart, DistGraph, Neighbor, fill_dims};
+use dunlin_profile::site;
 
 use crate::address::raw;
 use crate::data::{self, Data};
@@ -60,7 +61,7 @@ impl Comm {
                 Ok(data::buffer(first.add(i), 1))
             })?
         };
-        self.perform("MPI_Neighbor_alltoall", &call).map(|()| received)
+        self.perform(site!("MPI_Neighbor_alltoall"), &call).map(|()| received)
     }
 }
 

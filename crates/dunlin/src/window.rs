@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 use dunlin_mpi::Info;
 use dunlin_mpi::win::{Remote, Started, Win};
-use dunlin_profile::span;
+use dunlin_profile::{Site, site, span};
 use dunlin_runtime::Blocked;
 
 use crate::address::raw;
@@ -67,7 +67,7 @@ impl<T: Data> Window<T> {
     pub fn put(&self, items: &[T], rank: usize, index: usize) -> Result<()> {
         // SAFETY: the operation is over when `perform` returns.
         let items = unsafe { items.source() };
-        self.perform("MPI_Put", rank, index, &items, |remote| self.raw.put(&items, remote))
+        self.perform(site!("MPI_Put"), rank, index, &items, |remote| self.raw.put(&items, remote))
     }
 
     /// Fills `room` from the array of `rank`, from `index` on.
@@ -75,7 +75,7 @@ impl<T: Data> Window<T> {
     pub fn get_into(&self, room: &mut [T], rank: usize, index: usize) -> Result<()> {
         // SAFETY: the operation is over when `perform` returns.
         let room = unsafe { room.sink() };
-        self.perform("MPI_Get", rank, index, &room, |remote| self.raw.get(&room, remote))
+        self.perform(site!("MPI_Get"), rank, index, &room, |remote| self.raw.get(&room, remote))
     }
 
     /// One item of the array of `rank`.
@@ -100,13 +100,13 @@ impl<T: Data> Window<T> {
     #[inline(always)]
     fn perform(
         &self,
-        name: &'static str,
+        site: &'static Site,
         rank: usize,
         index: usize,
         local: &Buffer,
         start: impl FnOnce(Remote) -> Result<Started>,
     ) -> Result<()> {
-        let _span = span(name);
+        let _span = site.span();
         start(Remote::bytes(raw(rank), index, local.len()))?;
         self.raw.flush(Some(raw(rank)))
     }
@@ -117,7 +117,7 @@ impl<T: Number> Window<T> {
     pub fn accumulate<O: Predefined<T>>(&self, items: &[T], rank: usize, index: usize, _: O) -> Result<()> {
         // SAFETY: the operation is over when `perform` returns.
         let items = unsafe { items.source() };
-        self.perform("MPI_Accumulate", rank, index, &items, |remote| {
+        self.perform(site!("MPI_Accumulate"), rank, index, &items, |remote| {
             self.raw.accumulate(&items, None, remote, O::kernel())
         })
     }
@@ -129,13 +129,13 @@ impl<T: Number> Window<T> {
         // SAFETY: the operation is over when `perform` returns.
         let (value, room) = unsafe { (value.source(), before.sink()) };
         let start = |remote: Remote| self.raw.accumulate(&value, Some(&room), remote, O::kernel());
-        self.perform("MPI_Fetch_and_op", rank, index, &room, start).map(|()| before)
+        self.perform(site!("MPI_Fetch_and_op"), rank, index, &room, start).map(|()| before)
     }
 
     /// Waits until an item of this rank's own array satisfies `condition`, and returns it. Other ranks should write
     /// that item atomically.
     pub fn wait_until(&self, index: usize, mut condition: impl FnMut(T) -> bool) -> Result<T> {
-        let _span = span("shmem_wait_until");
+        let _span = span!("shmem_wait_until");
         let why = || Blocked::new("Window::wait_until", format!("for item {index}"));
         dunlin_runtime::wait(why, || {
             let item = self.fetch_op(zeroed(), self.comm.rank(), index, NoOp);
@@ -154,7 +154,7 @@ impl<T: Integer> Window<T> {
         // SAFETY: the operation is over when `perform` returns.
         let room = unsafe { before.sink() };
         let start = |_: Remote| self.raw.compare_and_swap(new, expected, &room, raw(rank), index);
-        self.perform("MPI_Compare_and_swap", rank, index, &room, start).map(|()| before)
+        self.perform(site!("MPI_Compare_and_swap"), rank, index, &room, start).map(|()| before)
     }
 }
 

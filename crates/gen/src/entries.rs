@@ -17,10 +17,11 @@ pub(crate) fn entry(call: &Call) -> String {
     let returns = call.returns.map_or("i32", |kind| kind.rust_type(call.large));
     let body = match call.returns {
         Some(_) => infallible(call),
-        None => span(call) + &Entry::new(call).body(),
+        None if is_profiled(call) => format!("let _span = SITE.span();\n{}", Entry::new(call).body()),
+        None => Entry::new(call).body(),
     };
-    let body = if EXPRESS.contains(&call.name) { express(call, &params, &body) } else { body };
-    let body = if ONE_SIDED.contains(&call.name) { one_sided(call, &params, &body) } else { body };
+    let is_express = EXPRESS.contains(&call.name) || ONE_SIDED.contains(&call.name);
+    let body = site(call) + &if is_express { express(call, &params, &body) } else { body };
     let name = call.c_name();
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
@@ -28,30 +29,44 @@ pub(crate) fn entry(call: &Call) -> String {
 }
 
 /// A body that tries the express path for a short message, then for a longer one, and then jumps to `general`.
+/// Under a profile it takes stages of its own, so that it otherwise pays a single branch.
 fn express(call: &Call, params: &str, general: &str) -> String {
-    let (message, rest) = call.params.split_at(6);
-    let message = join(message, ", ", |param| format!("{}.into()", param.name));
-    let (rest, all) =
-        (join(rest, "", |param| param.name.into()), join(&call.params, ", ", |param| param.name.into()));
-    let function = call.name.to_lowercase();
-    let attempt = |short: bool, next: &str| {
-        format!(
-            "if capi::express::{function}::<A, {short}>([{message}], {rest}).is_some() {{ 0 }} else {{ {next}({all}) }}"
-        )
+    let all = join(&call.params, ", ", |param| param.name.into());
+    let try_or = |short, witness, next: &str| {
+        format!("if {} {{ 0 }} else {{ {next}({all}) }}", attempt(call, short, witness))
     };
-    stage("general", params, general)
-        + &stage("longer", params, &attempt(false, "general"))
-        + &attempt(true, "longer")
+    let untimed = format!(
+        "if let Some(untimed) = SITE.untimed() && {} {{ untimed.count(); 0 }} else {{ in_span({all}) }}",
+        attempt(call, true, "untimed")
+    );
+    let in_span = format!("let _span = SITE.span();\n{}", try_or(false, "capi::profile::InSpan", "general"));
+    let mut stages = stage("general", params, general)
+        + &stage("in_span", params, &in_span)
+        + &stage("profiled", params, &untimed);
+    let mut next = "general";
+    if EXPRESS.contains(&call.name) {
+        stages += &stage("longer", params, &try_or(false, "capi::profile::Off", next));
+        next = "longer";
+    }
+    let plain = try_or(true, "capi::profile::Off", next);
+    format!(
+        "{stages}if capi::profile::is_on() {{ std::hint::cold_path(); return profiled({all}); }}\n{plain}"
+    )
 }
 
-/// A body that tries a one-sided call on mapped memory, and then jumps to `general`.
-fn one_sided(call: &Call, params: &str, general: &str) -> String {
-    let words = join(&call.params, ", ", |param| format!("{}.into()", param.name));
-    let (function, all) = (call.name.to_lowercase(), join(&call.params, ", ", |param| param.name.into()));
-    stage("general", params, general)
-        + &format!(
-            "if capi::win::express::{function}::<A>([{words}]).is_some() {{ 0 }} else {{ general({all}) }}"
-        )
+/// The condition that an express function has done the call's work.
+fn attempt(call: &Call, short: bool, witness: &str) -> String {
+    let words = |params| join(params, ", ", |param: &Param| format!("{}.into()", param.name));
+    let function = call.name.to_lowercase();
+    if ONE_SIDED.contains(&call.name) {
+        return format!(
+            "capi::win::express::{function}::<A>([{}], {witness}).is_some()",
+            words(&call.params[..])
+        );
+    }
+    let (message, rest) = call.params.split_at(6);
+    let rest = join(rest, "", |param| param.name.into());
+    format!("capi::express::{function}::<A, {short}>([{}], {witness}, {rest}).is_some()", words(message))
 }
 
 /// A function that an entry point can jump to with its registers intact.
@@ -82,17 +97,22 @@ fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// The statement that makes a profile show the call, if it communicates.
-fn span(call: &Call) -> String {
+/// A profile shows the calls that communicate.
+fn is_profiled(call: &Call) -> bool {
     let makes_comm =
         call.params.iter().any(|param| param.kind.name == "Comm" && param.direction == Direction::Out);
     let communicates =
         ["p2p", "request", "partitioned", "coll", "win", "io", "dynamic"].contains(&call.chapter);
-    if communicates || makes_comm {
-        format!("let _span = capi::span(\"MPI_{}\");\n", call.name)
-    } else {
-        String::new()
+    call.returns.is_none() && (communicates || makes_comm)
+}
+
+/// Declares where a profile keeps the call's tally.
+fn site(call: &Call) -> String {
+    if !is_profiled(call) {
+        return String::new();
     }
+    let sampling = if call.chapter == "io" { ".unsampled()" } else { "" };
+    format!("static SITE: capi::profile::Site = capi::profile::Site::new(\"MPI_{}\"){sampling};\n", call.name)
 }
 
 /// A call with no error code takes and returns plain numbers.

@@ -1,6 +1,10 @@
 //! The cheapest clock there is. Its ticks are converted to seconds once, at the end.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, SystemTime};
+
+static COST: AtomicU64 = AtomicU64::new(1);
 
 /// A reading of the clocks.
 #[derive(Clone, Copy)]
@@ -22,6 +26,21 @@ impl Origin {
         let seconds = self.instant.elapsed().as_secs_f64();
         (seconds, seconds / ticks().saturating_sub(self.ticks).max(1) as f64)
     }
+}
+
+/// The ticks that reading the clock takes.
+#[inline]
+pub(crate) fn cost() -> u64 {
+    COST.load(Relaxed)
+}
+
+pub(crate) fn calibrate() {
+    const READINGS: u64 = 64;
+    let batch = |_| {
+        let first = ticks();
+        (0..READINGS).fold(first, |_, _| ticks()).saturating_sub(first) / READINGS
+    };
+    COST.store((0..8).map(batch).fold(u64::MAX, u64::min).max(1), Relaxed);
 }
 
 #[cfg(target_arch = "x86_64")]

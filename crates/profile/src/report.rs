@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::phases::{self, Member};
-use crate::record::{Communicator, Record};
+use crate::phases::{self, Communicator, Member};
+use crate::record::Record;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -48,8 +48,8 @@ pub(crate) struct Call {
 
 #[derive(Serialize)]
 pub(crate) struct Collectives {
-    #[serde(flatten)]
-    pub about: Communicator,
+    pub name: String,
+    pub ranks: usize,
     pub count: u64,
     pub seconds: f64,
 }
@@ -102,10 +102,11 @@ impl Report {
 
 impl Rank {
     fn new(rank: u32, record: &Record) -> Self {
-        let mut calls = BTreeMap::<String, f64>::new();
-        for (name, totals) in &record.calls {
-            *calls.entry(name.clone()).or_default() += totals.ticks as f64 * record.tick;
-        }
+        let calls: BTreeMap<_, _> = record
+            .calls
+            .iter()
+            .map(|(name, totals)| (name.clone(), totals.ticks as f64 * record.tick))
+            .collect();
         let (host, seconds, seconds_in_calls) = (record.host.clone(), record.seconds, calls.values().sum());
         Self { rank, host, seconds, seconds_in_calls, calls, waited: 0.0, awaited: 0.0 }
     }
@@ -139,16 +140,15 @@ fn communicators_and_pairs(records: &[Record]) -> (Vec<Collectives>, Vec<Pair>) 
     let mut pairs = BTreeMap::<(u32, u32), Pair>::new();
     let mut members = BTreeMap::<u64, (&Communicator, Vec<Member>)>::new();
     for (rank, record) in (0..).zip(records) {
-        // A peer beyond the job's ranks belongs to a job that this one has connected to.
-        for &(to, totals) in record.peers.iter().filter(|&&(peer, _)| (peer as usize) < records.len()) {
+        for &(to, totals) in &record.peers {
             let waited = totals.ticks as f64 * record.tick;
             pairs.insert(
                 (rank, to),
                 Pair { from: rank, to, messages: totals.count, bytes: totals.bytes, waited },
             );
         }
-        for (id, about, phases) in &record.communicators {
-            members.entry(*id).or_insert((about, Vec::new())).1.push(Member {
+        for (about, phases) in &record.communicators {
+            members.entry(about.id).or_insert((about, Vec::new())).1.push(Member {
                 rank,
                 tick: record.tick,
                 began: record.began - records[0].began,
@@ -162,7 +162,12 @@ fn communicators_and_pairs(records: &[Record]) -> (Vec<Collectives>, Vec<Pair>) 
             pairs.entry((from, to)).or_insert(Pair { from, to, ..Pair::default() }).waited += seconds;
         });
         let seconds = members.iter().map(|member| member.phases.inside() as f64 * member.tick).sum();
-        communicators.push(Collectives { about: (*about).clone(), count: members[0].phases.calls, seconds });
+        communicators.push(Collectives {
+            name: about.name.clone(),
+            ranks: about.ranks,
+            count: members[0].phases.calls,
+            seconds,
+        });
     }
     communicators.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     (communicators, pairs.into_values().collect())

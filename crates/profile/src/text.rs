@@ -31,12 +31,7 @@ impl Report {
             vec![call.name.clone(), count, time, self.share(call.seconds), slowest, bytes(call.bytes)]
         });
         let communicators = self.communicators.iter().take(most).map(|comm| {
-            vec![
-                comm.about.name.clone(),
-                comm.about.ranks.to_string(),
-                comm.count.to_string(),
-                seconds(comm.seconds),
-            ]
+            vec![comm.name.clone(), comm.ranks.to_string(), comm.count.to_string(), seconds(comm.seconds)]
         });
         let sizes = self.sizes.iter().map(|class| {
             vec![

@@ -14,12 +14,16 @@ const TAG: i32 = 0x7072;
 #[cold]
 pub fn name(context: Context, ranks: usize) -> Communicator {
     let known = NAMER.get().and_then(|namer| namer(context, 0));
-    Communicator { name: known.map_or_else(|| "an OpenSHMEM team".into(), |(name, _)| name), ranks }
+    Communicator {
+        id: context.0,
+        name: known.map_or_else(|| "an OpenSHMEM team".into(), |(name, _)| name),
+        ranks,
+    }
 }
 
 pub(crate) fn start() {
     if dunlin_params::get().runtime.profile {
-        dunlin_profile::start();
+        dunlin_profile::start(job().size as usize);
     }
 }
 

@@ -51,6 +51,7 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
         stall::polling();
     }
     if node().is_crowded() {
+        dunlin_profile::lingering();
         std::thread::yield_now();
     }
     None
@@ -89,6 +90,7 @@ impl Waiter {
         if self.polls == 0 {
             node().own().set_waiting(true);
         }
+        dunlin_profile::polled();
         if progress() {
             self.polls = 1;
         } else if self.polls < SPINS && !is_crowded() {
@@ -104,6 +106,7 @@ impl Waiter {
 
     #[inline(never)]
     fn rest(&mut self, why: &dyn Fn() -> Blocked) {
+        dunlin_profile::lingering();
         let (mark, now) = (enter().activity() + progress::stirs(), Instant::now());
         let Some(idle) = self.idle.as_mut().filter(|idle| idle.mark == mark) else {
             (self.polls, self.idle) =

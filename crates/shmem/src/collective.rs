@@ -5,6 +5,7 @@
 
 use dunlin_coll::{Blocks, Call, Root};
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
+use dunlin_profile::{Site, site, span};
 
 use crate::context::{self, DEFAULT};
 use crate::team::{Team, TeamHandle};
@@ -24,6 +25,7 @@ pub(crate) fn quiet(routine: &'static str) {
 }
 
 pub(crate) fn barrier_all() {
+    let _span = span!("shmem_barrier_all");
     quiet("shmem_barrier_all");
     setup::world("shmem_barrier_all").all.barrier("shmem_barrier_all");
 }
@@ -31,12 +33,12 @@ pub(crate) fn barrier_all() {
 pub(crate) unsafe fn barrier(set: TeamHandle) {
     quiet("shmem_barrier");
     // SAFETY: the caller's handle.
-    unsafe { perform("shmem_barrier", set, |_| Call::Barrier) };
+    unsafe { perform(site!("shmem_barrier"), set, |_| Call::Barrier) };
 }
 
 pub(crate) unsafe fn sync(team: TeamHandle) -> i32 {
     // SAFETY: the caller's handle.
-    unsafe { perform("shmem_sync", team, |_| Call::Barrier) }
+    unsafe { perform(site!("shmem_sync"), team, |_| Call::Barrier) }
 }
 
 /// On a team, the root's `dest` is written too.
@@ -69,7 +71,7 @@ pub(crate) unsafe fn broadcast_to_others(
     const ROUTINE: &str = "shmem_broadcast";
     // SAFETY: the caller's arguments.
     unsafe {
-        perform(ROUTINE, team, |team| {
+        perform(site!(ROUTINE), team, |team| {
             if team.peer(root).is_none() {
                 fail!(ROUTINE, "the root is {root}, but the team has PEs 0 to {}", team.size() - 1);
             }
@@ -90,7 +92,7 @@ pub(crate) unsafe fn collect(
     const ROUTINE: &str = "shmem_collect";
     // SAFETY: the caller's arguments.
     unsafe {
-        perform(ROUTINE, team, |team| {
+        perform(site!(ROUTINE), team, |team| {
             let (len, mut next) = (size * count, dest);
             let mut lens = vec![0usize; team.size()];
             team.coll
@@ -114,7 +116,7 @@ pub(crate) unsafe fn fcollect(
 ) -> i32 {
     // SAFETY: the caller's arguments.
     unsafe {
-        perform("shmem_fcollect", team, |team| {
+        perform(site!("shmem_fcollect"), team, |team| {
             let each = size * count;
             let send = (source != dest.wrapping_add(team.rank() * each)).then(|| Buffer::bytes(source, each));
             Call::Allgather {
@@ -147,7 +149,7 @@ pub(crate) unsafe fn alltoalls(
 ) -> i32 {
     // SAFETY: the caller's arguments.
     unsafe {
-        perform("shmem_alltoall", team, |team| {
+        perform(site!("shmem_alltoall"), team, |team| {
             let blocks = |base, stride| {
                 let all = match stride {
                     1 => Buffer::bytes(base, size * count * team.size()),
@@ -176,7 +178,11 @@ pub(crate) unsafe fn reduce(
     // SAFETY: the caller's arguments.
     unsafe {
         let [send, recv] = [source, dest].map(|base| Buffer::bytes(base, count * element.size()));
-        perform("shmem_reduce", team, |_| Call::Allreduce { send, recv, op: reduction(operator, element) })
+        perform(site!("shmem_reduce"), team, |_| Call::Allreduce {
+            send,
+            recv,
+            op: reduction(operator, element),
+        })
     }
 }
 
@@ -207,7 +213,7 @@ pub(crate) unsafe fn scan(
     unsafe {
         let [send, recv] = [source, dest].map(|base| Buffer::bytes(base, len));
         let op = reduction(Operator::Sum, element);
-        let failed = perform("shmem_sum_scan", team, |_| Call::Scan { send, recv, op, inclusive });
+        let failed = perform(site!("shmem_sum_scan"), team, |_| Call::Scan { send, recv, op, inclusive });
         if !inclusive && len > 0 && crate::team::my_pe(team) == 0 {
             dest.write_bytes(0, len);
         }
@@ -222,8 +228,9 @@ fn reduction(operator: Operator, element: Element) -> Reduction {
     )
 }
 
-#[inline]
-unsafe fn perform(routine: &'static str, team: TeamHandle, call: impl FnOnce(&Team) -> Call) -> i32 {
+#[inline(always)]
+unsafe fn perform(site: &'static Site, team: TeamHandle, call: impl FnOnce(&Team) -> Call) -> i32 {
+    let (_span, routine) = (site.span(), site.name());
     // SAFETY: the caller's handle.
     let Some(team) = (unsafe { team.get(routine) }) else { return 1 };
     team.run(routine, &call(team));

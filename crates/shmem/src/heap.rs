@@ -136,6 +136,7 @@ pub(crate) fn free(address: *mut u8) {
     if address.is_null() {
         return;
     }
+    let _span = dunlin_profile::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (offset, size) = heap.allocation(ROUTINE, address);
     agree(ROUTINE, size, offset, Ok(()));
@@ -152,6 +153,7 @@ pub(crate) fn realloc(address: *mut u8, size: usize) -> *mut u8 {
         free(address);
         return ptr::null_mut();
     }
+    let _span = dunlin_profile::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (old, old_size) = heap.allocation(ROUTINE, address);
     let offset = if heap.arena.can_resize(old, size) { old } else { heap.arena.find(size, 1) };
@@ -171,6 +173,7 @@ fn allocate(routine: &'static str, alignment: usize, size: usize, zeroed: bool) 
     if size == 0 {
         return ptr::null_mut();
     }
+    let _span = dunlin_profile::span!("shmem_malloc");
     let mut heap = enter(routine);
     if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
         let cause = format!("the alignment {alignment} is not a power of two up to {MAX_ALIGNMENT}");

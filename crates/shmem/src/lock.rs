@@ -30,6 +30,7 @@ struct Lock<'a> {
 }
 
 pub(crate) unsafe fn set(address: *mut u8) {
+    let _span = dunlin_profile::span!("shmem_set_lock");
     // SAFETY: the caller's lock.
     let lock = unsafe { Lock::at("shmem_set_lock", address) };
     if !lock.claim_node() {
@@ -64,6 +65,7 @@ pub(crate) unsafe fn test(address: *mut u8) -> i32 {
 }
 
 pub(crate) unsafe fn clear(address: *mut u8) {
+    let _span = dunlin_profile::span!("shmem_clear_lock");
     // SAFETY: the caller's lock.
     let lock = unsafe { Lock::at("shmem_clear_lock", address) };
     if lock.node.load(Relaxed) & IN_USE == 0 {
@@ -113,7 +115,6 @@ impl Lock<'_> {
     }
 
     fn wait(&self, mut ready: impl FnMut() -> bool) {
-        let _span = dunlin_profile::span(self.routine);
         let why = || Blocked::new(self.routine, format!("for the lock at {:p}", self.tail));
         dunlin_runtime::wait(why, || ready().then_some(()));
     }

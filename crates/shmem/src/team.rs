@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_coll::{Call, Members};
 use dunlin_engine::{Context, Peer};
+use dunlin_profile::span;
 use dunlin_runtime::Blocked;
 use parking_lot::Mutex;
 
@@ -92,11 +93,10 @@ impl Team {
         ((pe as usize) < self.size()).then(|| self.coll.members().peer(pe as usize))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&self, routine: &'static str, call: &Call) {
-        let _span = dunlin_profile::span(routine);
-        let why = || Blocked::new(routine, "").among(self.coll.members().iter().map(|peer| peer.0));
-        self.coll.run_as(&why, call).or_fail(routine);
+        // The team adds who must come.
+        self.coll.run_as(&|| Blocked::new(routine, ""), call).or_fail(routine);
     }
 
     #[inline]
@@ -209,6 +209,7 @@ pub(crate) unsafe fn split_strided(
         let Some(parent) = parent.get("shmem_team_split_strided") else { return 1 };
         let Some(members) = parent.select(start, stride, size) else { return 1 };
         parent.split(members, (config, mask, handle));
+        let _span = span!("shmem_team_split_strided");
         parent.barrier("shmem_team_split_strided");
     }
     0
@@ -225,6 +226,7 @@ pub(crate) unsafe fn split_2d(parent: TeamHandle, xrange: i32, x_axis: Wish, y_a
         let row = parent.rank() - column;
         parent.split(members.select(row..parent.size().min(row + width)), x_axis);
         parent.split(members.select((column..parent.size()).step_by(width)), y_axis);
+        let _span = span!("shmem_team_split_2d");
         parent.barrier("shmem_team_split_2d");
     }
     0

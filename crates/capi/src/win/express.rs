@@ -4,36 +4,41 @@
 use dunlin_mpi::datatype::Predefined;
 use dunlin_mpi::op::Operator;
 use dunlin_mpi::win::Win;
+use dunlin_profile::Witness;
 
 use crate::handle::{self, Stored};
 use crate::{Abi, kind};
 
 #[inline(always)]
-pub unsafe fn put<A: Abi>(arguments: [i64; 8]) -> Option<()> {
+pub unsafe fn put<A: Abi>(arguments: [i64; 8], witness: impl Witness) -> Option<()> {
     let (origin, len, rank, disp, win) = transfer::<A>(arguments)?;
     // SAFETY: the C caller's buffer.
-    unsafe { win.try_put(origin, len, rank, disp) }.then_some(())
+    unsafe { win.try_put(origin, len, rank, disp, witness) }.then_some(())
 }
 
 #[inline(always)]
-pub unsafe fn get<A: Abi>(arguments: [i64; 8]) -> Option<()> {
+pub unsafe fn get<A: Abi>(arguments: [i64; 8], witness: impl Witness) -> Option<()> {
     let (origin, len, rank, disp, win) = transfer::<A>(arguments)?;
     // SAFETY: the C caller's buffer.
-    unsafe { win.try_get(origin, len, rank, disp) }.then_some(())
+    unsafe { win.try_get(origin, len, rank, disp, witness) }.then_some(())
 }
 
 #[inline(always)]
-pub unsafe fn fetch_and_op<A: Abi>([origin, result, datatype, rank, disp, op, win]: [i64; 7]) -> Option<()> {
+pub unsafe fn fetch_and_op<A: Abi>(
+    [origin, result, datatype, rank, disp, op, win]: [i64; 7],
+    witness: impl Witness,
+) -> Option<()> {
     let element = Predefined::from_id(handle::predefined_id::<A, kind::Datatype>(datatype)?)?.element()?;
     // An operator's id is one more than its place.
     let operator = *Operator::ALL.get(handle::predefined_id::<A, kind::Op>(op)?.checked_sub(1)? as usize)?;
     let (origin, result, win) = (address(origin)?, address(result)?, window::<A>(win)?);
     // SAFETY: the C caller's buffers.
-    unsafe { win.try_fetch(operator, element, origin, result, rank as i32, disp as usize) }.then_some(())
+    unsafe { win.try_fetch(operator, element, (origin, result), rank as i32, disp as usize, witness) }
+        .then_some(())
 }
 
 #[inline(always)]
-pub fn win_flush<A: Abi>([rank, win]: [i64; 2]) -> Option<()> {
+pub fn win_flush<A: Abi>([rank, win]: [i64; 2], _: impl Witness) -> Option<()> {
     window::<A>(win)?.try_flush(rank as i32).then_some(())
 }
 

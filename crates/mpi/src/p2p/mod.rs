@@ -11,6 +11,7 @@ mod sendrecv;
 use dunlin_datatype::Buffer;
 pub use dunlin_engine::SHORT_MESSAGE;
 use dunlin_engine::{Envelope, Mode, Pattern, Peer};
+use dunlin_profile::InSpan;
 use dunlin_runtime as runtime;
 
 pub use self::buffered::{Attachment, SendBuffer};
@@ -83,7 +84,7 @@ impl Comm {
     fn recv_in(&self, call: &'static str, buffer: &Buffer, source: i32, tag: i32) -> Result<Completion> {
         if let Some(room) = buffer.as_slice()
             // SAFETY: a buffer's memory is lent.
-            && let Some(status) = unsafe { self.recv_express(room, source, tag) }
+            && let Some(status) = unsafe { self.recv_express(room, source, tag, InSpan) }
         {
             return Ok(status.into());
         }
@@ -103,7 +104,7 @@ impl Comm {
     fn try_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: SendMode, is_blocking: bool) -> bool {
         let (SendMode::Standard, Some(data)) = (mode, buffer.as_slice()) else { return false };
         // SAFETY: a buffer's memory is lent.
-        self.send_express(unsafe { &*data }, dest, tag, is_blocking).is_some()
+        self.send_express(unsafe { &*data }, dest, tag, is_blocking, InSpan).is_some()
     }
 
     #[inline(always)]
@@ -176,6 +177,7 @@ impl Comm {
 
 #[inline(always)]
 fn start_recv(pattern: Option<Pattern>, buffer: &Buffer) -> Request {
+    dunlin_profile::moving(buffer.len());
     match pattern {
         Some(pattern) => Request::Transfer(runtime::enter().irecv(pattern, buffer)),
         None => Request::NoProc,

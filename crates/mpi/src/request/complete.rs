@@ -117,9 +117,6 @@ impl<L: RequestList> Requests<L> {
     /// Completes a run of transfers that have ended without incident, and returns the index after it.
     #[inline(never)]
     fn finish_plain(&mut self, mut index: usize, report: &mut impl FnMut(usize, Status)) -> usize {
-        if dunlin_profile::is_on() {
-            return index;
-        }
         let mut engine = runtime::enter();
         while index < self.0.count()
             && let Some(id) = self.0.transfer(index)

@@ -77,14 +77,14 @@ impl Fault {
     }
 }
 
-/// Waits for a transfer, and completes it if it has ended without incident and no profile must see that.
+/// Waits for a transfer, and completes it if it has ended without incident.
 #[inline(always)]
 pub(super) fn wait_plain(id: RequestId, why: impl Fn() -> Blocked) -> Option<Status> {
     if id == RequestId::DONE {
         return Some(Status::EMPTY);
     }
     wait_if_pending(id, &why);
-    if dunlin_profile::is_on() { None } else { runtime::enter().take_plain(id).map(Status::from) }
+    runtime::enter().take_plain(id).map(Status::from)
 }
 
 /// Waits until a transfer is over, and tells whether it was still pending.
@@ -93,7 +93,11 @@ pub(super) fn wait_if_pending(id: RequestId, why: &dyn Fn() -> Blocked) -> bool 
     let mut looks = 0_u64;
     runtime::wait(why, || {
         looks += 1;
-        is_over(&runtime::enter(), id).then_some(looks > 1)
+        let engine = runtime::enter();
+        is_over(&engine, id).then(|| {
+            dunlin_profile::completed(|| Some(engine.peer_of(id)?.0));
+            looks > 1
+        })
     })
 }
 

@@ -1,12 +1,13 @@
 //! The commonest operations, in a few instructions: contiguous data, in the mapped memory of an open member.
 //!
 //! Each tells whether it has done its work. If not, it has done nothing, and the general form does the work or
-//! finds the error. Only the general form shows in a profile.
+//! finds the error. What it has done, it tells the `witness`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use dunlin_datatype::{Element, Operator};
+use dunlin_profile::Witness;
 
 use super::Win;
 use super::member::Member;
@@ -15,8 +16,18 @@ impl Win {
     /// # Safety
     /// `origin` is readable for `len` bytes.
     #[inline(always)]
-    pub unsafe fn try_put(&self, origin: *const u8, len: usize, rank: i32, disp: usize) -> bool {
-        let Some((_, at)) = self.locate(rank, disp, len) else { return false };
+    pub unsafe fn try_put(
+        &self,
+        origin: *const u8,
+        len: usize,
+        rank: i32,
+        disp: usize,
+        witness: impl Witness,
+    ) -> bool {
+        let Some((member, at)) = self.locate(rank, disp, len).filter(|_| witness.admits(len)) else {
+            return false;
+        };
+        witness.sent(member.data.peer.0, len);
         self.note_store();
         // SAFETY: the caller's promise, and the target's range was checked.
         unsafe { dunlin_sys::copy(at, origin, len) };
@@ -26,8 +37,18 @@ impl Win {
     /// # Safety
     /// `origin` is writable for `len` bytes.
     #[inline(always)]
-    pub unsafe fn try_get(&self, origin: *mut u8, len: usize, rank: i32, disp: usize) -> bool {
-        let Some((_, at)) = self.locate(rank, disp, len) else { return false };
+    pub unsafe fn try_get(
+        &self,
+        origin: *mut u8,
+        len: usize,
+        rank: i32,
+        disp: usize,
+        witness: impl Witness,
+    ) -> bool {
+        let Some((member, at)) = self.locate(rank, disp, len).filter(|_| witness.admits(len)) else {
+            return false;
+        };
+        witness.sent(member.data.peer.0, len);
         // SAFETY: the caller's promise, and the target's range was checked.
         unsafe { dunlin_sys::copy(origin, at, len) };
         self.operations.count_read();
@@ -43,15 +64,16 @@ impl Win {
         &self,
         operator: Operator,
         element: Element,
-        origin: *const u8,
-        result: *mut u8,
+        (origin, result): (*const u8, *mut u8),
         rank: i32,
         disp: usize,
+        witness: impl Witness,
     ) -> bool {
         let Some((member, at)) = self.locate(rank, disp, element.size()) else { return false };
         // SAFETY: the caller's promise, and the target's range was checked.
         let done = unsafe { member.data.atomics.try_instruction(operator, element, at, origin, result) };
         if done {
+            witness.sent(member.data.peer.0, element.size());
             self.operations.count_read();
         }
         done
@@ -60,11 +82,7 @@ impl Win {
     /// `MPI_Win_flush`, if no request is outstanding.
     #[inline(always)]
     pub fn try_flush(&self, rank: i32) -> bool {
-        if dunlin_profile::is_on()
-            || self.opened(rank).is_none()
-            || !self.passive.load(Relaxed)
-            || !self.operations.is_idle()
-        {
+        if self.opened(rank).is_none() || !self.passive.load(Relaxed) || !self.operations.is_idle() {
             return false;
         }
         // Only a thread itself puts its identity there, and its every store takes it away again.
@@ -91,7 +109,7 @@ impl Win {
 
     #[inline(always)]
     fn locate(&self, rank: i32, disp: usize, len: usize) -> Option<(&Member, *mut u8)> {
-        let member = self.opened(rank).filter(|_| !dunlin_profile::is_on())?;
+        let member = self.opened(rank)?;
         Some((member, member.data.address(disp.checked_mul(member.disp_unit)?, len)?))
     }
 }

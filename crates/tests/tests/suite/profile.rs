@@ -35,6 +35,32 @@ fn the_profile_tells_who_was_late_and_what_was_sent() {
 }
 
 #[test]
+fn sampled_calls_are_all_counted_and_a_long_one_among_them_is_timed() {
+    let folder = scratch();
+    Program::new("profile/quick.c").on(2).set("profile", true).dir(folder.path()).run();
+    let json = fs::read_to_string(folder.path().join("dunlin-profile.json")).unwrap();
+    let profile: Value = serde_json::from_str(&json).unwrap();
+
+    let call = |name| find(&profile["calls"], |call| call["name"] == name);
+    for (name, count, bytes) in [
+        ("MPI_Send", 40_000, 160_000),
+        ("MPI_Recv", 40_000, 0),
+        ("MPI_Put", 40_000, 160_000),
+        ("MPI_Win_flush", 40_000, 0),
+        ("MPI_Allreduce", 40_000, 160_000),
+    ] {
+        assert_eq!(json!([call(name)["count"], call(name)["bytes"]]), json!([count, bytes]), "{name}");
+    }
+    assert_eq!(profile["sizes"], json!([{"least": 4, "most": 7, "messages": 80_000}]));
+    assert_eq!(find(&profile["communicators"], |comm| comm["name"] == "quick")["count"], 20_000);
+    assert_eq!(find(&profile["pairs"], |pair| pair["from"] == 0 && pair["to"] == 1)["messages"], 40_000);
+    for name in ["MPI_Recv", "MPI_Allreduce"] {
+        assert!(profile["ranks"][0]["calls"][name].as_f64().unwrap() > 0.15, "{name}: {json}");
+    }
+    assert!(profile["ranks"][0]["waited"].as_f64().unwrap() > 0.3, "{json}");
+}
+
+#[test]
 fn nothing_is_written_unless_asked_and_a_bad_path_costs_only_the_files() {
     let folder = scratch();
     heat().dir(folder.path()).run().assert_no_stderr();

@@ -1,0 +1,269 @@
+//! The call that a thread is in, and the hooks by which the layers below it tell what it does.
+
+use std::cell::Cell;
+
+use crate::clock::{self, ticks};
+use crate::phases::{Communicator, Group, Ledger};
+use crate::tally::{self, Thread};
+use crate::{Site, is_on};
+
+/// A call is timed for itself once it has polled so often, or moves so many bytes.
+const MANY_POLLS: u32 = 64;
+pub(crate) const MANY_BYTES: usize = 32 << 10;
+/// Short of that, a call takes less than this many readings of the clock. If a sampled one takes longer, it has lost
+/// its CPU, which is not to be multiplied.
+const LONGEST_SAMPLE: u64 = 5000;
+
+/// The owner's call. Thread-local storage would cost a shared library a function call.
+static OWNERS: Owners = Owners(Call::new());
+
+thread_local! {
+    static OTHERS: Call = const { Call::new() };
+}
+
+struct Owners(Call);
+
+// SAFETY: only `with_call` reaches it, and only on the owner's thread.
+unsafe impl Sync for Owners {}
+
+/// A call that is being recorded. It ends on the thread that began it.
+pub struct Span {
+    is_open: bool,
+    not_send: std::marker::PhantomData<*const ()>,
+}
+
+/// The outermost call that a thread is in.
+struct Call {
+    site: Cell<Option<&'static Site>>,
+    whom: Cell<Whom>,
+    polls: Cell<u32>,
+    /// For how many calls the time from `since` on stands; 0 while the clock is not running.
+    weight: Cell<u64>,
+    since: Cell<u64>,
+    /// Whether it began as a timed call, and so has yet to be counted.
+    is_sample: Cell<bool>,
+    /// Its weighted time before `since`, and how much of that has been put down to some peer.
+    spent: Cell<u64>,
+    blamed: Cell<u64>,
+}
+
+/// Whom the rest of a call's time is put down to.
+#[derive(Clone, Copy)]
+enum Whom {
+    Nobody,
+    Peer(u32),
+    Group(&'static Group),
+}
+
+/// The call sends a message to the process `peer`, or accesses its memory.
+#[inline(always)]
+pub fn sent(peer: u32, bytes: usize) {
+    #[inline(never)]
+    fn note(peer: u32, bytes: usize) {
+        with_call(|call, thread| {
+            tally::count_message(thread, peer, bytes);
+            call.gives(thread, Whom::Peer(peer), bytes);
+        });
+    }
+    if is_on() {
+        std::hint::cold_path();
+        note(peer, bytes);
+    }
+}
+
+/// The call has just seen a transfer with `peer` complete, and so was waiting for it.
+#[inline(always)]
+pub fn completed(peer: impl FnOnce() -> Option<u32>) {
+    #[inline(never)]
+    fn note(peer: Option<u32>) {
+        with_call(|call, thread| {
+            if let Some(peer) = peer.filter(|_| call.weight.get() > 0) {
+                call.read_clock();
+                call.blame(thread, peer);
+            }
+        });
+    }
+    if is_on() {
+        std::hint::cold_path();
+        note(peer());
+    }
+}
+
+/// The call is a blocking collective of the group that keeps `ledger`, to which this rank gives `bytes`.
+#[inline(always)]
+pub fn collective(ledger: &Ledger, bytes: impl FnOnce() -> usize, describe: impl Fn() -> Communicator) {
+    #[inline(never)]
+    fn note(ledger: &Ledger, bytes: usize, describe: &dyn Fn() -> Communicator) {
+        let whom = ledger.group(describe).map_or(Whom::Nobody, Whom::Group);
+        with_call(|call, thread| call.gives(thread, whom, bytes));
+    }
+    if is_on() {
+        std::hint::cold_path();
+        note(ledger, bytes(), &describe);
+    }
+}
+
+/// The call may be about to receive or copy so many bytes.
+#[inline(always)]
+pub fn moving(bytes: usize) {
+    if is_on() && bytes >= MANY_BYTES {
+        time_exactly();
+    }
+}
+
+/// The call has polled once more for what it awaits.
+#[inline(always)]
+pub fn polled() {
+    #[inline(never)]
+    fn note() {
+        with_call(|call, _| {
+            if call.polls.replace(call.polls.get().saturating_add(1)) == MANY_POLLS {
+                time_exactly();
+            }
+        });
+    }
+    if is_on() {
+        std::hint::cold_path();
+        note();
+    }
+}
+
+/// The call is about to give up its CPU, or to take long for another reason.
+#[inline(always)]
+pub fn lingering() {
+    if is_on() {
+        time_exactly();
+    }
+}
+
+impl Span {
+    pub(crate) const NONE: Self = Self { is_open: false, not_send: std::marker::PhantomData };
+}
+
+impl Drop for Span {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_open {
+            close();
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+pub(crate) fn open(site: &'static Site) -> Span {
+    with_call(|call, thread| {
+        if call.site.get().is_some() {
+            return Span::NONE;
+        }
+        call.site.set(Some(site));
+        call.whom.set(Whom::Nobody);
+        call.polls.set(0);
+        match site.untimed() {
+            Some(untimed) => untimed.count(),
+            None => {
+                call.is_sample.set(true);
+                call.weight.set(site.weight(thread));
+                call.since.set(ticks());
+            }
+        }
+        Span { is_open: true, not_send: std::marker::PhantomData }
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn close() {
+    with_call(|call, thread| {
+        let ends_phase = matches!(call.whom.get(), Whom::Group(group) if group.count());
+        if call.weight.get() > 0 || ends_phase {
+            call.settle(thread);
+        }
+        call.site.set(None);
+    });
+}
+
+#[cold]
+#[inline(never)]
+fn time_exactly() {
+    with_call(|call, _| {
+        if call.site.get().is_some() && call.weight.get() != 1 {
+            call.read_clock();
+            call.weight.set(1);
+        }
+    });
+}
+
+#[inline(always)]
+fn with_call<R>(action: impl FnOnce(&Call, Thread) -> R) -> R {
+    #[cold]
+    #[inline(never)]
+    fn on_other<R>(action: impl FnOnce(&Call, Thread) -> R) -> R {
+        OTHERS.with(|call| action(call, Thread::Other))
+    }
+    match Thread::current() {
+        Thread::Owner => action(&OWNERS.0, Thread::Owner),
+        Thread::Other => on_other(action),
+    }
+}
+
+impl Call {
+    const fn new() -> Self {
+        Self {
+            site: Cell::new(None),
+            whom: Cell::new(Whom::Nobody),
+            polls: Cell::new(0),
+            weight: Cell::new(0),
+            since: Cell::new(0),
+            is_sample: Cell::new(false),
+            spent: Cell::new(0),
+            blamed: Cell::new(0),
+        }
+    }
+
+    #[inline(always)]
+    fn gives(&self, thread: Thread, whom: Whom, bytes: usize) {
+        let Some(site) = self.site.get() else { return };
+        site.tally.bytes.add(thread, bytes as u64);
+        self.whom.set(whom);
+        if bytes >= MANY_BYTES {
+            time_exactly();
+        }
+    }
+
+    /// Brings `spent` up to now.
+    #[inline(never)]
+    fn read_clock(&self) {
+        let (now, cost) = (ticks(), clock::cost());
+        let elapsed = now.saturating_sub(self.since.replace(now));
+        if let Some(skipped) = self.weight.get().checked_sub(1) {
+            // The skipped calls did not read the clock.
+            let each = elapsed.saturating_sub(cost).min(LONGEST_SAMPLE * cost);
+            self.spent.update(|spent| spent + elapsed + skipped * each);
+        }
+    }
+
+    #[inline(never)]
+    fn blame(&self, thread: Thread, peer: u32) {
+        let ticks = self.spent.get() - self.blamed.replace(self.spent.get());
+        tally::of_peer(peer).inspect(|tally| tally.ticks.add(thread, ticks));
+    }
+
+    /// Books the time of a call that ends.
+    #[inline(never)]
+    fn settle(&self, thread: Thread) {
+        let Some(site) = self.site.get() else { return };
+        self.read_clock();
+        let (now, spent) = (self.since.get(), self.spent.get());
+        match self.whom.get() {
+            Whom::Nobody => {}
+            Whom::Peer(peer) => self.blame(thread, peer),
+            Whom::Group(group) => group.add(now, spent),
+        }
+        site.tally.ticks.add(thread, spent);
+        if self.is_sample.take() {
+            site.count_timed(thread, now);
+        }
+        [&self.weight, &self.spent, &self.blamed].into_iter().for_each(|cell| cell.set(0));
+    }
+}
