@@ -14,6 +14,9 @@ pub(crate) const MANY_BYTES: usize = 32 << 10;
 /// its CPU, which is not to be multiplied.
 const LONGEST_SAMPLE: u64 = 5000;
 
+/// The number of no process.
+const NOBODY: u32 = u32::MAX;
+
 /// The owner's call. Thread-local storage would cost a shared library a function call.
 static OWNERS: Owners = Owners(Call::new());
 
@@ -35,7 +38,10 @@ pub struct Span {
 /// The outermost call that a thread is in.
 struct Call {
     site: Cell<Option<&'static Site>>,
-    whom: Cell<Whom>,
+    /// Whom the rest of its time is put down to. These are apart, since copying an enum reads two fresh stores as
+    /// one, which must then wait for every store before them, such as a message to a far CPU.
+    group: Cell<Option<&'static Group>>,
+    peer: Cell<u32>,
     polls: Cell<u32>,
     /// For how many calls the time from `since` on stands; 0 while the clock is not running.
     weight: Cell<u64>,
@@ -47,22 +53,15 @@ struct Call {
     blamed: Cell<u64>,
 }
 
-/// Whom the rest of a call's time is put down to.
-#[derive(Clone, Copy)]
-enum Whom {
-    Nobody,
-    Peer(u32),
-    Group(&'static Group),
-}
-
 /// The call sends a message to the process `peer`, or accesses its memory.
 #[inline(always)]
 pub fn sent(peer: u32, bytes: usize) {
     #[inline(never)]
     fn note(peer: u32, bytes: usize) {
-        with_call(|call, thread| {
-            tally::count_message(thread, peer, bytes);
-            call.gives(thread, Whom::Peer(peer), bytes);
+        with_call(move |call, thread| {
+            tally::count_messages(thread, 1, peer, bytes);
+            call.peer.set(peer);
+            call.gives(thread, bytes);
         });
     }
     if is_on() {
@@ -76,7 +75,7 @@ pub fn sent(peer: u32, bytes: usize) {
 pub fn completed(peer: impl FnOnce() -> Option<u32>) {
     #[inline(never)]
     fn note(peer: Option<u32>) {
-        with_call(|call, thread| {
+        with_call(move |call, thread| {
             if let Some(peer) = peer.filter(|_| call.weight.get() > 0) {
                 call.read_clock();
                 call.blame(thread, peer);
@@ -94,8 +93,11 @@ pub fn completed(peer: impl FnOnce() -> Option<u32>) {
 pub fn collective(ledger: &Ledger, bytes: impl FnOnce() -> usize, describe: impl Fn() -> Communicator) {
     #[inline(never)]
     fn note(ledger: &Ledger, bytes: usize, describe: &dyn Fn() -> Communicator) {
-        let whom = ledger.group(describe).map_or(Whom::Nobody, Whom::Group);
-        with_call(|call, thread| call.gives(thread, whom, bytes));
+        let group = ledger.group(describe);
+        with_call(move |call, thread| {
+            call.group.set(group);
+            call.gives(thread, bytes);
+        });
     }
     if is_on() {
         std::hint::cold_path();
@@ -157,7 +159,8 @@ pub(crate) fn open(site: &'static Site) -> Span {
             return Span::NONE;
         }
         call.site.set(Some(site));
-        call.whom.set(Whom::Nobody);
+        call.group.set(None);
+        call.peer.set(NOBODY);
         call.polls.set(0);
         match site.untimed() {
             Some(untimed) => untimed.count(),
@@ -175,7 +178,7 @@ pub(crate) fn open(site: &'static Site) -> Span {
 #[inline(never)]
 fn close() {
     with_call(|call, thread| {
-        let ends_phase = matches!(call.whom.get(), Whom::Group(group) if group.count());
+        let ends_phase = call.group.get().is_some_and(Group::count);
         if call.weight.get() > 0 || ends_phase {
             call.settle(thread);
         }
@@ -211,7 +214,8 @@ impl Call {
     const fn new() -> Self {
         Self {
             site: Cell::new(None),
-            whom: Cell::new(Whom::Nobody),
+            group: Cell::new(None),
+            peer: Cell::new(NOBODY),
             polls: Cell::new(0),
             weight: Cell::new(0),
             since: Cell::new(0),
@@ -222,10 +226,9 @@ impl Call {
     }
 
     #[inline(always)]
-    fn gives(&self, thread: Thread, whom: Whom, bytes: usize) {
+    fn gives(&self, thread: Thread, bytes: usize) {
         let Some(site) = self.site.get() else { return };
         site.tally.bytes.add(thread, bytes as u64);
-        self.whom.set(whom);
         if bytes >= MANY_BYTES {
             time_exactly();
         }
@@ -255,10 +258,9 @@ impl Call {
         let Some(site) = self.site.get() else { return };
         self.read_clock();
         let (now, spent) = (self.since.get(), self.spent.get());
-        match self.whom.get() {
-            Whom::Nobody => {}
-            Whom::Peer(peer) => self.blame(thread, peer),
-            Whom::Group(group) => group.add(now, spent),
+        match self.group.get() {
+            Some(group) => group.add(now, spent),
+            None => self.blame(thread, self.peer.get()),
         }
         site.tally.ticks.add(thread, spent);
         if self.is_sample.take() {

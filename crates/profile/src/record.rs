@@ -52,12 +52,13 @@ pub fn start(ranks: usize) {
 pub fn stop(host: impl FnOnce() -> String) -> Option<Record> {
     let origin = ORIGIN.get().filter(|_| ON.swap(false, Relaxed))?;
     let (seconds, tick) = origin.elapsed();
+    let calls = site::finish();
     Some(Record {
         began: origin.date,
         seconds,
         tick,
         host: host(),
-        calls: site::calls(),
+        calls,
         peers: tally::peers(),
         sizes: tally::sizes(),
         communicators: phases::of_all_groups(origin.ticks),

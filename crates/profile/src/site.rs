@@ -25,6 +25,10 @@ static CALLED: Mutex<Vec<&'static Site>> = Mutex::new(Vec::new());
 pub struct Site {
     /// How many more of the owner's calls go untimed. These have been counted in advance.
     skips: AtomicU64,
+    /// The peer and the size of its latest [`Untimed`] message, and how many such in a row have yet to be tallied.
+    /// Each store that a stream of messages makes leaves less room for those that wait for the receiver's cache.
+    message: AtomicU64,
+    run: AtomicU64,
     pub(crate) tally: Tally,
     /// How many `skips` there were after its latest timed call.
     granted: AtomicU64,
@@ -67,6 +71,8 @@ impl Site {
     pub const fn new(name: &'static str) -> Self {
         Self {
             skips: AtomicU64::new(0),
+            message: AtomicU64::new(0),
+            run: AtomicU64::new(0),
             tally: Tally::new(),
             granted: AtomicU64::new(0),
             paid_until: AtomicU64::new(0),
@@ -125,6 +131,16 @@ impl Site {
         }
         self.tally.count.add(thread, 1 + skips);
     }
+
+    #[inline(always)]
+    fn end_run(&self, thread: Thread, next: u64) {
+        let (count, message) = (self.run.load(Relaxed), self.message.load(Relaxed));
+        let (peer, bytes) = ((message >> 32) as u32, message as u32);
+        self.tally.bytes.add(thread, count * u64::from(bytes));
+        tally::count_messages(thread, count, peer, bytes as usize);
+        self.message.store(next, Relaxed);
+        self.run.store(0, Relaxed);
+    }
 }
 
 impl Untimed {
@@ -165,15 +181,19 @@ impl Witness for Untimed {
 
     #[inline(always)]
     fn sent(self, peer: u32, bytes: usize) {
-        self.0.tally.bytes.add(Thread::Owner, bytes as u64);
-        tally::count_message(Thread::Owner, peer, bytes);
+        let (site, message) = (self.0, u64::from(peer) << 32 | bytes as u64);
+        if site.message.load(Relaxed) != message {
+            site.end_run(Thread::Owner, message);
+        }
+        site.run.store(site.run.load(Relaxed) + 1, Relaxed);
     }
 }
 
-/// The totals by name. Several sites may share one.
-pub(crate) fn calls() -> Vec<(String, Totals)> {
+/// Brings the tallies up to date, and gives the totals by name. Several sites may share one.
+pub(crate) fn finish() -> Vec<(String, Totals)> {
     let mut calls = std::collections::BTreeMap::<_, Totals>::new();
     for site in CALLED.lock().iter() {
+        site.end_run(Thread::Other, 0);
         let (sum, totals) = (calls.entry(site.name.into()).or_default(), site.tally.totals());
         sum.count += totals.count.saturating_sub(site.skips.load(Relaxed));
         sum.bytes += totals.bytes;

@@ -78,11 +78,11 @@ pub(crate) fn of_peer(peer: u32) -> Option<&'static Tally> {
 }
 
 #[inline(always)]
-pub(crate) fn count_message(thread: Thread, peer: u32, bytes: usize) {
-    SIZES[(usize::BITS - bytes.leading_zeros()) as usize].add(thread, 1);
+pub(crate) fn count_messages(thread: Thread, count: u64, peer: u32, bytes: usize) {
+    SIZES[(usize::BITS - bytes.leading_zeros()) as usize].add(thread, count);
     if let Some(tally) = of_peer(peer) {
-        tally.count.add(thread, 1);
-        tally.bytes.add(thread, bytes as u64);
+        tally.count.add(thread, count);
+        tally.bytes.add(thread, count * bytes as u64);
     }
 }
 
