@@ -240,8 +240,8 @@ impl Call {
         let (now, cost) = (ticks(), clock::cost());
         let elapsed = now.saturating_sub(self.since.replace(now));
         if let Some(skipped) = self.weight.get().checked_sub(1) {
-            // The skipped calls did not read the clock.
-            let each = elapsed.saturating_sub(cost).min(LONGEST_SAMPLE * cost);
+            // The skipped calls did not read the clock, and only part of a reading overlaps with the call.
+            let each = elapsed.saturating_sub(cost / 2).min(LONGEST_SAMPLE * cost);
             self.spent.update(|spent| spent + elapsed + skipped * each);
         }
     }

@@ -52,6 +52,8 @@ pub fn start(ranks: usize) {
 pub fn stop(host: impl FnOnce() -> String) -> Option<Record> {
     let origin = ORIGIN.get().filter(|_| ON.swap(false, Relaxed))?;
     let (seconds, tick) = origin.elapsed();
+    // Estimates may add up to more than there was, for a thread that makes nothing but quick calls.
+    let tick = tick.min(seconds / site::owners_ticks() as f64);
     let calls = site::finish();
     Some(Record {
         began: origin.date,

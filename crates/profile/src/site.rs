@@ -189,6 +189,10 @@ impl Witness for Untimed {
     }
 }
 
+pub(crate) fn owners_ticks() -> u64 {
+    CALLED.lock().iter().map(|site| site.tally.ticks.of_owner()).sum()
+}
+
 /// Brings the tallies up to date, and gives the totals by name. Several sites may share one.
 pub(crate) fn finish() -> Vec<(String, Totals)> {
     let mut calls = std::collections::BTreeMap::<_, Totals>::new();

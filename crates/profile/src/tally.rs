@@ -50,6 +50,10 @@ impl Counter {
         }
     }
 
+    pub fn of_owner(&self) -> u64 {
+        self.0[0].load(Relaxed)
+    }
+
     fn sum(&self) -> u64 {
         self.0.iter().map(|part| part.load(Relaxed)).sum()
     }
