@@ -1,10 +1,11 @@
 //! Generates the C entry points.
 
-use std::path::Path;
-use std::{env, fs, io};
-
-fn main() -> io::Result<()> {
+fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let out = env::var_os("OUT_DIR").expect("Cargo's output directory");
-    fs::write(Path::new(&out).join("entries.rs"), dunlin_shmem_gen::entry_points())
+    #[cfg(feature = "c")]
+    {
+        let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("Cargo's output directory"));
+        std::fs::write(out.join("entries.rs"), dunlin_shmem_gen::entry_points())
+            .expect("a writable directory");
+    }
 }

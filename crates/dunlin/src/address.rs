@@ -2,6 +2,7 @@
 
 use dunlin_mpi as mpi;
 
+use crate::Result;
 use crate::data::{Data, packed_size};
 
 /// As the source or the tag of a receive: whichever comes.
@@ -39,6 +40,14 @@ impl Status {
     /// How many whole items of type `T` the message holds.
     pub fn count<T: Data>(&self) -> usize {
         self.0.bytes / packed_size::<T>()
+    }
+
+    /// As [`count`](Self::count), where bytes that are left over would be lost.
+    pub(crate) fn whole_count<T: Data>(&self) -> Result<usize> {
+        let (bytes, name) = (self.0.bytes, std::any::type_name::<T>());
+        let is_whole = bytes.is_multiple_of(packed_size::<T>());
+        mpi::ensure!(is_whole, Type, "the message has {bytes} bytes, which is no whole number of {name}");
+        Ok(self.count::<T>())
     }
 }
 

@@ -165,17 +165,15 @@ impl Comm {
 impl Comm {
     /// The ranks' values combined, on `root`.
     pub fn reduce<T: Data>(&self, value: T, op: impl Op<T>, root: usize) -> Result<Option<T>> {
-        Ok(self.reduce_slice(&[value], op, root)?.map(|result| result[0]))
+        let mut result = (self.rank() == root).then(|| [zeroed()]);
+        self.reduce_into(&[value], result.as_mut().map_or(&mut [], |room| room), op, root)?;
+        Ok(result.map(|[value]| value))
     }
 
     /// The ranks' slices combined, on `root`.
     pub fn reduce_slice<T: Data>(&self, items: &[T], op: impl Op<T>, root: usize) -> Result<Option<Vec<T>>> {
         let mut result = (self.rank() == root).then(|| zeroed_vec::<T>(items.len())).transpose()?;
-        // SAFETY: see the module.
-        let (send, recv) =
-            unsafe { (items.source(), result.as_mut().map_or(Buffer::EMPTY, |items| items.sink())) };
-        let call = Call::Reduce { send, recv, op: op.reduction(), root: self.root(root)? };
-        self.perform(site!("MPI_Reduce"), &call).map(|()| result)
+        self.reduce_into(items, result.as_deref_mut().unwrap_or_default(), op, root).map(|()| result)
     }
 
     /// The ranks' values combined.
@@ -242,6 +240,17 @@ impl Comm {
     fn start(&self, site: &'static Site, call: Call) -> Result<Request> {
         let _span = site.span();
         self.in_turn(|comm| Ok(comm.start_collective(site.name(), call)))
+    }
+
+    /// `room` is as long as `items` on the root.
+    #[inline]
+    fn reduce_into<T: Data>(&self, items: &[T], room: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
+        // SAFETY: see the module.
+        let (send, recv) = unsafe { (items.source(), room.sink()) };
+        self.perform(
+            site!("MPI_Reduce"),
+            &Call::Reduce { send, recv, op: op.reduction(), root: self.root(root)? },
+        )
     }
 
     fn prefix<T: Data>(&self, site: &'static Site, value: T, op: impl Op<T>, inclusive: bool) -> Result<T> {

@@ -1,11 +1,13 @@
 //! What can be sent and received.
 
 use std::any::TypeId;
-use std::sync::{Arc, LazyLock};
+use std::cell::RefCell;
+use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Builder, Layout};
-use hashbrown::HashMap;
-use parking_lot::RwLock;
+
+/// How many layouts a thread keeps. A halo exchange uses a few again and again.
+const RECENT_LAYOUTS: usize = 16;
 
 /// A type that travels as its bytes: a number, or an array, tuple or derived struct of such types.
 ///
@@ -151,7 +153,7 @@ impl Shape {
         Self { packed, dense: item.dense, extent, parts: Parts::Items(count, item) }
     }
 
-    pub(crate) fn layout(&self) -> Layout {
+    fn layout(&self) -> Layout {
         if self.dense {
             return Layout::dense(self.packed);
         }
@@ -204,18 +206,37 @@ pub(crate) unsafe fn buffer<T: Data>(first: *const T, count: usize) -> Buffer {
         if T::SHAPE.dense {
             Buffer::bytes(first.cast(), count * size_of::<T>())
         } else {
-            Buffer::typed(first.cast(), count, layout::<T>())
+            rows(first, count, 1, 1)
         }
     }
 }
 
-/// The layout of `T`, made once.
-pub(crate) fn layout<T: Data>() -> &'static Arc<Layout> {
-    static KNOWN: LazyLock<RwLock<HashMap<TypeId, &'static Arc<Layout>>>> = LazyLock::new(RwLock::default);
-    if let Some(layout) = KNOWN.read().get(&TypeId::of::<T>()) {
-        return layout;
+/// `count` rows of `columns` items, each `width` items after the one before.
+///
+/// # Safety
+/// As for [`Buffer::bytes`].
+pub(crate) unsafe fn rows<T: Data>(first: *const T, count: usize, columns: usize, width: usize) -> Buffer {
+    type Key = (TypeId, usize, usize);
+    thread_local! {
+        static RECENT: RefCell<Vec<(Key, Arc<Layout>)>> = const { RefCell::new(Vec::new()) };
     }
-    KNOWN.write().entry(TypeId::of::<T>()).or_insert_with(|| Box::leak(Box::new(Arc::new(T::SHAPE.layout()))))
+    let make = || {
+        let row = T::SHAPE.layout().repeated(columns, size_of::<T>() as isize).expect("a row fits in memory");
+        Arc::new(row.with_extent((width * size_of::<T>()) as isize))
+    };
+    // SAFETY: the rows name only bytes of the items, for which the caller vouches.
+    let lend = |row: &Arc<Layout>| unsafe { Buffer::typed(first.cast(), count, row) };
+    let key = (TypeId::of::<T>(), columns, width);
+    let remembered = RECENT.try_with(|recent| {
+        let mut recent = recent.borrow_mut();
+        if let Some((_, row)) = recent.iter().find(|(other, _)| *other == key) {
+            return lend(row);
+        }
+        recent.truncate(RECENT_LAYOUTS - 1);
+        lend(&recent.insert_mut(0, (key, make())).1)
+    });
+    // A destructor may send as its thread ends.
+    remembered.unwrap_or_else(|_| lend(&make()))
 }
 
 /// The bytes of one `T` in a message.

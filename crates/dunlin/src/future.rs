@@ -164,7 +164,7 @@ impl<T: Data> Flight<T> {
         };
         let status = Status(completion?);
         if self.receives {
-            self.items.truncate(status.count::<T>());
+            self.items.truncate(status.whole_count::<T>()?);
         }
         Ok((std::mem::take(&mut self.items), status))
     }

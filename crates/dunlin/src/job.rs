@@ -129,7 +129,12 @@ extern "C" fn leave(status: c_int, rank_process: *mut c_void) {
         abort_for_panic();
     } else if status != 0 {
         end(status, &format!("exited with status {status}"));
-    } else if let Err(error) = world.in_turn(|_| mpi::finalize()) {
+    } else if let Err(error) = world.in_turn(|_| finish()) {
         end(1, &format!("cannot finish: {error}"));
     }
+}
+
+fn finish() -> Result<()> {
+    dunlin_shmem::quiet();
+    mpi::finalize()
 }

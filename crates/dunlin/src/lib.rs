@@ -18,7 +18,7 @@
 //! | work together | [`Comm::barrier`], [`Comm::all_reduce`] and the other collectives; [`op`] |
 //! | overlap | [`Comm::scope`] on borrowed memory; futures from [`Comm::recv_async`] and its kin |
 //! | arrange ranks | [`Comm::split`], [`Grid`], [`Graph`] |
-//! | reach into other ranks | [`Window`] |
+//! | reach into other ranks | [`Symmetric`] arrays on the OpenSHMEM heap; [`Window`]s on any communicator |
 //!
 //! # The end of a job
 //!
@@ -41,6 +41,7 @@ mod p2p;
 mod ragged;
 mod scope;
 mod strided;
+mod symmetric;
 mod testing;
 mod topology;
 mod value;
@@ -71,6 +72,7 @@ pub use self::job::{abort, launch, world};
 pub use self::ragged::Ragged;
 pub use self::scope::{Pending, Scope};
 pub use self::strided::Strided;
+pub use self::symmetric::{Slot, Symmetric};
 pub use self::topology::{Graph, Grid};
 pub use self::window::Window;
 

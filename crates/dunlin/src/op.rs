@@ -31,10 +31,17 @@ pub trait Op<T>: sealed::Op<T> {}
 
 impl<T, O: sealed::Op<T>> Op<T> for O {}
 
-/// A predefined operator, which also applies atomically to remote memory.
-pub trait Predefined<T>: Op<T> + sealed::Predefined<T> {}
+/// An operator of this module, which applies atomically to remote memory.
+///
+/// [`Replace`] and [`NoOp`] have a meaning only there:
+///
+/// ```compile_fail,E0277
+/// dunlin::world()?.all_reduce(1, dunlin::op::Replace)?;
+/// # Ok::<(), dunlin::Error>(())
+/// ```
+pub trait Predefined<T>: sealed::Predefined<T> {}
 
-impl<T, O: Op<T> + sealed::Predefined<T>> Predefined<T> for O {}
+impl<T, O: sealed::Predefined<T>> Predefined<T> for O {}
 
 /// A closure whose arguments may be swapped, which lets a reduction choose among more algorithms.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +59,8 @@ pub(crate) mod sealed {
     }
 
     pub trait Predefined<T> {
+        const OPERATOR: super::Operator;
+
         fn kernel() -> super::Kernel;
     }
 
@@ -79,42 +88,44 @@ numbers! {
 }
 
 macro_rules! operators {
-    ($($(#[$doc:meta])* $name:ident: $bound:ident,)+) => {$(
+    ($($(#[$doc:meta])* $name:ident: $bound:ident $($reduces:ident)?,)+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
 
         impl<T: $bound> sealed::Predefined<T> for $name {
+            const OPERATOR: Operator = Operator::$name;
+
             #[inline]
             fn kernel() -> Kernel {
                 Kernel::new(Operator::$name, T::ELEMENT).expect("the bound gives the operator a meaning")
             }
         }
 
-        impl<T: $bound> sealed::Op<T> for $name {
+        $(impl<T: $bound> sealed::$reduces<T> for $name {
             #[inline]
             fn reduction(self) -> Reduction {
                 Reduction::Kernel(<Self as sealed::Predefined<T>>::kernel())
             }
-        }
+        })?
     )+};
 }
 
 operators! {
     /// `a + b`; integers wrap.
-    Sum: Number,
+    Sum: Number Op,
     /// `a * b`; integers wrap.
-    Product: Number,
+    Product: Number Op,
     /// The lesser.
-    Min: Number,
+    Min: Number Op,
     /// The greater.
-    Max: Number,
+    Max: Number Op,
     /// `a & b`.
-    BitAnd: Integer,
+    BitAnd: Integer Op,
     /// `a | b`.
-    BitOr: Integer,
+    BitOr: Integer Op,
     /// `a ^ b`.
-    BitXor: Integer,
+    BitXor: Integer Op,
     /// `b`: an atomic store or swap.
     Replace: Number,
     /// `a`: an atomic load.

@@ -65,14 +65,7 @@ impl Comm {
         let mut items = zeroed_vec::<T>(found.bytes / packed_size::<T>());
         // SAFETY: the receive is over when the call returns.
         let received = message.recv(&unsafe { items.as_deref_mut().unwrap_or_default().sink() });
-        let whole = found.bytes.is_multiple_of(packed_size::<T>());
-        ensure!(
-            whole,
-            Type,
-            "the message has {} bytes, which is no whole number of {}",
-            found.bytes,
-            name::<T>()
-        );
+        Status(found).whole_count::<T>()?;
         Ok((items?, Status(received.into_result()?)))
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use dunlin_mpi::request::{Request, Requests};
+use dunlin_mpi::request::{Request, RequestId, Requests};
 use dunlin_profile::span;
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
 
 /// The requests that a scope holds without allocating.
-const INLINE_REQUESTS: usize = 32;
+const INLINE_REQUESTS: usize = 64;
 
 /// Starts operations whose memory stays borrowed until the end of [`Comm::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
@@ -28,7 +28,8 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// forgotten, completes at the end of the scope.
 pub struct Pending<'scope, B: ?Sized = ()> {
     requests: &'scope RefCell<SmallVec<[Option<Request>; INLINE_REQUESTS]>>,
-    index: usize,
+    /// `None` for an operation that was complete at once.
+    index: Option<usize>,
     /// Not a reference, since the operation is writing there.
     memory: NonNull<B>,
     borrow: PhantomData<&'scope mut B>,
@@ -162,9 +163,12 @@ impl<'scope> Scope<'scope, '_> {
 
     #[inline(always)]
     fn adopt<B: ?Sized>(&'scope self, request: Request, memory: NonNull<B>) -> Pending<'scope, B> {
-        let mut requests = self.requests.borrow_mut();
-        requests.push(Some(request));
-        Pending { requests: &self.requests, index: requests.len() - 1, memory, borrow: PhantomData }
+        let index = (!matches!(request, Request::Transfer(RequestId::DONE))).then(|| {
+            let mut requests = self.requests.borrow_mut();
+            requests.push(Some(request));
+            requests.len() - 1
+        });
+        Pending { requests: &self.requests, index, memory, borrow: PhantomData }
     }
 
     #[inline]
@@ -184,15 +188,15 @@ impl<'scope, B: ?Sized> Pending<'scope, B> {
     /// Waits until the operation is complete.
     #[inline]
     pub fn wait(self) -> Result<(&'scope mut B, Status)> {
-        let request = {
+        let request = self.index.map_or(Request::DONE, |index| {
             let mut requests = self.requests.borrow_mut();
-            let request = requests[self.index].take();
+            let request = requests[index].take();
             // A long loop inside one scope reuses the places.
             while let Some(None) = requests.last() {
                 requests.pop();
             }
             request.expect("only this handle takes its request")
-        };
+        });
         // The scope no longer knows of the request, so nothing may unwind past it.
         let _guard = AbortOnPanic::new();
         let _span = span!("MPI_Wait");
@@ -203,12 +207,16 @@ impl<'scope, B: ?Sized> Pending<'scope, B> {
 
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
     pub fn is_complete(&self) -> bool {
-        self.requests.borrow()[self.index].as_ref().is_some_and(|request| request.as_ref().status().is_some())
+        self.with_request(|request| request.as_ref().status().is_some()).unwrap_or(true)
     }
 
     /// Withdraws a message that is not matched yet. The status of such a receive has no source.
     pub fn cancel(&self) {
-        self.requests.borrow()[self.index].iter().for_each(cancel);
+        self.with_request(cancel);
+    }
+
+    fn with_request<R>(&self, action: impl FnOnce(&Request) -> R) -> Option<R> {
+        self.requests.borrow()[self.index?].as_ref().map(action)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::Arc;
 
 use dunlin_datatype::Buffer;
 
@@ -45,6 +44,14 @@ pub struct Strided<T, B> {
 unsafe impl<T, B: Send> Send for Strided<T, B> {}
 // SAFETY: as for `Send`.
 unsafe impl<T, B: Sync> Sync for Strided<T, B> {}
+
+impl<T> Clone for Strided<T, &[T]> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Strided<T, &[T]> {}
 
 impl<'a, T: Data> Strided<T, &'a [T]> {
     /// All of `matrix`, whose rows have `width` items each.
@@ -107,11 +114,8 @@ impl<T: Data, B> Strided<T, B> {
             // SAFETY: such a rectangle has no gaps.
             return unsafe { data::buffer(self.first, self.rows * self.columns) };
         }
-        let row =
-            T::SHAPE.layout().repeated(self.columns, size_of::<T>() as isize).expect("a row fits in memory");
-        let row = Arc::new(row.with_extent((self.width * size_of::<T>()) as isize));
         // SAFETY: the rows name just the rectangle's items.
-        unsafe { Buffer::typed(self.first.cast(), self.rows, &row) }
+        unsafe { data::rows(self.first, self.rows, self.columns, self.width) }
     }
 }
 

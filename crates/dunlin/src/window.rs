@@ -15,8 +15,7 @@ use crate::data::{packed_size, zeroed, zeroed_vec};
 use crate::op::{Integer, NoOp, Number, Predefined};
 use crate::{Comm, Data, Result};
 
-/// An array on each rank of a communicator, which every rank can reach: an MPI window, or with the same length on
-/// every rank, an OpenSHMEM symmetric array. It starts as zeros.
+/// An array on each rank of a communicator, which every rank can reach: an MPI window. It starts as zeros.
 ///
 /// Any rank may write at any time, so no reference into the array exists: a rank reads its own part with
 /// [`get`](Self::get) too. Every operation is complete at its target when it returns. Atomic operations on an item
@@ -135,7 +134,7 @@ impl<T: Number> Window<T> {
     /// Waits until an item of this rank's own array satisfies `condition`, and returns it. Other ranks should write
     /// that item atomically.
     pub fn wait_until(&self, index: usize, mut condition: impl FnMut(T) -> bool) -> Result<T> {
-        let _span = span!("shmem_wait_until");
+        let _span = span!("Window::wait_until");
         let why = || Blocked::new("Window::wait_until", format!("for item {index}"));
         dunlin_runtime::wait(why, || {
             let item = self.fetch_op(zeroed(), self.comm.rank(), index, NoOp);

@@ -1,12 +1,13 @@
 //! Contiguous puts and gets.
 //!
 //! Each routine first tries mapped memory, inline. All else, errors included, is behind one call, so that the
-//! usual case saves no registers.
+//! usual case saves no registers. That call is also what a profile sees: all but single words in mapped memory.
 
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
 use dunlin_datatype::Buffer;
+use dunlin_profile::{is_on, sent, span};
 use dunlin_rma::{Atomic, Place, Word};
 
 use crate::context::{ContextHandle, awaiting};
@@ -134,7 +135,7 @@ unsafe fn put_bytes(
     // SAFETY: the caller's arguments; the address is mapped for `len` bytes.
     unsafe {
         let peer = ctx.peer("shmem_put", pe);
-        let Some((at, spot)) = symmetric::mapped(dest, len, peer) else {
+        let Some((at, spot)) = symmetric::mapped(dest, len, peer).filter(|_| !is_on()) else {
             return put_any(completion, ctx, dest, source, len, pe);
         };
         dunlin_sys::copy(at, source, len);
@@ -154,7 +155,7 @@ unsafe fn get_bytes(
     // SAFETY: the caller's arguments; the address is mapped for `len` bytes.
     unsafe {
         let peer = ctx.peer("shmem_get", pe);
-        let Some((at, _)) = symmetric::mapped(source, len, peer) else {
+        let Some((at, _)) = symmetric::mapped(source, len, peer).filter(|_| !is_on()) else {
             return get_any(completion, ctx, dest, source, len, pe);
         };
         dunlin_sys::copy(dest, at, len);
@@ -176,11 +177,14 @@ unsafe fn put_any(
     if len == 0 {
         return;
     }
+    let _span = span!(ROUTINE);
     // SAFETY: the caller's arguments, and the spot is in a live segment.
     unsafe {
         let (stream, spot) = (ctx.stream(ROUTINE), Spot::require(ROUTINE, dest, len, ctx.peer(ROUTINE, pe)));
+        sent(spot.peer.0, len);
         let started = stream.put(&spot.target(), Place::bytes(spot.offset, len), &Buffer::bytes(source, len));
         completion.finish(ROUTINE, stream, spot, started);
+        spot.wake();
     }
 }
 
@@ -197,12 +201,15 @@ unsafe fn get_any(
     if len == 0 {
         return;
     }
+    let _span = span!(ROUTINE);
     // SAFETY: the caller's arguments, and the spot is in a live segment.
     unsafe {
         let (stream, spot) =
             (ctx.stream(ROUTINE), Spot::require_readable(ROUTINE, source, len, ctx.peer(ROUTINE, pe)));
+        sent(spot.peer.0, len);
         let started = stream.get(&spot.target(), Place::bytes(spot.offset, len), &Buffer::bytes(dest, len));
         completion.finish(ROUTINE, stream, spot, started);
+        fence(Acquire);
     }
 }
 

@@ -140,9 +140,20 @@ pub(crate) unsafe fn fence(handle: ContextHandle) {
 
 #[inline]
 pub(crate) unsafe fn quiet(handle: ContextHandle) {
-    if handle != INVALID {
+    const ROUTINE: &str = "shmem_quiet";
+    #[inline(never)]
+    unsafe fn await_targets(handle: ContextHandle) {
+        let _span = dunlin_profile::span!(ROUTINE);
         // SAFETY: the caller's handle.
-        unsafe { complete("shmem_quiet", handle, None) };
+        unsafe { complete(ROUTINE, handle, None) };
+    }
+    // SAFETY: the caller's handle.
+    unsafe {
+        match handle {
+            INVALID => {}
+            _ if handle.stream(ROUTINE).is_idle() => complete(ROUTINE, handle, None),
+            _ => await_targets(handle),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::arena::Arena;
 use crate::environment::Limit;
+use crate::globals::Image;
 use crate::symmetric::Exposure;
 use crate::{OrFail, collective, setup};
 
@@ -37,9 +38,22 @@ pub(crate) struct Heap {
     dirty: usize,
 }
 
+/// Why the PEs cannot have an allocation.
+pub(crate) struct Refusal {
+    /// The first PE that objects.
+    pub pe: usize,
+    /// Known only on those that object.
+    pub cause: Option<String>,
+}
+
 impl Heap {
     /// Collective. It exposes the program's variables along with the heap.
-    pub(crate) fn new(world: &Team, limit: Option<Limit>, globals: Option<Extent>) -> Self {
+    pub(crate) fn new(
+        world: &Team,
+        limit: Option<Limit>,
+        program: Option<&Image>,
+        globals: Option<Extent>,
+    ) -> Self {
         let machine = rustix::system::sysinfo();
         let memory = (machine.totalram + machine.totalswap) * u64::from(machine.mem_unit);
         // Every PE of the node maps every heap, and they all lie in one file.
@@ -53,7 +67,8 @@ impl Heap {
             }
         };
         let skip = block.as_ptr().align_offset(MAX_ALIGNMENT);
-        let exposure = Exposure::new(world, block.as_ptr().wrapping_add(skip), block.extent(), skip, globals);
+        let exposure =
+            Exposure::new(world, block.as_ptr().wrapping_add(skip), block.extent(), skip, program, globals);
         let capacity = capacity - capacity % STEP;
         Self { exposure, block, skip, arena: Arena::default(), limit, capacity, reserved: 0, dirty: 0 }
     }
@@ -73,8 +88,13 @@ impl Heap {
     }
 
     /// Collective. Makes sure that every PE can have `size` bytes at `offset`, in the place of `freed` others.
-    /// If one cannot, all return false and the first of them says why.
-    fn make_room(&mut self, routine: &'static str, offset: usize, size: usize, freed: usize) -> bool {
+    fn make_room(
+        &mut self,
+        routine: &'static str,
+        offset: usize,
+        size: usize,
+        freed: usize,
+    ) -> Result<(), Refusal> {
         let end = offset.saturating_add(size);
         let growth = end.saturating_sub(self.reserved);
         let verdict = match &self.limit {
@@ -93,20 +113,21 @@ impl Heap {
             }
             _ => Ok(()),
         };
-        if !agree(routine, size, offset, verdict) {
-            return false;
+        agree(routine, size, offset, verdict)?;
+        if growth > 0 {
+            let wanted = end.next_multiple_of(STEP);
+            let (start, len) = (self.skip + self.reserved, wanted - self.reserved);
+            let outcome = self.block.reserve(start, len).map_err(|error| error.to_string());
+            agree(routine, size, offset, outcome).inspect_err(|_| self.block.release(start, len))?;
+            self.reserved = wanted;
         }
-        if growth == 0 {
-            return true;
-        }
-        let wanted = end.next_multiple_of(STEP);
-        let outcome = self.block.reserve(self.skip + self.reserved, wanted - self.reserved);
-        if !agree(routine, size, offset, outcome.map_err(|error| error.to_string())) {
-            self.block.release(self.skip + self.reserved, wanted - self.reserved);
-            return false;
-        }
-        self.reserved = wanted;
-        true
+        Ok(())
+    }
+
+    /// Every PE removes the same allocations, once none of them has an access to it under way.
+    pub(crate) fn remove(&mut self, routine: &str, address: *mut u8) {
+        self.arena.remove(self.allocation(routine, address).0);
+        self.adjust();
     }
 
     /// Follows a change of the arena.
@@ -123,12 +144,24 @@ impl Heap {
     }
 }
 
+impl Refusal {
+    /// The first PE that objects says why.
+    fn null(self, routine: &str, size: usize) -> *mut u8 {
+        if let Some(cause) = self.cause.filter(|_| self.pe == setup::my_pe() as usize) {
+            eprintln!("dunlin: PE {}: {routine} returns NULL for {size} bytes: {cause}", self.pe);
+        }
+        ptr::null_mut()
+    }
+}
+
 pub(crate) fn align(alignment: usize, size: usize) -> *mut u8 {
-    allocate("shmem_malloc", alignment, size, false)
+    let routine = if is_alignment(alignment) { "shmem_malloc" } else { "shmem_align" };
+    allocate(routine, alignment, size, false).unwrap_or_else(|refusal| refusal.null(routine, size))
 }
 
 pub(crate) fn calloc(count: usize, size: usize) -> *mut u8 {
-    allocate("shmem_calloc", 1, count.saturating_mul(size), true)
+    let size = count.saturating_mul(size);
+    allocate("shmem_calloc", 1, size, true).unwrap_or_else(|refusal| refusal.null("shmem_calloc", size))
 }
 
 pub(crate) fn free(address: *mut u8) {
@@ -139,9 +172,9 @@ pub(crate) fn free(address: *mut u8) {
     let _span = dunlin_profile::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (offset, size) = heap.allocation(ROUTINE, address);
-    agree(ROUTINE, size, offset, Ok(()));
-    heap.arena.remove(offset);
-    heap.adjust();
+    // Nobody objects to freeing.
+    let _ = agree(ROUTINE, size, offset, Ok(()));
+    heap.remove(ROUTINE, address);
 }
 
 pub(crate) fn realloc(address: *mut u8, size: usize) -> *mut u8 {
@@ -157,8 +190,8 @@ pub(crate) fn realloc(address: *mut u8, size: usize) -> *mut u8 {
     let mut heap = enter(ROUTINE);
     let (old, old_size) = heap.allocation(ROUTINE, address);
     let offset = if heap.arena.can_resize(old, size) { old } else { heap.arena.find(size, 1) };
-    if !heap.make_room(ROUTINE, offset, size, old_size) {
-        return ptr::null_mut();
+    if let Err(refusal) = heap.make_room(ROUTINE, offset, size, old_size) {
+        return refusal.null(ROUTINE, size);
     }
     let moved = heap.base().wrapping_add(offset);
     if offset != old {
@@ -169,26 +202,32 @@ pub(crate) fn realloc(address: *mut u8, size: usize) -> *mut u8 {
     finish(ROUTINE, heap, offset, size)
 }
 
-fn allocate(routine: &'static str, alignment: usize, size: usize, zeroed: bool) -> *mut u8 {
+pub(crate) fn allocate(
+    routine: &'static str,
+    alignment: usize,
+    size: usize,
+    zeroed: bool,
+) -> Result<*mut u8, Refusal> {
     if size == 0 {
-        return ptr::null_mut();
+        return Ok(ptr::null_mut());
     }
     let _span = dunlin_profile::span!("shmem_malloc");
     let mut heap = enter(routine);
-    if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
+    if !is_alignment(alignment) {
         let cause = format!("the alignment {alignment} is not a power of two up to {MAX_ALIGNMENT}");
-        agree("shmem_align", size, alignment, Err(cause));
-        return ptr::null_mut();
+        agree(routine, size, alignment, Err(cause))?;
     }
     let offset = heap.arena.find(size, alignment);
-    if !heap.make_room(routine, offset, size, 0) {
-        return ptr::null_mut();
-    }
+    heap.make_room(routine, offset, size, 0)?;
     if zeroed {
         // SAFETY: a part of the new allocation. Memory that was never written is zero already.
         unsafe { heap.base().add(offset).write_bytes(0, size.min(heap.dirty.saturating_sub(offset))) };
     }
-    finish(routine, heap, offset, size)
+    Ok(finish(routine, heap, offset, size))
+}
+
+fn is_alignment(alignment: usize) -> bool {
+    alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT
 }
 
 /// Records an allocation, and waits until every PE is ready for accesses to it.
@@ -206,7 +245,12 @@ fn enter(routine: &'static str) -> MutexGuard<'static, Heap> {
 }
 
 /// Collective. Checks that all PEs mean the same bytes, and tells whether all are content.
-fn agree(routine: &'static str, size: usize, offset: usize, verdict: Result<(), String>) -> bool {
+fn agree(
+    routine: &'static str,
+    size: usize,
+    offset: usize,
+    verdict: Result<(), String>,
+) -> Result<(), Refusal> {
     let (world, size, offset) = (&setup::world(routine).all, size as u64, offset as u64);
     let objector = if verdict.is_ok() { 0 } else { !(world.rank() as u64) };
     let mut words = [size, !size, offset, !offset, objector];
@@ -221,12 +265,7 @@ fn agree(routine: &'static str, size: usize, offset: usize, verdict: Result<(), 
     if lowest != highest {
         fail!(routine, "all PEs must pass the same arguments, but their addresses or alignments differ");
     }
-    if let Err(cause) = verdict
-        && first == objector
-    {
-        eprintln!("dunlin: PE {}: {routine} returns NULL for {size} bytes: {cause}", world.rank());
-    }
-    first == 0
+    if first == 0 { Ok(()) } else { Err(Refusal { pe: !first as usize, cause: verdict.err() }) }
 }
 
 fn pes_on_node() -> usize {

@@ -1,12 +1,15 @@
 //! OpenSHMEM 1.6. A module holds a section of the specification.
 //!
-//! The crate's only interface is its C entry points, which `dunlin-shmem-gen` makes from its table; each calls one
-//! function here. Most routines cannot report a failure, so a broken rule ends the job with its cause.
+//! With the feature `c` it has the C entry points, which `dunlin-shmem-gen` makes from its table; each calls one
+//! function here. Most routines cannot report a failure, so a broken rule ends the job with its cause. The Rust
+//! interface reaches the same heap and routines through [`Array`].
 //!
 //! # Safety
 //!
 //! Every `unsafe` function here trusts the C caller to keep the specification's rules for local pointers and for
 //! handles. Symmetric addresses and PE numbers are checked.
+
+#![cfg_attr(not(feature = "c"), allow(dead_code))]
 
 /// Ends the job with a formatted message that names the routine.
 macro_rules! fail {
@@ -17,9 +20,11 @@ macro_rules! fail {
 
 mod access;
 mod arena;
+mod array;
 mod atomic;
 mod collective;
 mod context;
+#[cfg(feature = "c")]
 mod entries;
 mod environment;
 mod globals;
@@ -32,6 +37,10 @@ mod team;
 mod watch;
 
 use std::fmt;
+
+pub use dunlin_rma::{Atomic, Word};
+
+pub use self::array::{Array, Error, fence, quiet, reclaim};
 
 #[cold]
 #[inline(never)]

@@ -47,7 +47,7 @@ unsafe extern "C" {
 #[inline]
 pub(crate) fn world(routine: &str) -> &'static World {
     // SAFETY: the world lives until the last `shmem_finalize`, which no call may overlap. This acquires what
-    // `start` released.
+    // `install` released.
     let world = unsafe { WORLD.load(Acquire).as_ref() };
     world.unwrap_or_else(|| fail!(routine, "called before shmem_init or after shmem_finalize"))
 }
@@ -92,7 +92,7 @@ pub(crate) fn finalize() {
     collective::quiet(ROUTINE);
     dunlin_runtime::stop(ROUTINE);
     if counts.0 == 0 {
-        // SAFETY: `start` leaked the box, and no other call overlaps this one.
+        // SAFETY: `install` leaked the box, and no other call overlaps this one.
         drop(unsafe { Box::from_raw(WORLD.swap(ptr::null_mut(), Relaxed)) });
     }
 }
@@ -153,44 +153,55 @@ fn start(level: i32) -> Result<(), String> {
     counts.1 += 1;
     THREAD_LEVEL.store(level, Relaxed);
     PROCESS.store(std::process::id(), Relaxed);
-    let job = dunlin_runtime::job();
-    PLACE[0].store(job.rank as i32, Relaxed);
-    PLACE[1].store(job.size as i32, Relaxed);
-    WORLD.store(Box::into_raw(Box::new(World::new(counts.1, limit))), Release);
+    World::install(counts.1, limit, Some(Image::get()));
 
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {
         // SAFETY: the handler is a function of a library that stays loaded.
         unsafe { on_exit(finalize_at_exit, ptr::null_mut()) };
-        if job.rank == 0 {
+        if my_pe() == 0 {
             environment::greet();
         }
     });
     Ok(())
 }
 
+/// Collective, the first time. Makes a world with nothing symmetric but its heap, on a runtime that the caller keeps
+/// running. It never ends, so threads that use it while the process exits come to no harm.
+pub(crate) fn start_heap() -> Result<&'static World, String> {
+    let _counts = COUNTS.lock();
+    if WORLD.load(Relaxed).is_null() {
+        World::install(0, environment::heap_limit()?, None);
+    }
+    Ok(world("shmem_init"))
+}
+
 impl World {
-    fn new(generation: u64, limit: Option<environment::Limit>) -> Self {
+    /// The variables of `program` become symmetric too.
+    fn install(generation: u64, limit: Option<environment::Limit>, program: Option<&Image>) {
         let job = dunlin_runtime::job();
+        PLACE[0].store(job.rank as i32, Relaxed);
+        PLACE[1].store(job.size as i32, Relaxed);
         let neighbours = job.nodes.ranks_of(job.node()).map(Peer);
         let neighbours: Members = neighbours.filter(|&peer| dunlin_rma::can_map(peer)).collect();
-        let globals = if neighbours.len() > 1 { Image::get().share() } else { None };
+        let globals = program.filter(|_| neighbours.len() > 1).and_then(Image::share);
 
         let context =
             |purpose: u64| Context(job.id).derive([u64::from_le_bytes(*b"openshme"), generation, purpose]);
         let all = Team::new(Members::range(Peer(0), job.size as usize), context(0), 0);
-        let heap = Heap::new(&all.coll, limit, globals);
+        let heap = Heap::new(&all.coll, limit, program, globals);
         if environment::debug() {
             let how = if globals.is_some() { "shared memory" } else { "messages" };
             eprintln!("dunlin: PE {}: {}, which others reach by {how}", job.rank, symmetric::describe());
         }
-        Self {
+        let world = Self {
             active_sets: ActiveSets::new(&all, context(1)),
             shared: Team::new(neighbours, context(2), 0),
             all,
             teams: Mutex::default(),
             heap: Mutex::new(heap),
-        }
+        };
+        WORLD.store(Box::into_raw(Box::new(world)), Release);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Layout};
+use dunlin_profile::{sent, span};
 use dunlin_rma::Place;
 
 use crate::access::Completion::Blocking;
@@ -74,10 +75,12 @@ pub(crate) fn layout(len: usize, stride: isize) -> Arc<Layout> {
 pub(crate) unsafe fn put(ctx: ContextHandle, dest: *mut u8, source: *mut u8, blocks: Blocks, pe: i32) {
     const ROUTINE: &str = "shmem_iput";
     let Blocks { len: len @ 1.., count: count @ 1.., dest_stride, source_stride } = blocks else { return };
+    let _span = span!(ROUTINE);
     // SAFETY: the caller's arguments, and every block lies in the spot's segment.
     unsafe {
         let (stream, peer) = (ctx.stream(ROUTINE), ctx.peer(ROUTINE, pe));
         let spot = blocks.locate(dest, dest_stride, |start, len| Spot::require(ROUTINE, start, len, peer));
+        sent(peer.0, len.saturating_mul(count));
         if let Some(at) = spot.mapped() {
             blocks.copy(at, source);
             return spot.wake();
@@ -92,11 +95,13 @@ pub(crate) unsafe fn put(ctx: ContextHandle, dest: *mut u8, source: *mut u8, blo
 pub(crate) unsafe fn get(ctx: ContextHandle, dest: *mut u8, source: *mut u8, blocks: Blocks, pe: i32) {
     const ROUTINE: &str = "shmem_iget";
     let Blocks { len: len @ 1.., count: count @ 1.., dest_stride, source_stride } = blocks else { return };
+    let _span = span!(ROUTINE);
     // SAFETY: the caller's arguments, and every block lies in the spot's segment.
     unsafe {
         let (stream, peer) = (ctx.stream(ROUTINE), ctx.peer(ROUTINE, pe));
         let spot = blocks
             .locate(source, source_stride, |start, len| Spot::require_readable(ROUTINE, start, len, peer));
+        sent(peer.0, len.saturating_mul(count));
         if let Some(at) = spot.mapped() {
             blocks.copy(dest, at);
             return stream.count_read();

@@ -85,15 +85,17 @@ pub(crate) struct Spot {
 }
 
 impl Exposure {
-    /// Collective. The heap starts `skip` bytes into its extent, and is empty so far.
+    /// Collective. The heap starts `skip` bytes into its extent, and is empty so far. The variables of `program`, if
+    /// there is one, may have been moved to the extent `globals`.
     pub(crate) fn new(
         world: &Team,
         heap: *mut u8,
         extent: Extent,
         skip: usize,
+        program: Option<&Image>,
         globals: Option<Extent>,
     ) -> Self {
-        let variables = Image::get().variables();
+        let variables = program.map_or(0..0, Image::variables);
         let bases = [heap, variables.start as *mut u8];
         let segments = [(bases[HEAP], 0), (bases[GLOBALS], variables.len())].map(|(base, len)| {
             // SAFETY: the heap outlives this exposure, and the variables the process.
@@ -105,7 +107,7 @@ impl Exposure {
                 extent: globals.unwrap_or_default(),
                 skip: (variables.start % dunlin_sys::memory::page_size()) as u32,
                 segment: segments[GLOBALS].id(),
-                layout: Image::get().fingerprint(),
+                layout: program.map_or(0, Image::fingerprint),
             },
         ];
         let mut cards = vec![mine; world.size()];

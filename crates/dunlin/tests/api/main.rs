@@ -5,6 +5,7 @@ mod failure;
 mod nonblocking;
 mod one_sided;
 mod p2p;
+mod symmetric;
 
 /// A type with padding, whose fields the compiler reorders.
 #[derive(Clone, Copy, Debug, Default, PartialEq, dunlin::Data)]

@@ -100,3 +100,11 @@ fn a_dropped_or_forgotten_future_keeps_its_memory(world: &Comm) -> Result<()> {
     }
     Ok(())
 }
+
+#[dunlin::test(ranks = 2)]
+fn a_future_refuses_a_message_of_part_of_an_item(world: &Comm) -> Result<()> {
+    let receive = world.recv_async(vec![0u32; 4], 1 - world.rank(), 0)?;
+    world.send(&[0u8; 6], 1 - world.rank(), 0)?;
+    assert_eq!(crate::class(block_on(receive)), dunlin::ErrorClass::Type);
+    Ok(())
+}
