@@ -118,6 +118,11 @@ macro_rules! classes {
         impl ErrorClass {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
+            /// The inverse of a cast to an integer.
+            pub fn with_number(number: usize) -> Option<Self> {
+                match number { $($value => Some(Self::$variant),)+ _ => None }
+            }
+
             /// The name of the C constant.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)+ }

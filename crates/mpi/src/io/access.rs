@@ -4,12 +4,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_coll::{Call, Team};
+use dunlin_coll::Call;
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use dunlin_params::settings::io::Policy;
 
 use super::File;
-use super::collective::agree;
+use super::collective::run_together;
 use super::hints::Hints;
 use super::storage::Storage;
 use super::view::View;
@@ -261,27 +261,17 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
-    fn run(self) -> Result<Status> {
+    pub fn run(self) -> Result<Status> {
         let len = self.alone()?;
         self.finish(len)
     }
 
     /// `len` bytes of the file were read or written.
-    fn finish(mut self, len: usize) -> Result<Status> {
+    pub fn finish(mut self, len: usize) -> Result<Status> {
         Ok(Status::of_bytes(match (&mut self.staged, self.access.direction) {
             (None, _) => len,
             (Some(_), Direction::Write) => self.access.buffer.len(),
             (Some(file), Direction::Read) => self.view.datarep.deliver(&self.access, file, len)?,
         }))
     }
-}
-
-/// A failure on one rank, in planning or later, fails the access on all.
-async fn run_together(team: &Team, transfer: Result<Transfer>) -> Result<Status> {
-    if team.size() == 1 && !transfer.as_ref().is_ok_and(|transfer| transfer.aggregate == Policy::Always) {
-        return transfer?.run();
-    }
-    let transfer = agree(team, transfer).await?;
-    let len = agree(team, transfer.together(team).await).await?;
-    transfer.finish(len)
 }

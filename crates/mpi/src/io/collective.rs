@@ -11,57 +11,80 @@ use bytemuck::{Pod, Zeroable};
 use dunlin_coll::{Blocks, Call, Team};
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction, Stride};
 use dunlin_params::settings::io::Policy;
+use smallvec::SmallVec;
 
 use super::Direction;
 use super::access::Transfer;
-use super::independent::{CALL_COST, grown};
+use super::room::{Room, grown};
+use super::storage::LONG_WRITE;
 use super::view::Footprint;
-use crate::{Error, ErrorClass, Result};
+use crate::{Error, ErrorClass, Result, Status};
 
+/// By direction: shorter runs are aggregated. A write costs more than a read, above all for parts of pages.
+const FINE: [usize; 2] = [32 << 10, 128 << 10];
 /// Stands for the place of a rank's next byte when it has none.
 const NOWHERE: usize = usize::MAX;
-/// A write that spans this much is worth announcing to the file system.
-const LONG_WRITE: usize = 8 << 20;
 
-/// Waits for all ranks, and fails if any has.
-pub(super) async fn agree<T>(team: &Team, outcome: Result<T>) -> Result<T> {
+/// Waits for all ranks, and fails if any has. It also finds the greatest of each of their `facts`.
+pub(super) async fn agree<T, const N: usize>(
+    team: &Team,
+    outcome: Result<T>,
+    facts: [usize; N],
+) -> Result<(T, [usize; N])> {
     let own = outcome.as_ref().err().map_or(0, |error| (error.class() as usize) << 32 | team.rank());
-    let [worst] = combined(team, Operator::Max, [own]).await?;
-    let value = outcome?;
-    match ErrorClass::ALL.iter().find(|class| **class as usize == worst >> 32) {
-        Some(ErrorClass::Success) | None => Ok(value),
+    let mut words = SmallVec::<[usize; 8]>::from_slice(&facts);
+    words.push(own);
+    combine(team, Operator::Max, &mut words).await?;
+    let (value, worst) = (outcome?, words[N]);
+    match ErrorClass::with_number(worst >> 32) {
+        Some(ErrorClass::Success) | None => Ok((value, std::array::from_fn(|index| words[index]))),
         Some(class) => {
-            Err(Error::new(*class, format_args!("rank {} failed: {}", worst as u32, class.meaning())))
+            Err(Error::new(class, format_args!("rank {} failed: {}", worst as u32, class.meaning())))
         }
     }
 }
 
+/// A collective access. It begins once every rank has planned it, and so has finished the one before.
+pub(super) async fn run_together(team: &Team, transfer: Result<Transfer>) -> Result<Status> {
+    if team.size() == 1 && !transfer.as_ref().is_ok_and(|transfer| transfer.aggregate == Policy::Always) {
+        return transfer?.run();
+    }
+    let facts = transfer.as_ref().map_or([0; _], Transfer::facts);
+    let (transfer, [descends, fine, scattered, first, end]) = agree(team, transfer, facts).await?;
+    let span = !first..end;
+    if transfer.access.direction == Direction::Write && scattered == 1 && span.len() >= LONG_WRITE {
+        let mut total = [transfer.range.len()];
+        combine(team, Operator::Sum, &mut total).await?;
+        if total == [span.len()] && team.rank() == 0 {
+            transfer.storage.expect_writes(span.clone());
+        }
+    }
+    let aggregates = transfer.aggregate == Policy::Always || transfer.aggregate == Policy::Auto && fine == 1;
+    if descends == 1 || !aggregates {
+        return transfer.run();
+    }
+    // An aggregator's failure is a failure of those whose data it holds.
+    let (len, []) = agree(team, transfer.exchange(team, span.start).await, []).await?;
+    transfer.finish(len)
+}
+
 impl Transfer {
-    /// Returns the bytes read or written. After a failure it goes on serving the other ranks to the end.
-    pub(super) async fn together(&self, team: &Team) -> Result<usize> {
-        if self.aggregate == Policy::Never {
-            return self.alone();
+    /// Whether it descends, has fine runs, and has several; the complement of its first place, and its end.
+    fn facts(&self) -> [usize; 5] {
+        if self.range.is_empty() {
+            return [0; _];
         }
-        let footprint = (!self.range.is_empty()).then(|| self.view.footprint(&self.range));
-        let facts = footprint.map_or([0; 4], |Footprint { span, runs, ascends }| {
-            let fine = runs > 2 && self.range.len() / runs < 2 * CALL_COST;
-            [(!ascends).into(), fine.into(), !span.start, span.end]
-        });
-        let [descends, fine, first, end] = combined(team, Operator::Max, facts).await?;
-        let span = !first..end;
-        if self.access.direction == Direction::Write && span.len() >= LONG_WRITE {
-            let [total] = combined(team, Operator::Sum, [self.range.len()]).await?;
-            if total == span.len() && team.rank() == 0 {
-                self.storage.expect_writes(span.clone());
-            }
-        }
-        if descends == 1 || fine == 0 && self.aggregate == Policy::Auto {
-            return self.alone();
-        }
+        let Footprint { span, runs, ascends } = self.view.footprint(&self.range);
+        let fine = runs > 2 && self.range.len() / runs < FINE[self.access.direction as usize];
+        [(!ascends).into(), fine.into(), (runs > 1).into(), !span.start, span.end]
+    }
+
+    /// Runs the rounds from place `next` on, and returns the bytes read or written. After a failure it goes on
+    /// serving the other ranks to the end.
+    async fn exchange(&self, team: &Team, mut next: usize) -> Result<usize> {
         let range =
             if self.access.direction == Direction::Read { self.existing() } else { Ok(self.range.clone()) };
         let mut exchange = Exchange::new(self, team, range.clone().unwrap_or_default());
-        let mut next = span.start;
         while next != NOWHERE {
             next = exchange.round(next).await?;
         }
@@ -208,8 +231,8 @@ impl<'a> Exchange<'a> {
 /// An aggregator's copy of a part of the file.
 #[derive(Default)]
 struct Window {
-    bytes: Vec<u8>,
-    /// A byte for each unit of `bytes`, and a row of ones to mark it with.
+    room: Room,
+    /// A byte for each unit of the window, and a row of ones to mark it with.
     marks: Vec<u8>,
     ones: Vec<u8>,
 }
@@ -241,24 +264,21 @@ impl Window {
             }
         };
         if transfer.access.direction == Direction::Read {
-            let bytes = grown(&mut self.bytes, span.len());
+            let bytes = self.room.at(span.start, span.len());
             storage.read_padded(span.start, bytes)?;
             copy(bytes);
             return Ok(());
         }
         let unit = self.mark(orders, &span);
-        let (bytes, marks) = (grown(&mut self.bytes, span.len()), &self.marks[..span.len() / unit]);
+        let (bytes, marks) = (self.room.at(span.start, span.len()), &self.marks[..span.len() / unit]);
         let has_holes = marks.contains(&0);
-        if has_holes && storage.sieves {
-            return storage.writing(span.clone(), || {
-                storage.read_padded(span.start, bytes)?;
-                copy(bytes);
-                storage.write(span.start, bytes)
-            });
-        }
-        copy(bytes);
         storage.writing(span.clone(), || {
-            if !has_holes {
+            let sieves = has_holes && storage.may_sieve();
+            if sieves {
+                storage.read_padded(span.start, bytes)?;
+            }
+            copy(bytes);
+            if sieves || !has_holes {
                 return storage.write(span.start, bytes);
             }
             let mut at = 0;
@@ -314,15 +334,10 @@ fn lend<T: Pod>(items: &mut [T]) -> Buffer {
     unsafe { Buffer::bytes(items.as_mut_ptr().cast(), size_of_val(items)) }
 }
 
-async fn combined<const N: usize>(
-    team: &Team,
-    operator: Operator,
-    mut words: [usize; N],
-) -> Result<[usize; N]> {
+async fn combine(team: &Team, operator: Operator, words: &mut [usize]) -> Result<()> {
     let op = Reduction::Kernel(Kernel::new(operator, Element::U64).expect("an operator on integers"));
-    let buffer = lend(&mut words);
-    perform(team, Call::Allreduce { send: buffer.clone(), recv: buffer, op }).await?;
-    Ok(words)
+    let buffer = lend(words);
+    perform(team, Call::Allreduce { send: buffer.clone(), recv: buffer, op }).await
 }
 
 async fn perform(team: &Team, call: Call) -> Result<()> {

@@ -6,6 +6,8 @@ use std::slice;
 
 use super::Direction;
 use super::access::Transfer;
+use super::room::Room;
+use super::storage::LONG_WRITE;
 use super::view::Footprint;
 use crate::Result;
 
@@ -26,8 +28,13 @@ impl Transfer {
                 if self.atomic { self.storage.locked(span, false, read) } else { read() }
             }
             Direction::Write => {
-                let write =
-                    || if close && self.storage.sieves { self.write_sieved() } else { self.write_runs() };
+                if runs == 1 && span.len() >= LONG_WRITE {
+                    self.storage.expect_writes(span.clone());
+                }
+                let write = || match close && self.storage.sieves {
+                    true => self.write_sieved(),
+                    false => self.write_runs(&self.range, |span, write| self.writing(span, write)),
+                };
                 if self.atomic { self.storage.locked(span, true, write) } else { write() }?;
                 Ok(self.range.len())
             }
@@ -40,7 +47,7 @@ impl Transfer {
     }
 
     fn read_runs(&self) -> Result<usize> {
-        self.for_each_piece(|place, offset, memory| {
+        self.for_each_piece(&self.range, |place, offset, memory| {
             let len = self.storage.read(place, memory)?;
             if self.data.contiguous().is_none() {
                 self.data.unpack(offset, &memory[..len]);
@@ -49,44 +56,49 @@ impl Transfer {
         })
     }
 
-    fn write_runs(&self) -> Result<()> {
-        let outcome = self.for_each_piece(|place, offset, memory| {
+    /// `guard` runs the write of each piece, and keeps sieves off its span.
+    fn write_runs(
+        &self,
+        part: &Range<usize>,
+        guard: impl Fn(Range<usize>, &dyn Fn() -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let outcome = self.for_each_piece(part, |place, offset, memory| {
             if self.data.contiguous().is_none() {
                 self.data.pack(offset, memory);
             }
-            self.writing(place..place + memory.len(), || self.storage.write(place, memory))?;
+            guard(place..place + memory.len(), &|| self.storage.write(place, memory))?;
             Ok(memory.len())
         });
         outcome.map(drop)
     }
 
-    /// Calls `each` with the place and offset of contiguous pieces of the file, and with their memory if that
-    /// is contiguous, or else with room for them. It stops at one that falls short, and returns the total.
+    /// Calls `each` with the place and offset of contiguous pieces of `part`, and with their memory if that is
+    /// contiguous, or else with room for them. It stops at one that falls short, and returns the offset reached.
     fn for_each_piece(
         &self,
+        part: &Range<usize>,
         mut each: impl FnMut(usize, usize, &mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
-        let direct = self.data.contiguous();
-        let mut room =
-            vec![0; if direct.is_some() { 0 } else { self.hints.buffer_size.min(self.range.len()) }];
-        let longest = if direct.is_some() { usize::MAX } else { room.len() };
-        let (mut offset, mut total) = (0, Ok(0));
-        self.view.for_each_run(&self.range, |place, len| {
+        let (direct, mut room) = (self.data.contiguous(), Room::default());
+        let longest = if direct.is_some() { usize::MAX } else { self.hints.buffer_size };
+        let mut offset = part.start - self.range.start;
+        let mut reached = Ok(offset);
+        self.view.for_each_run(part, |place, len| {
             for done in (0..len).step_by(longest) {
-                if !matches!(total, Ok(total) if total == offset) {
+                if !matches!(reached, Ok(reached) if reached == offset) {
                     return;
                 }
                 let len = longest.min(len - done);
                 let memory = match direct {
                     // SAFETY: the piece lies in the memory that the access was lent; a write only reads it.
                     Some(base) => unsafe { slice::from_raw_parts_mut(base.add(offset), len) },
-                    None => &mut room[..len],
+                    None => room.at(place + done, len),
                 };
-                total = each(place + done, offset, memory).map(|moved| offset + moved);
+                reached = each(place + done, offset, memory).map(|moved| offset + moved);
                 offset += len;
             }
         });
-        total
+        reached
     }
 
     fn read_sieved(&self) -> Result<usize> {
@@ -105,6 +117,9 @@ impl Transfer {
         self.for_each_window(self.range.clone(), |part, span, copy| {
             self.writing(span.clone(), || {
                 if span.len() > part.len() {
+                    if !self.storage.may_sieve() {
+                        return self.write_runs(&part, |_, write| write());
+                    }
                     self.storage.read_padded(span.start, copy)?;
                 }
                 // SAFETY: the copy holds the span of `part`.
@@ -121,13 +136,13 @@ impl Transfer {
         mut rest: Range<usize>,
         mut each: impl FnMut(Range<usize>, Range<usize>, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut room = Vec::new();
+        let mut room = Room::default();
         while !rest.is_empty() {
             let limit = self.view.place(rest.start).saturating_add(self.hints.buffer_size);
             let part = rest.start..self.view.reaching(rest.clone(), limit);
             let span = self.view.span(&part);
             rest.start = part.end;
-            each(part, span.clone(), grown(&mut room, span.len()))?;
+            each(part, span.clone(), room.at(span.start, span.len()))?;
         }
         Ok(())
     }
@@ -136,12 +151,4 @@ impl Transfer {
     fn writing(&self, span: Range<usize>, write: impl FnOnce() -> Result<()>) -> Result<()> {
         if self.atomic { write() } else { self.storage.writing(span, write) }
     }
-}
-
-/// The first `len` elements of a buffer that is used again and again.
-pub(super) fn grown<T: bytemuck::Pod>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
-    if buffer.len() < len {
-        buffer.resize(len, T::zeroed());
-    }
-    &mut buffer[..len]
 }

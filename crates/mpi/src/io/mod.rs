@@ -5,7 +5,7 @@
 //! | `access` | the forms of reading and writing, and the individual file pointer |
 //! | `view`, `datarep` | where a rank's data lies in the file, and in which representation |
 //! | `independent`, `collective` | turn an access into few system calls, alone or through aggregators |
-//! | `storage` | the system calls |
+//! | `storage`, `room` | the system calls, and memory that suits them |
 //! | `shared` | the shared file pointer |
 
 mod access;
@@ -13,6 +13,7 @@ mod collective;
 mod datarep;
 mod hints;
 mod independent;
+mod room;
 mod shared;
 mod storage;
 mod view;
@@ -30,12 +31,14 @@ pub use self::access::{Access, At, Direction, Whence};
 use self::collective::agree;
 pub use self::datarep::{Converter, register_datarep};
 use self::hints::Hints;
+use self::independent::CALL_COST;
 use self::shared::SharedPointer;
 use self::storage::Storage;
 pub(crate) use self::storage::bytes_moved;
 pub use self::view::View;
 use self::worker::Worker;
 use crate::datatype::{Datatype, Predefined};
+use crate::memory_kinds::KINDS_KEY;
 use crate::{Comm, Errhandler, Group, Identity, Info, ObjectKind, Result, Status};
 
 /// A file that a group of processes has opened together.
@@ -189,7 +192,9 @@ impl File {
 
     /// The hints in use.
     pub fn info(&self) -> Info {
-        self.state.lock().hints.to_info(&self.storage)
+        let mut info = self.state.lock().hints.to_info(&self.storage);
+        info.set(KINDS_KEY, self.comm.group().memory_kinds());
+        info
     }
 
     /// Collective. The hints of rank 0 count.
@@ -236,10 +241,13 @@ impl File {
                 displacement.map_or_else(|| self.view().byte_offset(self.shared.get(CALL)?), Ok)?;
             View::new(displacement, etype, filetype, datarep)
         };
-        let view = Arc::new(self.together(CALL, view())?);
-        self.on_first_rank(CALL, || self.shared.set(CALL, 0))?;
+        let view = view();
+        let fine = view.as_ref().is_ok_and(|view| view.has_run_under(CALL_COST));
+        let (view, [fine]) = agreed(&self.comm, CALL, view, [fine.into()])?;
+        let rewind = || if self.comm.rank() == 0 { self.shared.set(CALL, 0) } else { Ok(()) };
+        self.together(CALL, self.storage.expect_sieves(fine == 1).and_then(|()| rewind()))?;
         let mut state = self.state.lock();
-        (state.view, state.position) = (view, 0);
+        (state.view, state.position) = (Arc::new(view), 0);
         Ok(())
     }
 
@@ -319,7 +327,17 @@ impl fmt::Display for File {
 
 /// Waits for all ranks, and fails if any has.
 fn together<T>(comm: &Comm, call: &'static str, outcome: Result<T>) -> Result<T> {
-    dunlin_runtime::block_on(|| comm.blocked(call), agree(comm.team(), outcome))
+    agreed(comm, call, outcome, []).map(|(value, [])| value)
+}
+
+/// The same, and finds the greatest of each of the ranks' `facts`.
+fn agreed<T, const N: usize>(
+    comm: &Comm,
+    call: &'static str,
+    outcome: Result<T>,
+    facts: [usize; N],
+) -> Result<(T, [usize; N])> {
+    dunlin_runtime::block_on(|| comm.blocked(call), agree(comm.team(), outcome, facts))
 }
 
 /// Programs name a driver of MPICH's before the path. We reach every file system through the same calls.

@@ -107,6 +107,15 @@ impl View {
         self.reaching(0..tiles.saturating_mul(self.layout.size()), size).div_ceil(self.unit)
     }
 
+    /// Whether the view has gaps, and a run shorter than `len`.
+    pub(super) fn has_run_under(&self, len: usize) -> bool {
+        let mut found = false;
+        if self.layout.size() > 0 && self.layout.contiguous(2).is_none() {
+            self.for_each_stride(&(0..self.layout.size()), |stride| found |= stride.block < len);
+        }
+        found
+    }
+
     /// Where a byte of the stream lies in the file.
     pub(super) fn place(&self, byte: usize) -> usize {
         self.layout.place_of(byte) as usize

@@ -123,6 +123,44 @@ static void long_collective(void) {
     OK(MPI_File_close(&file));
 }
 
+/* Memory and file at nearly the same offset in their pages, either way round, and a read past the end. */
+static void near_offsets(void) {
+    enum { LENGTH = 300001, PAGE = 4096 };
+    MPI_File file = scratch(MPI_MODE_RDWR);
+    MPI_Status status;
+    char *out = aligned_alloc(PAGE, 80 * PAGE), *in = aligned_alloc(PAGE, 80 * PAGE);
+    int count;
+    for (int i = 0; i < LENGTH; i++) out[i] = i % 251 + 1, in[i + 24] = 0;
+    in[24 + LENGTH] = 0;
+    OK(MPI_File_write_at_all(file, 8, out, rank ? 0 : LENGTH, MPI_CHAR, MPI_STATUS_IGNORE));
+    OK(MPI_File_read_at_all(file, 8, in + 24, LENGTH + 999, MPI_CHAR, &status));
+    MPI_Get_count(&status, MPI_CHAR, &count);
+    CHECK(count == LENGTH && !memcmp(in + 24, out, LENGTH) && !in[24 + LENGTH]);
+    OK(MPI_File_close(&file));
+}
+
+/* Rank 0 writes every other word through a view, while rank 1 fills the gaps through a handle of its own. */
+static void sieve_beside_plain_writes(void) {
+    enum { WORDS = 500, ROUNDS = 30 };
+    MPI_File shared = scratch(MPI_MODE_RDWR), own;
+    MPI_Datatype alternate;
+    int words[2 * WORDS];
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &alternate), MPI_Type_commit(&alternate);
+    for (int round = 1; round <= ROUNDS; round++) {
+        for (int i = 0; i < WORDS; i++) words[i] = round;
+        OK(MPI_File_open(MPI_COMM_SELF, "scratch", MPI_MODE_RDWR, MPI_INFO_NULL, &own));
+        if (rank == 0) OK(MPI_File_set_view(own, 0, MPI_INT, alternate, "native", MPI_INFO_NULL));
+        MPI_Barrier(WORLD);
+        for (int i = 0; i < 5 && rank == 0; i++) OK(MPI_File_write_at(own, 0, words, WORDS, MPI_INT, MPI_STATUS_IGNORE));
+        for (int i = 0; i < WORDS && rank == 1; i++) OK(MPI_File_write_at(own, 8 * i + 4, words, 1, MPI_INT, MPI_STATUS_IGNORE));
+        OK(MPI_File_close(&own));
+        OK(MPI_File_read_at_all(shared, 0, words, 2 * WORDS, MPI_INT, MPI_STATUS_IGNORE));
+        for (int i = 0; i < 2 * WORDS; i++) CHECK_EQ(words[i], round);
+    }
+    MPI_Type_free(&alternate);
+    OK(MPI_File_close(&shared));
+}
+
 /* A representation that keeps an int in a short. */
 static int narrow(void *memory, MPI_Datatype type, int count, void *file, MPI_Offset position, void *state) {
     (void)type, (void)state;
@@ -264,6 +302,8 @@ int main(int argc, char **argv) {
     CASE(atomic_mode);
     CASE(long_nonblocking);
     CASE(long_collective);
+    CASE(near_offsets);
+    CASE(sieve_beside_plain_writes);
     CASE(representations);
     CASE(descending_view);
     CASE(hints);
