@@ -1,5 +1,7 @@
 //! The three Fortran interfaces, and programs built for other libraries. All need system packages.
 
+mod scalapack;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -69,24 +71,6 @@ fn debians_hpcc_succeeds() {
     }
 }
 
-/// Testers of several solvers, in all four precisions.
-#[test]
-fn debians_quick_scalapack_testers_pass() {
-    for outcome in scalapack(|name| ["xsqr", "xdgblu", "xcinv", "xzhrd"].contains(&name)) {
-        outcome.assert_prints(" 0 tests completed and failed");
-    }
-}
-
-/// The BLACS testers are left out: they end by calling `MPI_Abort`. So are `x?lu` and `x?llt`, whose ranks may part
-/// ways on any MPI, since `p?lacon` reads an uninitialised variable (Reference-ScaLAPACK/scalapack#121).
-#[test]
-#[cfg(feature = "long")]
-fn all_of_debians_scalapack_testers_pass() {
-    scalapack(|name| {
-        name.starts_with('x') && !name.ends_with("btest") && !["lu", "llt"].contains(&&name[2..])
-    });
-}
-
 #[test]
 fn petsc_solves_a_system_with_mumps() {
     prefix_with_fortran(Abi::Mpich);
@@ -95,24 +79,6 @@ fn petsc_solves_a_system_with_mumps() {
     let outcome = job.env("OMP_NUM_THREADS", "1").run();
     assert!(outcome.stderr.starts_with("dunlin:"), "{outcome}");
     outcome.assert_prints("cg solved").assert_prints("mumps solved");
-}
-
-/// Runs the chosen testers of both of Debian's sets, none of which may report a failure.
-fn scalapack(is_chosen: impl Fn(&str) -> bool) -> Vec<Outcome> {
-    packages::apt(&["scalapack-mpi-test"]);
-    let mut outcomes = Vec::new();
-    for (abi, family) in FAMILIES {
-        prefix_with_fortran(abi);
-        let testers = format!("/usr/lib/{}-linux-gnu/scalapack/{family}-tests", std::env::consts::ARCH);
-        let folder = scratch();
-        Job::new("sh").args(["-c", "cp \"$0\"/*.dat .", &testers]).dir(folder.path()).run();
-        let files = fs::read_dir(testers).unwrap().map(|file| file.unwrap());
-        let chosen = files.filter(|file| is_chosen(&file.file_name().to_string_lossy()));
-        outcomes.extend(chosen.map(|tester| run_on_dunlin(&tester.path(), 4, folder.path())));
-    }
-    assert!(outcomes.len() >= 8);
-    outcomes.iter().for_each(|outcome| assert!(!outcome.stdout.contains("FAILED"), "{outcome}"));
-    outcomes
 }
 
 fn own(name: &str) -> Program {
@@ -132,8 +98,13 @@ fn compile_and_run(wrapper: Job, name: &str) {
 
 /// Runs a program that must succeed, and must have run on Dunlin and not on its own library.
 fn run_on_dunlin(program: &Path, ranks: usize, folder: &Path) -> Outcome {
-    let job = mpiexec().arg("-n").arg(ranks.to_string()).arg(program).dir(folder).set("verbose", 1);
-    let outcome = job.env("OMP_NUM_THREADS", "1").run();
+    let outcome = on_dunlin(program, ranks, folder).run();
     assert!(outcome.stderr.starts_with("dunlin:"), "{outcome}");
     outcome
+}
+
+/// The job begins its standard error with Dunlin's name.
+fn on_dunlin(program: &Path, ranks: usize, folder: &Path) -> Job {
+    let job = mpiexec().arg("-n").arg(ranks.to_string()).arg(program).dir(folder).set("verbose", 1);
+    job.env("OMP_NUM_THREADS", "1")
 }
