@@ -15,6 +15,8 @@ pub trait Abi: Sized + 'static {
     const IS_STANDARD: bool = false;
     /// The value of each constant, by its [`row`](crate::row). For a handle it is the value in Fortran.
     const VALUES: &'static [i64];
+    /// The values that its makers have added for `MPI_Comm_split_type`, each with the resource that it means.
+    const OWN_SPLITS: &'static [(i32, &'static str)] = &[];
 
     /// How C passes a handle. `MPI_File` is always pointer-sized, and a keyval always an `int`.
     type Handle: Word;

@@ -72,6 +72,12 @@ impl Form {
         }
     }
 
+    /// A value as a binding of this form sees it.
+    #[inline]
+    fn bits(self, value: &AttrValue) -> usize {
+        if self == Self::Pointer { value.as_pointer() } else { value.as_integer() as usize }
+    }
+
     pub(crate) fn value(self, bits: usize) -> AttrValue {
         match self {
             Self::Pointer => AttrValue::Pointer(bits),
@@ -199,39 +205,57 @@ pub fn delete_attr(object: &Identity, key: &Key) -> Result<()> {
     object.delete_attr(key.user()?)
 }
 
+#[inline]
 pub fn get_attr<A: Abi, K: Stored>(object: &K::Object, key: &Key) -> Result<(IfAny<usize>, bool)> {
-    let value = value::<A, K>(object, key)?.map(|value| value.as_pointer());
+    get_attr_as::<A, K>(object, key, Form::Pointer)
+}
+
+#[inline]
+pub fn get_attr_as<A: Abi, K: Stored>(
+    object: &K::Object,
+    key: &Key,
+    form: Form,
+) -> Result<(IfAny<usize>, bool)> {
+    let identity = object.identity().expect("an object that takes attributes");
+    let value = match key {
+        Key::User(key, _) => identity.attr(key, |value| form.bits(value))?,
+        Key::Predefined(constant, keys) => {
+            match (keys.iter().find(|key| key.kind == identity.kind()), object.predefined_attr(*constant)) {
+                (Some(key), Some(number)) => keep(identity, key, predefined::<A>(*constant, number), form)?,
+                _ => None,
+            }
+        }
+    };
     Ok((IfAny(value), value.is_some()))
 }
 
-pub(crate) fn value<A: Abi, K: Stored>(object: &K::Object, key: &Key) -> Result<Option<AttrValue>> {
-    let identity = object.identity().expect("an object that takes attributes");
-    let (constant, keys) = match key {
-        Key::User(key, _) => return identity.attr(key),
-        Key::Predefined(constant, keys) => (*constant, keys),
-    };
-    let key = keys.iter().find(|key| key.kind == identity.kind());
-    let (Some(key), Some(number)) = (key, object.predefined_attr(constant)) else { return Ok(None) };
-    let value = predefined::<A>(constant, number);
-    // C gets a pointer to the number, so the object keeps that, at one address while it does not change.
-    if identity.attr(key)?.as_ref() != Some(&value) {
-        identity.set_attr(key, value)?;
+/// C gets a pointer to a predefined number, so the object keeps that, at one address while it does not change.
+fn keep(
+    identity: &Identity,
+    key: &Arc<Keyval>,
+    (own, number): (Form, isize),
+    form: Form,
+) -> Result<Option<usize>> {
+    let current = |kept: &AttrValue| (kept.as_integer() == number).then(|| form.bits(kept));
+    if let Some(Some(bits)) = identity.attr(key, current)? {
+        return Ok(Some(bits));
     }
-    identity.attr(key)
+    identity.set_attr(key, own.value(number as usize))?;
+    identity.attr(key, |kept| form.bits(kept))
 }
 
-/// The value of a predefined attribute, in its C type and the ABI's numbering.
-fn predefined<A: Abi>(constant: i32, number: isize) -> AttrValue {
+/// The C type of a predefined attribute, and its value in the ABI's numbering.
+fn predefined<A: Abi>(constant: i32, number: isize) -> (Form, isize) {
     let encode = match constant {
-        consts::WIN_BASE => return AttrValue::Pointer(number as usize),
-        consts::WIN_SIZE => return AttrValue::Aint(Arc::new(number)),
+        consts::WIN_BASE => return (Form::Pointer, number),
+        consts::WIN_SIZE => return (Form::Aint, number),
         consts::WIN_CREATE_FLAVOR => arg::encode::<A, kind::WinFlavor>,
         consts::WIN_MODEL => arg::encode::<A, kind::WinModel>,
         consts::HOST | consts::IO => arg::encode::<A, kind::Rank>,
         consts::LASTUSEDCODE => arg::encode::<A, kind::Code>,
         _ => arg::encode::<A, kind::Int>,
     };
-    AttrValue::Int(Arc::new(encode(number as i64) as i32))
+    (Form::Int, encode(number as i64) as isize)
 }
 
 /// Defines the predefined attribute callbacks of an ABI in which they are functions.

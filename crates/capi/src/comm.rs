@@ -8,9 +8,10 @@ use dunlin_mpi::{
     Similarity, TAG_UB, World,
 };
 
+use crate::arg::{self, FromArg};
 use crate::handle::Object;
 use crate::info::Shared;
-use crate::{choices, consts, object};
+use crate::{Abi, consts, kind, object};
 
 object!(Comm: Arc<Comm>, Comm);
 
@@ -41,12 +42,16 @@ impl Object for Arc<Comm> {
     }
 }
 
-choices!(SplitType: SplitType {
-    COMM_TYPE_SHARED => Shared,
-    COMM_TYPE_HW_GUIDED => HardwareGuided,
-    COMM_TYPE_HW_UNGUIDED => HardwareUnguided,
-    COMM_TYPE_RESOURCE_GUIDED => ResourceGuided,
-});
+impl FromArg<kind::SplitType> for SplitType {
+    fn from_arg(value: i64) -> Result<Self> {
+        Ok(match value as i32 {
+            consts::COMM_TYPE_HW_GUIDED => Self::HardwareGuided,
+            consts::COMM_TYPE_HW_UNGUIDED => Self::HardwareUnguided,
+            consts::COMM_TYPE_RESOURCE_GUIDED => Self::ResourceGuided,
+            _ => Self::Shared,
+        })
+    }
+}
 
 #[inline]
 pub fn comm_rank(comm: &Comm) -> Result<usize> {
@@ -117,16 +122,20 @@ pub fn comm_split(comm: &Comm, color: Option<i32>, key: i32) -> Result<Option<Ar
     comm.split(color, key)
 }
 
-pub fn comm_split_type(
+pub fn comm_split_type<A: Abi>(
     comm: &Comm,
-    kind: Option<SplitType>,
+    raw: i32,
     key: i32,
     info: Option<&Shared>,
 ) -> Result<Option<Arc<Comm>>> {
-    let part =
-        comm.split_type(kind, key, &info.map(|shared| shared.info.lock().clone()).unwrap_or_default())?;
-    if let (Some(SplitType::HardwareUnguided), Some(_), Some(shared)) = (kind, &part, info) {
-        shared.info.lock().set("mpi_hw_resource_type", "mpi_shared_memory");
+    let kind = match A::OWN_SPLITS.iter().find(|(value, _)| *value == raw) {
+        Some((_, resource)) => Some(SplitType::Named(resource)),
+        None => arg::read::<A, kind::SplitType, _>(raw.into(), "split_type")?,
+    };
+    let mut hints = info.map(|shared| shared.info.lock().clone()).unwrap_or_default();
+    let part = comm.split_type(kind, key, &mut hints)?;
+    if let (Some(SplitType::HardwareUnguided), Some(shared)) = (kind, info) {
+        *shared.info.lock() = hints;
     }
     Ok(part)
 }

@@ -4,10 +4,11 @@ use dunlin_mpi::op::Op;
 use dunlin_mpi::{Alias, Errhandler, Identity, Result};
 
 use crate::Abi;
-use crate::arg::{Callback, IfAny};
-use crate::attr::{self, Form, Key, Proxies};
+use crate::arg::Callback;
+pub use crate::attr::get_attr_as as get_attr;
+use crate::attr::{Form, Key, Proxies};
 use crate::errors::Identified;
-use crate::handle::{self, Stored};
+use crate::handle;
 
 /// What a callback is given last. The destructor, if there is one, runs when the callback is no longer needed.
 struct State<A: Abi> {
@@ -60,17 +61,6 @@ pub fn create_errhandler<A: Abi, K: Identified>(
 
 pub fn set_attr(object: &Identity, key: &Key, value: usize, form: Form) -> Result<()> {
     object.set_attr(key.user()?, form.value(value))
-}
-
-pub fn get_attr<A: Abi, K: Stored>(
-    object: &K::Object,
-    key: &Key,
-    form: Form,
-) -> Result<(IfAny<usize>, bool)> {
-    let value = attr::value::<A, K>(object, key)?;
-    let value = value
-        .map(|value| if form == Form::Pointer { value.as_pointer() } else { value.as_integer() as usize });
-    Ok((IfAny(value), value.is_some()))
 }
 
 /// From now on the key's callbacks are called through these two functions.

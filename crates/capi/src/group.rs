@@ -2,7 +2,7 @@
 
 use dunlin_mpi::{Group, Result, Similarity};
 
-use crate::arg::ArrayOut;
+use crate::arg::{Array, ArrayOut};
 use crate::handle::Object;
 use crate::{choices, object};
 
@@ -33,13 +33,15 @@ pub fn group_rank(group: &Group) -> Result<Option<usize>> {
     Ok(group.rank())
 }
 
+#[inline]
 pub fn group_translate_ranks(
     from: &Group,
-    ranks: Vec<i32>,
+    ranks: Array<i32>,
     to: &Group,
     out: ArrayOut<Option<i32>>,
 ) -> Result<()> {
-    ranks.into_iter().enumerate().try_for_each(|(index, rank)| out.set(index, from.translate(rank, to)?))
+    (0..out.capacity().unwrap_or(0))
+        .try_for_each(|index| out.set(index, from.translate(ranks.get(index)?, to)?))
 }
 
 pub fn group_compare(first: &Group, second: &Group) -> Result<Similarity> {

@@ -3,7 +3,7 @@
 use std::ffi::{OsString, c_char};
 use std::sync::Arc;
 
-use dunlin_mpi::{Info, Result, World, ensure};
+use dunlin_mpi::{Info, KINDS_KEY, Result, World, ensure, supported_kinds};
 use parking_lot::Mutex;
 
 use crate::arg::{self, FromArg, IfAny, ToArg};
@@ -109,9 +109,10 @@ fn environment(words: Vec<OsString>) -> Info {
         info.set("maxprocs", world.comm.size());
         info.set("thread_level", world.thread_level.name());
     }
-    info.set("host", crate::env::host());
-    info.set("mpi_initial_errhandler", "mpi_errors_are_fatal");
-    info.set("mpi_memory_alloc_kinds", dunlin_mpi::MEMORY_ALLOC_KINDS);
+    info.set("host", &*crate::env::HOST);
+    let launch = dunlin_params::snapshot().unwrap_or_default().settings.runtime;
+    info.set("mpi_initial_errhandler", launch.initial_errhandler.word());
+    info.set(KINDS_KEY, supported_kinds(&launch.memory_alloc_kinds));
     info.set("arch", std::env::consts::ARCH);
     info.extend(std::env::current_dir().ok().map(|folder| ("wdir", folder.display().to_string())));
     info

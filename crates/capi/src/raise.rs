@@ -1,6 +1,7 @@
 //! From a failed call to its error handler and its return code.
 
 use std::cell::RefCell;
+use std::mem::discriminant;
 
 use dunlin_mpi::{Errhandler, Error, ErrorCode, Identity, ObjectKind, Result, error};
 
@@ -23,7 +24,10 @@ pub fn raise<A: Abi, K: Stored>(error: Error, call: &'static str, handle: Option
         Some(handle) => arg::read::<A, K, &Identity>(handle, "").ok(),
         None => K::Object::null_identity(),
     };
-    error.raise(call, object.unwrap_or_else(fallback::<A>));
+    match object.or_else(fallback::<A>) {
+        Some(object) => error.raise(call, object),
+        None => error.raise(call, &Identity::new(ObjectKind::Comm, Errhandler::initial())),
+    }
     code::<A>(error.code())
 }
 
@@ -67,9 +71,8 @@ pub(crate) fn latest(code: ErrorCode) -> Option<String> {
 
 /// An error that concerns no object belongs to `MPI_COMM_SELF`. Before MPI 4.0 it belonged to
 /// `MPI_COMM_WORLD`, so that handler serves unless the program has chosen one for `MPI_COMM_SELF`.
-fn fallback<A: Abi>() -> &'static Identity {
-    static INITIAL: Identity = Identity::new(ObjectKind::Comm, Errhandler::Fatal);
+fn fallback<A: Abi>() -> Option<&'static Identity> {
     let comm = |row| arg::read::<A, kind::Comm, &Identity>(A::handle::<kind::Comm>(row), "").ok();
-    let chosen = |comm: &&Identity| !matches!(comm.errhandler(), Errhandler::Fatal);
-    comm(row::COMM_SELF).filter(chosen).or_else(|| comm(row::COMM_WORLD)).unwrap_or(&INITIAL)
+    let chosen = |comm: &&Identity| discriminant(&comm.errhandler()) != discriminant(&Errhandler::initial());
+    comm(row::COMM_SELF).filter(chosen).or_else(|| comm(row::COMM_WORLD))
 }

@@ -17,7 +17,7 @@ impl Object for Arc<Session> {
 
 pub fn session_init<A: Abi>(info: Info, handler: Option<&Errhandler>) -> Result<Arc<Session>> {
     crate::env::prepare::<A>()?;
-    Session::init(A::NAME, &info, handler.cloned().unwrap_or_default())
+    Session::init(A::NAME, &info, handler.cloned().unwrap_or_else(Errhandler::initial))
 }
 
 pub fn session_finalize(session: &Session) -> Result<()> {
@@ -25,7 +25,7 @@ pub fn session_finalize(session: &Session) -> Result<()> {
     Ok(())
 }
 
-pub fn session_get_info(session: &Session) -> Result<Info> {
+pub fn session_get_info(session: &Arc<Session>) -> Result<Info> {
     Ok(session.info())
 }
 

@@ -56,8 +56,7 @@ pub fn cart_coords(comm: &Comm, rank: usize, coords: ArrayOut<usize>) -> Result<
 }
 
 pub fn cart_rank(comm: &Comm, coords: Array<i32>) -> Result<usize> {
-    let cart = comm.cart()?;
-    cart.rank(&coords.read(cart.axes().len())?)
+    comm.cart()?.rank(|axis| coords.get(axis))
 }
 
 pub fn cart_shift(comm: &Comm, axis: usize, distance: i32) -> Result<(i32, i32)> {

@@ -73,8 +73,12 @@ impl Members {
     }
 
     /// The rank of `peer`, if it is a member.
+    #[inline]
     pub fn rank_of(&self, peer: Peer) -> Option<usize> {
         match &self.0 {
+            &Form::Strided { first, stride: 1, len } => {
+                peer.0.checked_sub(first).filter(|rank| *rank < len).map(|rank| rank as usize)
+            }
             &Form::Strided { first, stride, len } => {
                 let (distance, stride) = (i64::from(peer.0) - i64::from(first), i64::from(stride));
                 let rank = distance / stride;

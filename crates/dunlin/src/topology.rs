@@ -73,13 +73,13 @@ impl<const D: usize> Grid<D> {
 
     /// This rank's place.
     pub fn coords(&self) -> [usize; D] {
-        let coords = self.cart().coords(self.rank()).expect("the grid holds every rank");
-        std::array::from_fn(|axis| coords[axis])
+        let mut coords = self.cart().coords(self.rank()).expect("the grid holds every rank");
+        std::array::from_fn(|_| coords.next().expect("the grid has `D` axes"))
     }
 
     /// The rank at a place, if there is one. Periodic axes wrap around.
     pub fn rank_at(&self, coords: [i32; D]) -> Option<usize> {
-        self.cart().rank(&coords).ok()
+        self.cart().rank(|axis| Ok(coords[axis])).ok()
     }
 
     /// The ranks before and after this one along `axis`, which must be below `D`.

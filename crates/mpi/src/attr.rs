@@ -17,6 +17,7 @@ pub enum AttrValue {
 
 impl AttrValue {
     /// As C sees it: an integer is reached through a pointer, which is valid while the attribute is set.
+    #[inline]
     pub fn as_pointer(&self) -> usize {
         match self {
             Self::Pointer(pointer) => *pointer,
@@ -26,6 +27,7 @@ impl AttrValue {
     }
 
     /// As Fortran sees it.
+    #[inline]
     pub fn as_integer(&self) -> isize {
         match self {
             Self::Pointer(pointer) => *pointer as isize,
@@ -64,20 +66,18 @@ pub(crate) struct Attribute {
 }
 
 impl Attribute {
+    #[inline]
     fn has(&self, key: &Keyval) -> bool {
         std::ptr::eq(&*self.key, key)
     }
 }
 
 impl Identity {
-    pub fn attr(&self, key: &Keyval) -> Result<Option<AttrValue>> {
+    /// What `read` makes of the value, if there is one.
+    #[inline]
+    pub fn attr<R>(&self, key: &Keyval, read: impl FnOnce(&AttrValue) -> R) -> Result<Option<R>> {
         ensure!(key.kind == self.kind(), Keyval, "the key is for a {}, not a {}", key.kind, self.kind());
-        Ok(self
-            .attributes
-            .lock()
-            .iter()
-            .find(|attribute| attribute.has(key))
-            .map(|found| found.value.clone()))
+        Ok(self.attributes.lock().iter().find(|attribute| attribute.has(key)).map(|found| read(&found.value)))
     }
 
     /// Deletes any earlier value first.
@@ -89,7 +89,7 @@ impl Identity {
 
     /// The attribute stays if its callback fails.
     pub fn delete_attr(&self, key: &Keyval) -> Result<()> {
-        let Some(value) = self.attr(key)? else { return Ok(()) };
+        let Some(value) = self.attr(key, AttrValue::clone)? else { return Ok(()) };
         (key.delete)(self.alias(), key, &value)?;
         // The caller's reference keeps the key, so nothing of the user's is dropped under the lock.
         self.attributes.lock().retain(|attribute| !attribute.has(key));
@@ -129,7 +129,7 @@ mod tests {
         static OBJECT: Identity = Identity::new(ObjectKind::Comm, Errhandler::Return);
         static DELETED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
         let delete = |_, key: &Keyval, value: &AttrValue| {
-            assert_eq!(OBJECT.attr(key)?.as_ref(), Some(value));
+            assert_eq!(OBJECT.attr(key, AttrValue::clone)?.as_ref(), Some(value));
             DELETED.lock().push(value.as_pointer());
             Ok(())
         };

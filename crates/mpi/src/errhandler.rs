@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use dunlin_params::settings::runtime::Errhandler as Chosen;
+
 use crate::{Alias, AliasCell, Error, ObjectKind};
 
 /// What happens when a call on an object fails.
@@ -29,6 +31,16 @@ pub struct UserErrhandler {
 type Function = dyn Fn(Alias, &Error) + Send + Sync;
 
 impl Errhandler {
+    /// The one that the launch chose, which also gets errors before `MPI_Init` and after `MPI_Finalize`.
+    pub fn initial() -> Self {
+        // A snapshot leaves the parameters open to the tool interface. A bad one is reported at the start.
+        match dunlin_params::snapshot().map(|resolved| resolved.settings.runtime.initial_errhandler) {
+            Ok(Chosen::Return) => Self::Return,
+            Ok(Chosen::Abort) => Self::Abort,
+            Ok(Chosen::Fatal) | Err(_) => Self::Fatal,
+        }
+    }
+
     /// A handler for objects of `kind`. `function` gets the alias of the object at fault.
     pub fn new(kind: ObjectKind, function: impl Fn(Alias, &Error) + Send + Sync + 'static) -> Self {
         Self::User(Arc::new(UserErrhandler { kind, alias: AliasCell::new(), function: Box::new(function) }))

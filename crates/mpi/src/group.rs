@@ -57,6 +57,7 @@ impl Group {
     }
 
     /// The rank in `other` of the process at `rank`, if it is in both. [`PROC_NULL`] stays as it is.
+    #[inline]
     pub fn translate(&self, rank: i32, other: &Group) -> Result<Option<i32>> {
         if rank == PROC_NULL {
             return Ok(Some(PROC_NULL));
@@ -123,6 +124,7 @@ impl Group {
         self.members.rank_of(peer).is_some()
     }
 
+    #[inline]
     pub(crate) fn check(&self, rank: i64) -> Result<usize> {
         let size = self.size();
         ensure!((0..size as i64).contains(&rank), Rank, "rank {rank} is not in a group of {size}");

@@ -14,6 +14,7 @@ mod group;
 mod identity;
 mod info;
 pub mod io;
+mod memory_kinds;
 pub mod op;
 pub mod p2p;
 mod partitioned;
@@ -32,6 +33,7 @@ pub use error::{Error, ErrorClass, ErrorCode, Result};
 pub use group::{Group, Similarity};
 pub use identity::{Alias, AliasCell, Identity, ObjectKind};
 pub use info::Info;
+pub use memory_kinds::{KINDS_KEY, supported_kinds};
 pub use request::{Request, RequestId};
 pub use session::Session;
 pub use status::{Completion, Status};
@@ -47,9 +49,6 @@ pub const PROC_NULL: i32 = -3;
 pub const ROOT: i32 = -4;
 /// The largest tag.
 pub const TAG_UB: i32 = (1 << 30) - 1;
-
-/// The value of the info key `mpi_memory_alloc_kinds`.
-pub const MEMORY_ALLOC_KINDS: &str = "mpi,system";
 
 const _: () = assert!(ANY_SOURCE == dunlin_engine::ANY_SOURCE && ANY_TAG == dunlin_engine::ANY_TAG);
 

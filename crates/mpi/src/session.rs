@@ -7,12 +7,13 @@ use dunlin_runtime as runtime;
 
 use crate::p2p::SendBuffer;
 use crate::world::{job_members, start_runtime};
-use crate::{Comm, Errhandler, Group, Identity, Info, ObjectKind, Result, ThreadLevel};
+use crate::{Comm, Errhandler, Group, Identity, Info, KINDS_KEY, ObjectKind, Result, ThreadLevel};
 
 /// One user's hold on the library. Sessions and the world model share the process's runtime.
 pub struct Session {
     identity: Identity,
     thread_level: ThreadLevel,
+    requested_kinds: Option<String>,
     send_buffer: SendBuffer,
 }
 
@@ -29,7 +30,8 @@ impl Session {
         let thread_level =
             thread_level.ok_or_else(|| error!(InfoValue, "thread_level is {asked:?}").on(&identity))?;
         start_runtime(abi, thread_level).map_err(|error| error.on(&identity))?;
-        Ok(Arc::new(Self { identity, thread_level, send_buffer: SendBuffer::default() }))
+        let requested_kinds = info.get(KINDS_KEY).map(str::to_owned);
+        Ok(Arc::new(Self { identity, thread_level, requested_kinds, send_buffer: SendBuffer::default() }))
     }
 
     /// Waits only for messages to leave this process.
@@ -52,10 +54,13 @@ impl Session {
         &self.send_buffer
     }
 
-    pub fn info(&self) -> Info {
-        [("thread_level", self.thread_level.name()), ("mpi_memory_alloc_kinds", crate::MEMORY_ALLOC_KINDS)]
-            .into_iter()
-            .collect()
+    pub fn info(self: &Arc<Self>) -> Info {
+        let kinds = Group::of_session(Members::EMPTY, self.clone()).memory_kinds();
+        [("thread_level", self.thread_level.name()), (KINDS_KEY, &kinds)].into_iter().collect()
+    }
+
+    pub(crate) fn requested_kinds(&self) -> Option<&str> {
+        self.requested_kinds.as_deref()
     }
 
     pub fn pset_info(&self, name: &str) -> Result<Info> {

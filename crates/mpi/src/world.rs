@@ -1,8 +1,8 @@
 //! The world model: `MPI_Init`, `MPI_Finalize` and the predefined communicators (MPI 5.0, section 11.2).
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, ThreadId};
 
 use dunlin_coll::Members;
 use dunlin_engine::Peer;
@@ -37,11 +37,11 @@ pub struct World {
     /// `MPI_COMM_SELF`.
     pub this: Arc<Comm>,
     pub thread_level: ThreadLevel,
-    main_thread: ThreadId,
 }
 
 static WORLD: OnceLock<World> = OnceLock::new();
 static PHASE: AtomicU8 = AtomicU8::new(NEW);
+thread_local!(static IS_MAIN_THREAD: Cell<bool> = const { Cell::new(false) });
 
 const NEW: u8 = 0;
 const STARTING: u8 = 1;
@@ -59,8 +59,9 @@ pub fn init(abi: &'static str, thread_level: ThreadLevel) -> Result<&'static Wor
         ));
     }
     start_runtime(abi, thread_level).inspect_err(|_| PHASE.store(NEW, Ordering::Release))?;
+    let handler = Errhandler::initial();
     let predefined = |name, context, group, rank| {
-        let comm = Comm::intra(context, group, rank, Errhandler::Fatal);
+        let comm = Comm::intra(context, group, rank, handler.clone());
         comm.identity().set_name(name);
         comm
     };
@@ -68,8 +69,8 @@ pub fn init(abi: &'static str, thread_level: ThreadLevel) -> Result<&'static Wor
         comm: predefined("MPI_COMM_WORLD", contexts::world(), Group::new(job_members()), crate::me().index()),
         this: predefined("MPI_COMM_SELF", contexts::fresh(), Group::new(Members::range(crate::me(), 1)), 0),
         thread_level,
-        main_thread: thread::current().id(),
     });
+    IS_MAIN_THREAD.set(true);
     crate::dynamic::meet_parent(&world.comm)?;
     PHASE.store(RUNNING, Ordering::Release);
     Ok(world)
@@ -93,23 +94,26 @@ pub fn finalize() -> Result<()> {
 }
 
 /// Whether [`init`] has succeeded, even if [`finalize`] has too.
+#[inline]
 pub fn is_initialized() -> bool {
     PHASE.load(Ordering::Acquire) >= RUNNING
 }
 
+#[inline]
 pub fn is_finalized() -> bool {
     PHASE.load(Ordering::Acquire) == FINALIZED
 }
 
 impl World {
     /// The world, between [`init`] and [`finalize`].
+    #[inline]
     pub fn get() -> Result<&'static Self> {
         ensure!(!is_finalized(), Other, "MPI has been finalized");
         WORLD.get().ok_or_else(|| error!(Other, "MPI has not been initialized"))
     }
 
     pub fn is_main_thread(&self) -> bool {
-        thread::current().id() == self.main_thread
+        IS_MAIN_THREAD.get()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Views of the caller's arrays.
 
-use dunlin_mpi::{Error, Result, ensure};
+use dunlin_mpi::{Error, Result, ensure, error};
 
 use super::{FromArg, Kind, ToArg, check_pointer, read, write};
 use crate::abi::Word;
@@ -11,6 +11,7 @@ pub struct Array<T> {
     base: *mut (),
     name: &'static str,
     get: unsafe fn(*mut (), usize, &'static str) -> Result<T>,
+    read: unsafe fn(*mut (), usize, &'static str) -> Result<Vec<T>>,
 }
 
 /// An output array.
@@ -34,24 +35,52 @@ impl<T> Array<T> {
     where
         T: FromArg<K>,
     {
-        let get = |base: *mut (), index, name| {
-            // SAFETY: `get` passes `base` back, with an index that the C caller's array has.
-            read::<A, K, T>(unsafe { *base.cast::<W>().add(index) }.into(), name)
-        };
-        Self { base: base.cast(), name, get }
+        Self { base: base.cast(), name, get: element::<A, K, W, T>, read: elements::<A, K, W, T> }
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> Result<T> {
         check_pointer(self.base, self.name)?;
         // SAFETY: the chapter asks only for elements that the standard makes the caller provide.
-        unsafe { (self.get)(self.base, index, self.name) }.map_err(|error| at(index, self.name, &error))
+        unsafe { (self.get)(self.base, index, self.name) }
     }
 
     /// The first `len` elements.
     pub fn read(&self, len: usize) -> Result<Vec<T>> {
-        (0..len).map(|index| self.get(index)).collect()
+        if len > 0 {
+            check_pointer(self.base, self.name)?;
+        }
+        // SAFETY: as in `get`.
+        unsafe { (self.read)(self.base, len, self.name) }
     }
+}
+
+/// `base` is an array of `W` that has this index.
+#[inline]
+unsafe fn element<A: Abi, K: Kind, W: Word, T: FromArg<K>>(
+    base: *mut (),
+    index: usize,
+    name: &'static str,
+) -> Result<T> {
+    // SAFETY: the caller's promise.
+    read::<A, K, T>(unsafe { *base.cast::<W>().add(index) }.into(), name)
+        .map_err(|error| at(index, name, &error))
+}
+
+/// `base` is an array of `len` of `W`.
+unsafe fn elements<A: Abi, K: Kind, W: Word, T: FromArg<K>>(
+    base: *mut (),
+    len: usize,
+    name: &'static str,
+) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(len)
+        .map_err(|_| error!(NoMem, "{name} has {len} elements: there is not so much memory"))?;
+    for index in 0..len {
+        // SAFETY: the caller's promise.
+        all.push(unsafe { element::<A, K, W, T>(base, index, name) }?);
+    }
+    Ok(all)
 }
 
 impl Array<i32> {

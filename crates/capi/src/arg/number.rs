@@ -134,8 +134,7 @@ impl FromArg<kind::Code> for ErrorCode {
         if let Ok(index @ 1..) = u32::try_from(value - i64::from(consts::ERR_LASTCODE)) {
             return Ok(Self::User(index));
         }
-        let class = ErrorClass::ALL.iter().find(|class| **class as i64 == value);
-        Ok(Self::Class(*class.unwrap_or(&ErrorClass::Unknown)))
+        Ok(Self::Class(ErrorClass::with_number(value as usize).unwrap_or(ErrorClass::Unknown)))
     }
 }
 

@@ -16,8 +16,8 @@ pub fn type_get_envelope<A: Abi>(datatype: &Datatype) -> Result<Counts> {
 }
 
 pub fn type_get_envelope_c<A: Abi>(datatype: &Datatype) -> Result<(usize, usize, usize, usize, i32)> {
-    let Contents { integers, addresses, counts, combiner, .. } = Contents::of::<A>(datatype);
-    Ok((integers.len(), addresses.len(), counts.len(), types(datatype).len(), combiner))
+    let (combiner, [integers, addresses, counts]) = Contents::tell::<A>(datatype, &[])?;
+    Ok((integers, addresses, counts, types(datatype).len(), combiner))
 }
 
 pub fn type_get_contents<A: Abi>(
@@ -40,11 +40,8 @@ pub fn type_get_contents_c<A: Abi>(
 }
 
 fn tell<A: Abi>(datatype: &Datatype, numbers: &[ArrayOut<i64>], old: &ArrayOut<Arc<Datatype>>) -> Result<()> {
-    let Contents { integers, addresses, counts, combiner, .. } = Contents::of::<A>(datatype);
+    let (combiner, _) = Contents::tell::<A>(datatype, numbers)?;
     ensure!(combiner != consts::COMBINER_NAMED, Type, "{datatype} is a named type, which has no contents");
-    for (array, values) in numbers.iter().zip([integers, addresses, counts]) {
-        values.into_iter().enumerate().try_for_each(|(index, value)| array.set(index, value))?;
-    }
     // From the last on, so that too short an array is found before any handle is made.
     types(datatype).iter().enumerate().try_rfold((), |(), (index, datatype)| old.set(index, datatype.equal()))
 }
@@ -62,21 +59,28 @@ fn types(datatype: &Datatype) -> &[Arc<Datatype>] {
     if datatype.is_predefined() { &[] } else { datatype.recipe().types() }
 }
 
-/// A constructor's numbers, sorted by their C types.
-#[derive(Default)]
-struct Contents {
-    combiner: i32,
-    integers: Vec<i64>,
-    addresses: Vec<i64>,
-    counts: Vec<i64>,
+/// Sorts a constructor's numbers by their C types.
+struct Contents<'a> {
+    /// Where they go. Without arrays they are only counted.
+    arrays: &'a [ArrayOut<i64>],
+    lens: [usize; 3],
     large: bool,
+    stored: Result<()>,
 }
 
-impl Contents {
-    fn of<A: Abi>(datatype: &Datatype) -> Self {
-        let mut contents = Self { large: datatype.is_large(), ..Self::default() };
-        contents.combiner = contents.add::<A>(datatype.recipe());
-        contents
+#[derive(Clone, Copy)]
+enum Sort {
+    Integer,
+    Address,
+    Count,
+}
+
+impl<'a> Contents<'a> {
+    /// Returns the combiner, and how many numbers there are of each sort.
+    fn tell<A: Abi>(datatype: &Datatype, arrays: &'a [ArrayOut<i64>]) -> Result<(i32, [usize; 3])> {
+        let mut contents = Self { arrays, lens: [0; 3], large: datatype.is_large(), stored: Ok(()) };
+        let combiner = contents.add::<A>(datatype.recipe());
+        contents.stored.map(|()| (combiner, contents.lens))
     }
 
     /// Returns the combiner.
@@ -87,7 +91,7 @@ impl Contents {
             Recipe::Dup(_) => COMBINER_DUP,
             Recipe::Kind { class, precision, range, .. } => {
                 let limits = [precision, range].map(|limit| i64::from(limit.unwrap_or(UNDEFINED)));
-                self.integers.extend(&limits[usize::from(*class == TypeClass::Integer)..]);
+                self.put(Sort::Integer, limits.into_iter().skip(usize::from(*class == TypeClass::Integer)));
                 match class {
                     TypeClass::Integer => COMBINER_F90_INTEGER,
                     TypeClass::Real => COMBINER_F90_REAL,
@@ -107,53 +111,68 @@ impl Contents {
                 self.distances(*unit, places, [COMBINER_INDEXED_BLOCK, COMBINER_HINDEXED_BLOCK])
             }
             Recipe::Indexed { lengths: Lengths::Each(lengths), places, unit, .. } => {
-                self.sizes([places.len()].iter().chain(lengths).copied());
+                self.sizes([places.len()]);
+                self.sizes(lengths.iter().copied());
                 self.distances(*unit, places, [COMBINER_INDEXED, COMBINER_HINDEXED])
             }
             Recipe::Struct { lengths, places, .. } => {
-                self.sizes([places.len()].iter().chain(lengths).copied());
+                self.sizes([places.len()]);
+                self.sizes(lengths.iter().copied());
                 self.distances(Unit::Bytes, places, [COMBINER_STRUCT; 2])
             }
             Recipe::Resized { lower_bound, extent, .. } => {
                 self.distances(Unit::Bytes, &[*lower_bound, *extent], [COMBINER_RESIZED; 2])
             }
             Recipe::Subarray { slices, order, .. } => {
-                self.integers.push(slices.len() as i64);
+                self.put(Sort::Integer, [slices.len() as i64]);
                 self.sizes(slices.iter().map(|slice| slice.size));
                 self.sizes(slices.iter().map(|slice| slice.subsize));
                 self.sizes(slices.iter().map(|slice| slice.start));
-                self.constants::<A, kind::Order>([*order]);
+                self.constants::<A, kind::Order, _>([*order]);
                 COMBINER_SUBARRAY
             }
             Recipe::Darray { size, rank, axes, order, .. } => {
-                self.integers.extend([*size, *rank, axes.len()].map(|number| number as i64));
+                self.put(Sort::Integer, [*size, *rank, axes.len()].map(|number| number as i64));
                 self.sizes(axes.iter().map(|axis| axis.size));
-                self.constants::<A, kind::Distribution>(axes.iter().map(|axis| axis.distribution));
-                self.constants::<A, kind::Darg>(axes.iter().map(|axis| axis.block));
-                self.integers.extend(axes.iter().map(|axis| axis.processes as i64));
-                self.constants::<A, kind::Order>([*order]);
+                self.constants::<A, kind::Distribution, _>(axes.iter().map(|axis| axis.distribution));
+                self.constants::<A, kind::Darg, _>(axes.iter().map(|axis| axis.block));
+                self.put(Sort::Integer, axes.iter().map(|axis| axis.processes as i64));
+                self.constants::<A, kind::Order, _>([*order]);
                 COMBINER_DARRAY
             }
         }
     }
 
-    fn sizes(&mut self, sizes: impl IntoIterator<Item = usize>) {
-        let array = if self.large { &mut self.counts } else { &mut self.integers };
-        array.extend(sizes.into_iter().map(|size| size as i64));
+    fn sizes(&mut self, sizes: impl Run<usize>) {
+        let sort = if self.large { Sort::Count } else { Sort::Integer };
+        self.put(sort, sizes.into_iter().map(|size| size as i64));
     }
 
     /// Returns the combiner for the unit, of those for items and for bytes.
     fn distances(&mut self, unit: Unit, distances: &[isize], combiners: [i32; 2]) -> i32 {
-        let array = match unit {
-            _ if self.large => &mut self.counts,
-            Unit::Items => &mut self.integers,
-            Unit::Bytes => &mut self.addresses,
+        let sort = match unit {
+            _ if self.large => Sort::Count,
+            Unit::Items => Sort::Integer,
+            Unit::Bytes => Sort::Address,
         };
-        array.extend(distances.iter().map(|&distance| distance as i64));
+        self.put(sort, distances.iter().map(|&distance| distance as i64));
         combiners[usize::from(unit == Unit::Bytes)]
     }
 
-    fn constants<A: Abi, K: Kind>(&mut self, values: impl IntoIterator<Item = impl ToArg<K>>) {
-        self.integers.extend(values.into_iter().filter_map(ToArg::encode::<A>));
+    fn constants<A: Abi, K: Kind, T: ToArg<K>>(&mut self, values: impl Run<T>) {
+        self.put(Sort::Integer, values.into_iter().map(|value| value.encode::<A>().unwrap_or_default()));
+    }
+
+    fn put(&mut self, sort: Sort, numbers: impl Run<i64>) {
+        let (numbers, first) = (numbers.into_iter(), self.lens[sort as usize]);
+        self.lens[sort as usize] += numbers.len();
+        if let (Some(array), Ok(())) = (self.arrays.get(sort as usize), &self.stored) {
+            self.stored = (first..).zip(numbers).try_for_each(|(index, number)| array.set(index, number));
+        }
     }
 }
+
+/// Values that can be counted without visiting them.
+trait Run<T>: IntoIterator<Item = T, IntoIter: ExactSizeIterator> {}
+
+impl<T, I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>> Run<T> for I {}

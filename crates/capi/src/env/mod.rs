@@ -94,17 +94,15 @@ pub fn get_library_version<A: Abi>() -> Result<String> {
     Ok(format!("Dunlin {} (MPI 5.0, {} ABI)", env!("CARGO_PKG_VERSION"), A::NAME))
 }
 
-pub fn get_processor_name() -> Result<String> {
-    Ok(host())
+pub fn get_processor_name() -> Result<&'static str> {
+    Ok(&HOST)
 }
 
-pub(crate) fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
+pub(crate) static HOST: LazyLock<String> =
+    LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
 
-/// Dunlin tells of no hardware but the node, which every process is confined to.
 pub fn get_hw_resource_info() -> Result<Info> {
-    Ok([("mpi_shared_memory", true)].into_iter().collect())
+    Ok(dunlin_mpi::comm::hardware_info())
 }
 
 /// Seconds since the first call, so that a `double` keeps every nanosecond for months.

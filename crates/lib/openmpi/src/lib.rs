@@ -30,6 +30,18 @@ enum OpenMpi {}
 impl Abi for OpenMpi {
     const NAME: &'static str = "openmpi";
     const VALUES: &'static [i64] = values::OPENMPI;
+    /// `OMPI_COMM_TYPE_HWTHREAD` to `OMPI_COMM_TYPE_HOST`. A host has one board.
+    const OWN_SPLITS: &'static [(i32, &'static str)] = &[
+        (1, "PU"),
+        (2, "Core"),
+        (3, "L1Cache"),
+        (4, "L2Cache"),
+        (5, "L3Cache"),
+        (6, "Package"),
+        (7, "NUMANode"),
+        (8, "Machine"),
+        (9, "Machine"),
+    ];
 
     type Handle = i64;
 

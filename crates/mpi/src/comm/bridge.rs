@@ -92,9 +92,9 @@ impl Comm {
         self.team.bcast(call, bytemuck::bytes_of_mut(&mut head), root)?;
         bytes.resize(head[1], 0);
         self.team.bcast(call, &mut bytes, root)?;
-        match ErrorClass::ALL.iter().find(|&&class| class as usize == head[0]) {
+        match ErrorClass::with_number(head[0]) {
             Some(ErrorClass::Success) | None => Ok(bytes),
-            Some(&class) => Err(Error::new(class, String::from_utf8_lossy(&bytes))),
+            Some(class) => Err(Error::new(class, String::from_utf8_lossy(&bytes))),
         }
     }
 

@@ -8,20 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_engine::{Context, Peer};
-use dunlin_runtime as runtime;
 use smallvec::SmallVec;
 
 use super::Link;
 use crate::{Comm, Errhandler, Group, Info, Result, TAG_UB, contexts};
-
-/// How `MPI_Comm_split_type` groups processes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SplitType {
-    Shared,
-    HardwareGuided,
-    HardwareUnguided,
-    ResourceGuided,
-}
 
 /// What each process brings to a split.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,27 +45,6 @@ impl Comm {
     pub fn split(&self, color: Option<i32>, key: i32) -> Result<Option<Arc<Comm>>> {
         let color = color.map(|color| u64::try_from(color).map_err(|_| error!(Arg, "color is {color}")));
         self.split_by("MPI_Comm_split", color.transpose()?, key)
-    }
-
-    /// The members that share memory with this process, in their order.
-    pub fn split_shared(&self) -> Result<Arc<Comm>> {
-        self.require_intra()?;
-        let shared = self.split_by("MPI_Comm_split_type", Some(node_color()), 0)?;
-        Ok(shared.expect("a process with a colour gets a communicator"))
-    }
-
-    /// The only hardware resource that a guided split knows is the node.
-    pub fn split_type(&self, kind: Option<SplitType>, key: i32, info: &Info) -> Result<Option<Arc<Comm>>> {
-        let by_node =
-            matches!(info.get("mpi_hw_resource_type"), Some("mpi_shared_memory" | "hwloc://Machine"));
-        let color = kind.and_then(|kind| match (kind, info.get("mpi_pset_name")) {
-            (SplitType::Shared | SplitType::HardwareUnguided, _) => Some(node_color()),
-            (SplitType::ResourceGuided, Some(name)) => crate::session::pset_color(name),
-            _ => by_node.then(node_color),
-        });
-        let part = self.split_by("MPI_Comm_split_type", color, key)?;
-        // An unguided split gives only strict subsets.
-        Ok(part.filter(|part| kind != Some(SplitType::HardwareUnguided) || part.size() < self.size()))
     }
 
     /// Collective over the parent; each process passes its own group, or one that it is not in.
@@ -137,7 +106,12 @@ impl Comm {
         Link { call, peer, context, tag, sources: [self.rank as i32, rank as i32] }
     }
 
-    fn split_by(&self, call: &'static str, color: Option<u64>, key: i32) -> Result<Option<Arc<Comm>>> {
+    pub(super) fn split_by(
+        &self,
+        call: &'static str,
+        color: Option<u64>,
+        key: i32,
+    ) -> Result<Option<Arc<Comm>>> {
         let everyone = self.everyone();
         let mine = Wish { color: color.unwrap_or(0), key, takes_part: color.is_some().into() };
         let mut wishes = SmallVec::<[Wish; 16]>::from_elem(mine, everyone.size());
@@ -216,10 +190,4 @@ fn spread_context(group: &Group, rank: usize, link: impl Fn(Peer) -> Link) -> Co
         link(child).send(bytemuck::bytes_of(&context.0));
     }
     context
-}
-
-/// The same for the processes of one job on one node.
-fn node_color() -> u64 {
-    let job = runtime::job();
-    job.id.wrapping_add(job.nodes.node_of(job.rank).into())
 }

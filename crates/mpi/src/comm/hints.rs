@@ -21,7 +21,7 @@ impl Comm {
         let bits = self.hints.0.load(Relaxed);
         let mut info: Info =
             ASSERTIONS.iter().enumerate().map(|(bit, key)| (key, bits >> bit & 1 != 0)).collect();
-        info.set("mpi_memory_alloc_kinds", crate::MEMORY_ALLOC_KINDS);
+        info.set(crate::KINDS_KEY, self.group.memory_kinds());
         info
     }
 

@@ -5,6 +5,7 @@
 
 mod bridge;
 mod create;
+mod hardware;
 mod hints;
 mod link;
 
@@ -18,7 +19,7 @@ use dunlin_runtime::Blocked;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-pub use self::create::SplitType;
+pub use self::hardware::{SplitType, hardware_info};
 use self::hints::Hints;
 pub(crate) use self::link::Link;
 use crate::p2p::SendBuffer;

@@ -1,6 +1,7 @@
 //! Explicit packing, in the native and the external32 representation (MPI 5.0, sections 5.2 and 5.3).
 
 use std::ops::Range;
+use std::slice;
 
 use dunlin_datatype::{Buffer, Element};
 
@@ -25,16 +26,27 @@ impl Datatype {
     /// As [`pack`](Self::pack), in external32; `data` holds items of this type.
     pub fn pack_external(&self, data: &Buffer, packed: &mut [u8], position: usize) -> Result<usize> {
         let range = room(packed, position, self.external_len(data.len()))?;
-        self.encode(&data.to_vec(), &mut packed[range.clone()])?;
+        let external = &mut packed[range.clone()];
+        match data.contiguous().filter(|_| !data.is_empty()) {
+            // SAFETY: the buffer lends these bytes.
+            Some(base) => self.encode(unsafe { slice::from_raw_parts(base, data.len()) }, external)?,
+            None => self.encode(&data.to_vec(), external)?,
+        }
         Ok(range.end)
     }
 
     /// As [`unpack`](Self::unpack), from external32; `data` holds items of this type.
     pub fn unpack_external(&self, packed: &[u8], position: usize, data: &Buffer) -> Result<usize> {
         let range = room(packed, position, self.external_len(data.len()))?;
-        let mut native = vec![0; data.len()];
-        self.decode(&packed[range.clone()], &mut native)?;
-        data.unpack(0, &native);
+        let external = &packed[range.clone()];
+        if let Some(base) = data.contiguous().filter(|_| !data.is_empty()) {
+            // SAFETY: the buffer lends these bytes.
+            self.decode(external, unsafe { slice::from_raw_parts_mut(base, data.len()) })?;
+        } else {
+            let mut native = vec![0; data.len()];
+            self.decode(external, &mut native)?;
+            data.unpack(0, &native);
+        }
         Ok(range.end)
     }
 

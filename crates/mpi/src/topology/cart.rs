@@ -34,14 +34,15 @@ impl Cart {
         self.size
     }
 
-    pub fn coords(&self, rank: usize) -> Result<Vec<usize>> {
+    pub fn coords(&self, rank: usize) -> Result<impl Iterator<Item = usize>> {
         ensure!(rank < self.size, Rank, "rank is {rank}, but the grid has only {} processes", self.size);
-        Ok((0..self.axes.len()).map(|axis| self.coord(rank, axis)).collect())
+        Ok((0..self.axes.len()).map(move |axis| self.coord(rank, axis)))
     }
 
-    /// The rank at `coords`, one for each axis. They wrap around on periodic axes.
-    pub fn rank(&self, coords: &[i32]) -> Result<usize> {
-        self.axes.iter().zip(coords).enumerate().try_fold(0, |rank, (index, (axis, &coord))| {
+    /// The rank at the coordinates that `coords` gives for each axis. They wrap around on periodic axes.
+    pub fn rank(&self, coords: impl Fn(usize) -> Result<i32>) -> Result<usize> {
+        self.axes.iter().enumerate().try_fold(0, |rank, (index, axis)| {
+            let coord = coords(index)?;
             let outside = || error!(Arg, "coords[{index}] is {coord}, outside a dimension of {}", axis.len);
             Ok(rank * axis.len + axis.wrap(coord.into()).ok_or_else(outside)?)
         })
@@ -84,8 +85,10 @@ impl Cart {
 
 impl Axis {
     fn wrap(self, coord: i64) -> Option<usize> {
-        let wrapped = coord.rem_euclid(self.len as i64);
-        (self.periodic || wrapped == coord).then_some(wrapped as usize)
+        match usize::try_from(coord) {
+            Ok(inside) if inside < self.len => Some(inside),
+            _ => self.periodic.then(|| coord.rem_euclid(self.len as i64) as usize),
+        }
     }
 }
 

@@ -116,7 +116,7 @@ impl Win {
         let mut hints = Info::new();
         HINTS.into_iter().for_each(|(key, default)| hints.set(key, default));
         update_hints(&mut hints, info);
-        hints.set("mpi_memory_alloc_kinds", "mpi,system");
+        hints.set(crate::KINDS_KEY, comm.group().memory_kinds());
         Ok(Arc::new(Self {
             members: (0..comm.size()).map(|_| OnceLock::new()).collect(),
             passive: AtomicBool::new(false),

@@ -67,6 +67,18 @@ static void memory(void) {
         }
     }
     MPI_Info_free(&aligned);
+    /* Slots and blocks that are used again must not overlap live ones. */
+    enum { LIVE = 100 };
+    static unsigned char *live[LIVE];
+    static int lens[LIVE];
+    for (int round = 0; round < 20 * LIVE; round++) {
+        int i = rand() % LIVE;
+        for (int at = 0; at < lens[i]; at += 61) CHECK_EQ(live[i][at], i);
+        CHECK_EQ(MPI_Free_mem(live[i]), MPI_SUCCESS);
+        lens[i] = rand() % (2 << rand() % 16);
+        CHECK_EQ(MPI_Alloc_mem(lens[i], MPI_INFO_NULL, &live[i]), MPI_SUCCESS);
+        memset(live[i], i, lens[i]);
+    }
     CHECK_CLASS(MPI_Alloc_mem(-1, MPI_INFO_NULL, &block), MPI_ERR_SIZE);
     CHECK_CLASS(MPI_Alloc_mem((MPI_Aint)1 << 60, MPI_INFO_NULL, &block), MPI_ERR_NO_MEM);
     CHECK_CLASS(MPI_Free_mem(&on_stack), MPI_ERR_BASE);

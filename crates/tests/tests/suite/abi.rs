@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dunlin_tests::{Abi, Job, Program, mpi, packages, prefix_with, root, scratch};
+use dunlin_tests::{Abi, Job, Program, mpi, mpiexec, packages, prefix_with, root, scratch};
 
 #[test]
 fn start_end_timers_and_memory_work() {
@@ -37,6 +37,19 @@ fn a_fatal_error_names_the_rank_the_call_the_argument_and_its_value() {
 fn a_call_outside_init_and_finalize_says_so() {
     mpi("abi/misuse.c", 1).arg("early").outcome().assert_failed_with("MPI has not been initialized");
     mpi("abi/misuse.c", 1).arg("late").outcome().assert_failed_with("MPI has been finalized");
+}
+
+#[test]
+fn a_launch_or_a_spawn_chooses_the_initial_error_handler_and_the_kinds_of_memory() {
+    let flags =
+        ["-initial-errhandler", "mpi_errors_return", "-memory-alloc-kinds", "cuda:device,mpi:alloc_mem"];
+    let program = Program::new("abi/launched.c").build();
+    assert_eq!(mpiexec().args(flags).args(["-n", "2"]).arg(program).run().sorted_lines(), ["returned"; 2]);
+    mpi("abi/launched.c", 1).arg("spawn").set("tcp_interfaces", "lo").run().assert_prints("returned");
+    mpi("abi/launched.c", 1)
+        .set("initial_errhandler", "mpi_errors_abort")
+        .outcome()
+        .assert_failed_with("not been initialized");
 }
 
 #[test]

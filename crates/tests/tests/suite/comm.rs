@@ -1,11 +1,18 @@
 //! Groups, communicators, sessions and dynamic processes.
 
-use dunlin_tests::{Job, Program, mpi, scratch};
+use dunlin_tests::{Abi, Job, Program, mpi, scratch};
 
 #[test]
 fn every_constructor_gives_a_working_communicator() {
     for ranks in [1, 2, 5] {
         mpi("comm/create.c", ranks).run().assert_no_stderr();
+    }
+}
+
+#[test]
+fn communicators_split_by_the_hardware_that_ranks_are_bound_to() {
+    for abi in [Abi::Mpich, Abi::OpenMpi] {
+        Program::new("comm/hardware.c").abi(abi).on(3).run().assert_no_stderr();
     }
 }
 
