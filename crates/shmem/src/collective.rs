@@ -177,10 +177,9 @@ pub(crate) unsafe fn reduce(
 ) -> i32 {
     // SAFETY: the caller's arguments.
     unsafe {
-        let [send, recv] = [source, dest].map(|base| Buffer::bytes(base, count * element.size()));
         perform(site!("shmem_reduce"), team, |_| Call::Allreduce {
-            send,
-            recv,
+            send: Buffer::bytes(source, count * element.size()),
+            recv: Buffer::bytes(dest, count * element.size()),
             op: reduction(operator, element),
         })
     }
@@ -211,9 +210,12 @@ pub(crate) unsafe fn scan(
     let (len, inclusive) = (count * element.size(), scan == Scan::Inclusive);
     // SAFETY: the caller's arguments.
     unsafe {
-        let [send, recv] = [source, dest].map(|base| Buffer::bytes(base, len));
-        let op = reduction(Operator::Sum, element);
-        let failed = perform(site!("shmem_sum_scan"), team, |_| Call::Scan { send, recv, op, inclusive });
+        let failed = perform(site!("shmem_sum_scan"), team, |_| Call::Scan {
+            send: Buffer::bytes(source, len),
+            recv: Buffer::bytes(dest, len),
+            op: reduction(Operator::Sum, element),
+            inclusive,
+        });
         if !inclusive && len > 0 && crate::team::my_pe(team) == 0 {
             dest.write_bytes(0, len);
         }

@@ -146,14 +146,15 @@ fn start(level: i32) -> Result<(), String> {
     let options = Options { abi: "openshmem", threads: true };
     dunlin_runtime::start(options).map_err(|error| error.to_string())?;
     counts.0 += 1;
-    if counts.0 > 1 {
-        THREAD_LEVEL.fetch_max(level, Relaxed);
-        return Ok(());
+    if counts.0 == 1 {
+        counts.1 += 1;
+        THREAD_LEVEL.store(level, Relaxed);
+        PROCESS.store(std::process::id(), Relaxed);
+        World::install(counts.1, limit, Some(Image::get()));
     }
-    counts.1 += 1;
-    THREAD_LEVEL.store(level, Relaxed);
-    PROCESS.store(std::process::id(), Relaxed);
-    World::install(counts.1, limit, Some(Image::get()));
+    THREAD_LEVEL.fetch_max(level, Relaxed);
+    let world = world("shmem_init");
+    world.active_sets.agree_on_threads(&world.all, has_threads());
 
     static FIRST: Once = Once::new();
     FIRST.call_once(|| {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dunlin_coll::{Call, Members};
 use dunlin_engine::{Context, Peer};
@@ -11,6 +11,7 @@ use dunlin_profile::span;
 use dunlin_runtime::Blocked;
 use parking_lot::Mutex;
 
+use crate::setup::World;
 use crate::{OrFail, context, setup};
 
 const NUM_CONTEXTS: i64 = 1;
@@ -40,8 +41,10 @@ pub(crate) struct Team {
 
 /// A team for each active set that this PE has been in.
 pub(crate) struct ActiveSets {
-    /// The usual one, which takes no lock to find.
+    /// The usual one, which takes no lock to find. Unless threads may use both at once, the world team stands in:
+    /// collectives that alternate between two teams are half again as slow.
     everyone: Team,
+    is_apart: AtomicBool,
     others: Mutex<HashMap<[i32; 3], Box<Team>>>,
 }
 
@@ -130,7 +133,18 @@ impl Team {
 
 impl ActiveSets {
     pub(crate) fn new(world: &Team, id: Context) -> Self {
-        Self { everyone: Team::new(world.coll.members().clone(), id, 0), others: Mutex::default() }
+        Self {
+            everyone: Team::new(world.coll.members().clone(), id, 0),
+            is_apart: AtomicBool::new(false),
+            others: Mutex::default(),
+        }
+    }
+
+    /// Collective over `world`. Tells whether this PE's threads may make calls at once.
+    pub(crate) fn agree_on_threads(&self, world: &Team, has_threads: bool) {
+        let mut any = [has_threads.into()];
+        world.coll.allreduce("shmem_init", &mut any, u64::max).or_fail("shmem_init");
+        self.is_apart.store(any[0] != 0, Relaxed);
     }
 
     #[inline(never)]
@@ -159,9 +173,9 @@ impl ActiveSets {
 
 #[inline]
 pub(crate) fn active_set(start: i32, log_stride: i32, size: i32) -> TeamHandle {
-    let sets = &setup::world("a collective").active_sets;
+    let World { all, active_sets: sets, .. } = setup::world("a collective");
     if (start, log_stride, size) == (0, 0, setup::n_pes()) {
-        return TeamHandle::of(&sets.everyone);
+        return TeamHandle::of(if sets.is_apart.load(Relaxed) { &sets.everyone } else { all });
     }
     sets.other(start, log_stride, size)
 }
