@@ -1,7 +1,7 @@
 //! The Rust side of `cargo xtask bench`, which times the same steps as its C side. Each argument, `CASE:BYTES`, is
 //! a point to time.
 
-use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
 use dunlin::op::{Max, Sum};
@@ -70,6 +70,15 @@ fn step(case: &str) -> Step {
     }
 }
 
+/// As in a real program, a word of every cache line is written before it is sent, and read once it has come.
+fn for_each_line(bytes: usize, mut visit: impl FnMut(Range<usize>)) {
+    let mut start = 0;
+    while start + 8 <= bytes {
+        visit(start..start + 8);
+        start += LINE;
+    }
+}
+
 impl Bench {
     /// The slowest rank's seconds, and the number of operations.
     fn time(&mut self, step: Step, steps: usize) -> Result<(f64, usize)> {
@@ -82,16 +91,15 @@ impl Bench {
         Ok((self.world.all_reduce(start.elapsed().as_secs_f64(), Max)?, operations))
     }
 
-    /// As in a real program, every cache line is written before it is sent, and read once it has come.
     fn dirty(&mut self, bytes: usize) -> &mut Self {
-        self.sent[..bytes].iter_mut().step_by(LINE).for_each(|byte| *byte = self.stamp as u8);
+        for_each_line(bytes, |word| self.sent[word].copy_from_slice(&self.stamp.to_ne_bytes()));
         self
     }
 
     fn check(&self) {
-        let difference =
-            self.got[..self.bytes].iter().step_by(LINE).fold(0, |all, byte| all | byte ^ self.stamp as u8);
-        assert!(black_box(difference) == 0 || self.peer.is_none());
+        for_each_line(self.bytes, |word| {
+            assert!(self.got[word] == self.stamp.to_ne_bytes() || self.peer.is_none())
+        });
     }
 
     fn pingpong(&mut self) -> Result<usize> {

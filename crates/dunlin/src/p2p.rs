@@ -1,8 +1,8 @@
 //! Messages between two ranks.
 
 use dunlin_datatype::Buffer;
-use dunlin_mpi::p2p::SendMode;
-use dunlin_mpi::{self as mpi, Request, ensure};
+use dunlin_mpi::p2p::{SHORT_MESSAGE, SendMode};
+use dunlin_mpi::{Request, ensure};
 use dunlin_profile::{Off, is_on, span};
 
 use crate::address::raw;
@@ -28,7 +28,11 @@ impl Comm {
     pub fn send(&self, data: &(impl Source + ?Sized), dest: impl Into<Dest>, tag: u32) -> Result<()> {
         // SAFETY: the send is over when the call returns.
         let (data, dest, tag) = (unsafe { data.source() }, dest.into().0, raw(tag));
-        self.send_express(&data, dest, tag, true).map_or_else(|| self.send_any(data, dest, tag), Ok)
+        match bytes(&data) {
+            // SAFETY: as above.
+            Some(bytes) => unsafe { self.send_bytes(bytes, dest, tag) },
+            None => self.send_any(data, dest, tag),
+        }
     }
 
     /// As [`send`](Self::send), but returns only once the receive has begun.
@@ -79,11 +83,11 @@ impl Comm {
     ) -> Result<Status> {
         // SAFETY: the receive is over when the call returns.
         let (room, source, tag) = (unsafe { room.sink() }, source.into().0, tag.into().0);
-        // SAFETY: as above.
-        let express = bytes(&room)
-            .filter(|_| !is_on())
-            .and_then(|room| unsafe { self.raw.recv_express(room, source, tag, Off) });
-        express.map_or_else(|| self.recv_any(room, source, tag), Ok).map(Status)
+        match bytes(&room) {
+            // SAFETY: as above.
+            Some(bytes) => unsafe { self.recv_bytes(bytes, source, tag) },
+            None => self.recv_any(room, source, tag),
+        }
     }
 
     /// Sends and receives at once, so that ranks in a ring cannot block each other.
@@ -117,28 +121,63 @@ impl Comm {
     }
 }
 
-/// The commonest messages take the library's express path, which is inlined into the caller. What it declines takes
-/// the general one, which is not.
+/// Each call first tries the library's express path for a short message. What that declines takes the general path,
+/// which tries it for longer ones.
+///
+/// A nonblocking call inlines the express path, and no closure may hold that: without link-time optimisation, the
+/// compiler would keep the closure apart and pass its result through memory. A blocking call does not, since the
+/// caller's spilled registers would delay the answer to a message by more than a call does.
 impl Comm {
     #[inline(always)]
-    pub(crate) fn start_send(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
-        let express = self.send_express(&data, dest, tag, false);
-        express.map_or_else(|| self.start_send_any(data, dest, tag), |()| Ok(Request::DONE))
-    }
-
-    #[inline(always)]
-    pub(crate) fn start_recv(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
-        // SAFETY: a buffer's memory is lent for as long as it is used.
-        let express = bytes(&room)
-            .filter(|_| !is_on())
-            .and_then(|room| unsafe { self.raw.irecv_express(room, source, tag, Off) });
-        express.map_or_else(|| self.start_recv_any(room, source, tag), Ok)
-    }
-
-    #[inline(always)]
-    fn send_express(&self, data: &Buffer, dest: i32, tag: i32, is_blocking: bool) -> Option<()> {
+    pub(crate) fn start_send_express(&self, data: &Buffer, dest: i32, tag: i32) -> Option<()> {
+        let data = bytes(data).filter(|&data| is_express(data))?;
         // SAFETY: a buffer's memory is lent for as long as it is used, and holds no padding.
-        self.raw.send_express(unsafe { &*bytes(data).filter(|_| !is_on())? }, dest, tag, is_blocking, Off)
+        self.raw.send_express(unsafe { &*data }, dest, tag, false, Off)
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_recv_express(&self, room: &Buffer, source: i32, tag: i32) -> Option<Request> {
+        // SAFETY: a buffer's memory is lent for as long as it is used.
+        unsafe { self.raw.irecv_express(bytes(room).filter(|_| !is_on())?, source, tag, Off) }
+    }
+
+    /// # Safety
+    /// `data` may be read.
+    #[inline(never)]
+    unsafe fn send_bytes(&self, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
+        /// Takes its arguments in registers, so that the express path needs no stack.
+        #[inline(never)]
+        unsafe fn general(comm: &Comm, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
+            // SAFETY: the caller's promise.
+            comm.send_any(unsafe { Buffer::bytes(data.cast(), data.len()) }, dest, tag)
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_express(data) && self.raw.send_express(&*data, dest, tag, true, Off).is_some() {
+                return Ok(());
+            }
+            general(self, data, dest, tag)
+        }
+    }
+
+    /// # Safety
+    /// `room` may be written.
+    #[inline(never)]
+    unsafe fn recv_bytes(&self, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
+        #[inline(never)]
+        unsafe fn general(comm: &Comm, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
+            // SAFETY: the caller's promise.
+            comm.recv_any(unsafe { Buffer::bytes(room.cast(), room.len()) }, source, tag)
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_express(room)
+                && let Some(status) = self.raw.recv_express(room, source, tag, Off)
+            {
+                return Ok(Status(status));
+            }
+            general(self, room, source, tag)
+        }
     }
 
     #[inline(never)]
@@ -148,19 +187,19 @@ impl Comm {
     }
 
     #[inline(never)]
-    fn recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<mpi::Status> {
+    fn recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<Status> {
         let _span = span!("MPI_Recv");
-        self.raw.recv(&room, source, tag)?.into_result()
+        self.raw.recv(&room, source, tag)?.into_result().map(Status)
     }
 
     #[inline(never)]
-    fn start_send_any(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
+    pub(crate) fn start_send(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
         let _span = span!("MPI_Isend");
         self.raw.isend(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(never)]
-    fn start_recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
+    pub(crate) fn start_recv(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
         let _span = span!("MPI_Irecv");
         self.raw.irecv(&room, source, tag)
     }
@@ -170,6 +209,12 @@ impl Comm {
 #[inline(always)]
 fn bytes(buffer: &Buffer) -> Option<*mut [u8]> {
     Some(std::ptr::slice_from_raw_parts_mut(buffer.contiguous()?, buffer.len()))
+}
+
+/// A profile must see the call on the general path.
+#[inline(always)]
+fn is_express(message: *mut [u8]) -> bool {
+    message.len() <= SHORT_MESSAGE && !is_on()
 }
 
 fn name<T>() -> &'static str {

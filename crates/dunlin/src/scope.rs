@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use dunlin_mpi::request::{Request, RequestId, Requests};
+use dunlin_mpi::request::{Request, RequestId, RequestList, RequestRef, Requests};
 use dunlin_profile::span;
 use smallvec::SmallVec;
 
@@ -114,8 +114,11 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_send(unsafe { data.source() }, dest.into().0, raw(tag))?;
-        Ok(self.adopt(request, NonNull::dangling()))
+        let (data, dest, tag) = (unsafe { data.source() }, dest.into().0, raw(tag));
+        if self.comm.start_send_express(&data, dest, tag).is_some() {
+            return Ok(self.adopt(Request::DONE, NonNull::dangling()));
+        }
+        Ok(self.adopt(self.comm.start_send(data, dest, tag)?, NonNull::dangling()))
     }
 
     /// Starts a receive into the start of `room`.
@@ -128,8 +131,11 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         let mut room = NonNull::from(room);
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_recv(unsafe { room.as_mut().sink() }, source.into().0, tag.into().0)?;
-        Ok(self.adopt(request, room))
+        let (buffer, source, tag) = (unsafe { room.as_mut().sink() }, source.into().0, tag.into().0);
+        if let Some(request) = self.comm.start_recv_express(&buffer, source, tag) {
+            return Ok(self.adopt(request, room));
+        }
+        Ok(self.adopt(self.comm.start_recv(buffer, source, tag)?, room))
     }
 
     /// Starts a [barrier](Comm::barrier).
@@ -163,18 +169,19 @@ impl<'scope> Scope<'scope, '_> {
 
     #[inline(always)]
     fn adopt<B: ?Sized>(&'scope self, request: Request, memory: NonNull<B>) -> Pending<'scope, B> {
-        let index = (!matches!(request, Request::Transfer(RequestId::DONE))).then(|| {
+        let mut index = None;
+        if !matches!(request, Request::Transfer(RequestId::DONE)) {
             let mut requests = self.requests.borrow_mut();
+            index = Some(requests.len());
             requests.push(Some(request));
-            requests.len() - 1
-        });
+        }
         Pending { requests: &self.requests, index, memory, borrow: PhantomData }
     }
 
-    #[inline]
+    #[inline(never)]
     fn wait_all(&self) -> Result<()> {
         let _span = span!("MPI_Waitall");
-        let failures = Requests(&mut self.requests.borrow_mut()[..]).wait_all(|_, _| {});
+        let failures = Requests(Held(&mut self.requests.borrow_mut())).wait_all(|_, _| {});
         failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(contain(error)))
     }
 
@@ -226,6 +233,26 @@ pub(crate) fn cancel(request: &Request) {
     let _ = request.as_ref().cancel();
 }
 
+/// A scope's requests, as the library completes them.
+struct Held<'a>(&'a mut [Option<Request>]);
+
+impl RequestList for Held<'_> {
+    #[inline]
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> Option<RequestRef<'_>> {
+        self.0[index].as_ref().map(Request::as_ref)
+    }
+
+    #[inline]
+    fn release(&mut self, index: usize) {
+        self.0[index] = None;
+    }
+}
+
 /// Dropped only when a scope's body has panicked.
 struct Unwinding<'a, 'scope, 'env>(&'a Scope<'scope, 'env>);
 
@@ -233,7 +260,7 @@ impl Drop for Unwinding<'_, '_, '_> {
     #[cold]
     fn drop(&mut self) {
         self.0.cancel();
-        let failures = Requests(&mut self.0.requests.borrow_mut()[..]).test_all(|_, _| {});
+        let failures = Requests(Held(&mut self.0.requests.borrow_mut())).test_all(|_, _| {});
         if failures.is_none_or(|failures| !failures.is_empty()) {
             crate::job::abort_for_panic();
         }

@@ -2,7 +2,7 @@
 
 use dunlin_runtime::{self as runtime, Blocked};
 
-use super::{Request, RequestId, RequestRef, State, is_over, wait_if_pending};
+use super::{RequestId, RequestRef, State, is_over, wait_if_pending};
 use crate::{Completion, Error, Status};
 
 /// An array of requests, some of them null, in whatever form the caller keeps them.
@@ -27,20 +27,6 @@ pub trait RequestList {
 
     /// Makes null a request that is over.
     fn release(&mut self, index: usize);
-}
-
-impl RequestList for &mut [Option<Request>] {
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    fn get(&self, index: usize) -> Option<RequestRef<'_>> {
-        self[index].as_ref().map(Request::as_ref)
-    }
-
-    fn release(&mut self, index: usize) {
-        self[index] = None;
-    }
 }
 
 /// The errors of a call that completes many requests, each with the position of its status.
