@@ -116,18 +116,12 @@ unsafe fn long<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
 #[target_feature(enable = "avx2")]
 unsafe fn avx2<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
     const AHEAD: usize = 512;
+    /// From this length on, three parts are copied in step, which keeps more lines on their way from a far cache.
+    const BRAIDED: usize = 7 << 10;
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256};
     // SAFETY: `len > 64`; every line lies within `len` bytes, and `to + at` is aligned to 64.
     unsafe {
-        let mut at = to.align_offset(64);
-        if at != 0 {
-            ptr::copy_nonoverlapping(from, to, 64);
-        }
-        while at + 64 <= len {
-            // The CPU prefetches for loads, but takes over the lines of a run of stores one by one.
-            if !STREAM && at + AHEAD < len {
-                prefetch_for_write(to.add(at + AHEAD));
-            }
+        let line = |at: usize| {
             let low = _mm256_loadu_si256(from.add(at).cast());
             let high = _mm256_loadu_si256(from.add(at + 32).cast());
             if STREAM {
@@ -137,8 +131,29 @@ unsafe fn avx2<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
                 _mm256_store_si256(to.add(at).cast(), low);
                 _mm256_store_si256(to.add(at + 32).cast(), high);
             }
-            // Keeps the optimiser from turning the loop back into `memcpy`.
+            // Keeps the optimiser from turning a loop back into `memcpy`.
             std::arch::asm!("", options(nostack, preserves_flags));
+        };
+        let mut at = to.align_offset(64);
+        if at != 0 {
+            ptr::copy_nonoverlapping(from, to, 64);
+        }
+        if !STREAM && len >= BRAIDED {
+            // An odd number of lines keeps the strands in different sets of the cache.
+            let strand = (((len - at) / 3 / 64 - 1) | 1) * 64;
+            for at in (at..at + strand).step_by(64) {
+                [at, at + strand, at + 2 * strand].into_iter().for_each(line);
+            }
+            at += 3 * strand;
+        }
+        // The CPU prefetches for loads, but takes over the lines of a run of stores one by one.
+        while !STREAM && at + AHEAD < len {
+            prefetch_for_write(to.add(at + AHEAD));
+            line(at);
+            at += 64;
+        }
+        while at + 64 <= len {
+            line(at);
             at += 64;
         }
         if at != len {
@@ -151,10 +166,12 @@ unsafe fn avx2<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
 mod tests {
     #[test]
     fn every_length_and_alignment_copies_exactly() {
-        let source: Vec<u8> = (0..1024u32).map(|i| (i % 251 + 1) as u8).collect();
+        let source: Vec<u8> = (0..10_000u32).map(|i| (i % 251 + 1) as u8).collect();
         for kernel in [super::copy, super::copy_past_cache] {
-            for (len, shift) in (0..600).flat_map(|len| [0, 1, 16, 31, 48, 63].map(|shift| (len, shift))) {
-                let (mut got, mut expected) = (vec![0; 1024], vec![0; 1024]);
+            for (len, shift) in
+                (0..600).chain(7100..7600).flat_map(|len| [0, 1, 16, 31, 48, 63].map(|shift| (len, shift)))
+            {
+                let (mut got, mut expected) = (vec![0; len + 128], vec![0; len + 128]);
                 expected[shift..shift + len].copy_from_slice(&source[3..3 + len]);
                 // SAFETY: both ranges lie within their vectors.
                 unsafe { kernel(got.as_mut_ptr().add(shift), source.as_ptr().add(3), len) };
