@@ -8,6 +8,7 @@
 use std::ffi::c_void;
 
 use dunlin_mpi::datatype::Predefined;
+use dunlin_mpi::request::RequestRef;
 use dunlin_mpi::{Comm, Request, p2p::SHORT_MESSAGE};
 use dunlin_profile::Witness;
 
@@ -70,8 +71,42 @@ pub unsafe fn irecv<A: Abi, const SHORT: bool>(
 }
 
 #[inline(always)]
+pub unsafe fn iprobe<A: Abi>(
+    source: i32,
+    tag: i32,
+    comm: A::Handle,
+    flag: *mut i32,
+    status: *mut c_void,
+) -> Option<()> {
+    let (source, tag, comm) = address::<A>(source.into(), tag.into(), comm.into())?;
+    // SAFETY: the C caller's promise.
+    unsafe { deny::<A>(flag, status, || comm.iprobe_in_vain(source, tag)) }
+}
+
+#[inline(always)]
+pub unsafe fn test<A: Abi>(request: *mut A::Handle, flag: *mut i32, status: *mut c_void) -> Option<()> {
+    // SAFETY: the C caller's promise.
+    unsafe {
+        let id = crate::request::transfer::<A>((*request.as_ref()?).into())?;
+        deny::<A>(flag, status, || RequestRef::Transfer(id).test_in_vain())
+    }
+}
+
+/// Lowers `flag` if the outputs are there and `is_in_vain` says so.
+#[inline(always)]
+unsafe fn deny<A: Abi>(
+    flag: *mut i32,
+    status: *mut c_void,
+    is_in_vain: impl FnOnce() -> Option<()>,
+) -> Option<()> {
+    // SAFETY: the C caller gave a place for the flag, if any.
+    let flag = unsafe { flag.as_mut() }.filter(|_| arg::is_status::<A>(status))?;
+    is_in_vain().map(|()| *flag = 0)
+}
+
+#[inline(always)]
 fn convert<A: Abi, const SHORT: bool>(
-    [address, count, datatype, rank, tag, comm]: Message,
+    [base, count, datatype, rank, tag, comm]: Message,
 ) -> Option<(*mut [u8], i32, i32, &'static Comm)> {
     let size = Predefined::dense_size(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
     let len = u32::try_from(count).ok()? as usize * size;
@@ -79,14 +114,20 @@ fn convert<A: Abi, const SHORT: bool>(
         return None;
     }
     // The sentinels, such as `MPI_IN_PLACE`, are all within a page of null.
-    let address = match address {
-        4096.. => address as *mut u8,
+    let base = match base {
+        4096.. => base as *mut u8,
         _ if len == 0 => std::ptr::dangling_mut(),
         _ => return None,
     };
+    let (rank, tag, comm) = address::<A>(rank, tag, comm)?;
+    Some((std::ptr::slice_from_raw_parts_mut(base, len), rank, tag, comm))
+}
+
+#[inline(always)]
+fn address<A: Abi>(rank: i64, tag: i64, comm: i64) -> Option<(i32, i32, &'static Comm)> {
     let is_world = comm == A::handle::<kind::Comm>(row::COMM_WORLD);
     let id = if is_world { WORLD } else { handle::decode_quickly::<A, kind::Comm>(comm)? };
     let comm = kind::Comm::table().get_quickly(id)?;
     let (rank, tag) = (arg::decode::<A, kind::Rank>(rank)?, arg::decode::<A, kind::Tag>(tag)?);
-    Some((std::ptr::slice_from_raw_parts_mut(address, len), rank as i32, tag as i32, comm))
+    Some((rank as i32, tag as i32, comm))
 }

@@ -77,8 +77,7 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
 
     #[inline(always)]
     fn transfer(&self, index: usize) -> Option<RequestId> {
-        let offset = self.0.raw(index).wrapping_sub(handle::encode::<A, kind::Request>(TRANSFERS));
-        (0..TRANSFERS.into()).contains(&offset).then_some(RequestId::from_raw(offset as u32))
+        transfer::<A>(self.0.raw(index))
     }
 
     #[inline(always)]
@@ -90,6 +89,13 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
     fn release(&mut self, index: usize) {
         release(&self.0, index);
     }
+}
+
+/// The engine's id in a handle, if that is of a plain send or receive.
+#[inline(always)]
+pub(crate) fn transfer<A: Abi>(handle: i64) -> Option<RequestId> {
+    let offset = handle.wrapping_sub(handle::encode::<A, kind::Request>(TRANSFERS));
+    (0..TRANSFERS.into()).contains(&offset).then_some(RequestId::from_raw(offset as u32))
 }
 
 #[inline(always)]

@@ -6,10 +6,9 @@
 
 use dunlin_datatype::Buffer;
 use dunlin_transport::Head;
-use dunlin_transport::shm::Ring;
+use dunlin_transport::shm::{Burst, Ring, parcels};
 
 use crate::receive::{deliver, keep};
-use crate::storage::charge;
 use crate::{Context, Engine, Envelope, Pace, Pattern, Peer, RequestId, Status, Transport, wire};
 
 /// The most packets that one poll takes from a ring.
@@ -79,21 +78,46 @@ impl<T: Transport> Engine<T> {
         }
         // Now and then, the general path returns credit and room.
         let state = self.peers.get(peer).filter(|state| state.early.is_empty() && !state.account.is_due())?;
-        let (ring, reply) = self.transport.ring_from(peer).filter(|(ring, _)| !ring.needs_tidying())?;
+        let mut ring = self.transport.ring_from(peer).filter(|ring| !ring.needs_tidying())?;
         let packet = ring.watch(room.len(), polls)?;
         let (head, len) = (packet.head, packet.payload.len());
-        reply.prefetch(len);
+        ring.expect_reply(len);
         let envelope = wire::envelope(&head);
         if !state.is_next_eager(&head) || !pattern.matches(&envelope) {
             return None;
         }
-        state.expecting += 1;
-        state.account.release(charge(len));
+        state.count_delivery(len);
         self.counters.count_received(1, len);
         ring.advance(&packet);
         // SAFETY: the payload stays in place until the ring is tidied, and fits the room.
         unsafe { dunlin_sys::copy(room.cast(), packet.payload.cast(), len) };
         Some(Status::of(&envelope, len, len))
+    }
+
+    /// Whether a few loads show that a poll would do nothing.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.has_chores && self.transport.is_silent()
+    }
+
+    /// Spins while the engine [is idle](Self::is_idle), counting `polls` down. Tells whether some were left.
+    #[inline(always)]
+    pub fn await_input(&self, polls: &mut u32) -> bool {
+        while self.is_idle() {
+            let Some(left) = polls.checked_sub(1) else { return false };
+            *polls = left;
+            std::hint::spin_loop();
+            if let [ring] = self.transport.rings() {
+                ring.anticipate();
+            }
+        }
+        true
+    }
+
+    /// Whether a few loads show that a probe would find nothing, even after a poll.
+    #[inline(always)]
+    pub fn has_nothing_to_probe(&self) -> bool {
+        self.unexpected.is_empty() && self.is_idle()
     }
 
     #[cold]
@@ -113,44 +137,76 @@ impl<T: Transport> Engine<T> {
         moved
     }
 
+    /// Ends receives for as long as each packet is for the oldest, and short and plain.
     #[inline(never)]
     fn drain_ring(&mut self, index: usize) -> bool {
         let peer = self.transport.rings()[index].peer();
         let Some(state) = self.peers.get(peer).filter(|state| state.early.is_empty()) else { return false };
-        let Some((ring, reply)) = self.transport.ring_from(peer) else { return false };
+        let Some(mut ring) = self.transport.ring_from(peer) else { return false };
         ring.look_ahead();
-        let (mut packets, mut bytes, mut delivered) = (0, 0, None);
-        while packets < BATCH
+        let mut burst = Burst::default();
+        while burst.packets < BATCH
+            && let Some(packet) = ring.peek_within(parcels::WORTHWHILE - 1)
+            && state.is_next_eager(&packet.head)
+            && let (envelope, len) = (wire::envelope(&packet.head), packet.payload.len())
+            && let Some(room) = self.requests.end_oldest(peer, &envelope, len)
+        {
+            ring.advance(&packet);
+            state.count_delivery(len);
+            burst.add(len);
+            // SAFETY: the payload stays in place until the ring is read on, and the receive lent this room.
+            unsafe { dunlin_sys::copy(room, packet.payload.cast(), len) };
+            if self.requests.queue.is_empty() {
+                break;
+            }
+        }
+        if burst.packets == 0 {
+            return self.match_from_ring(peer);
+        }
+        ring.expect_more(burst);
+        let chores = (ring.needs_tidying(), state.account.is_due());
+        self.end_burst(peer, burst, chores)
+    }
+
+    /// Takes any whole messages at the front of a ring.
+    #[inline(never)]
+    fn match_from_ring(&mut self, peer: Peer) -> bool {
+        let state = &mut self.peers[peer];
+        let Some(mut ring) = self.transport.ring_from(peer) else { return false };
+        let (mut burst, mut has_delivered) = (Burst::default(), false);
+        while burst.packets < BATCH
             && let Some(packet) = ring.peek()
             && state.is_next_eager(&packet.head)
         {
-            // SAFETY: the payload stays in place until the ring is tidied.
+            // SAFETY: the payload stays in place until the ring is read on.
             let (envelope, data) = (wire::envelope(&packet.head), unsafe { &*packet.payload });
             if deliver(&mut self.requests, peer, &envelope, data) {
-                state.account.release(charge(data.len()));
-                delivered = Some(data.len());
-            } else if delivered.is_none() {
-                std::hint::cold_path();
+                state.count_delivery(data.len());
+                has_delivered = true;
+            } else if !has_delivered {
                 keep(&mut self.unexpected, &mut self.storage, peer, envelope, data);
+                state.expecting += 1;
             } else {
                 // The caller has something to go on with, and may post this one's receive meanwhile.
                 break;
             }
             ring.advance(&packet);
-            state.expecting += 1;
-            (packets, bytes) = (packets + 1, bytes + data.len());
-            if delivered.is_some() && self.requests.queue.is_empty() {
+            burst.add(data.len());
+            if has_delivered && self.requests.queue.is_empty() {
                 break;
             }
         }
-        if packets == 0 {
+        if burst.packets == 0 {
             return self.dispatch_from_ring(peer);
         }
-        if let Some(len) = delivered {
-            reply.prefetch(len);
-        }
-        self.counters.count_received(packets as u64, bytes);
-        let (needs_tidying, is_due) = (ring.needs_tidying(), state.account.is_due());
+        ring.expect_more(burst);
+        let chores = (ring.needs_tidying(), state.account.is_due());
+        self.end_burst(peer, burst, chores)
+    }
+
+    #[inline(always)]
+    fn end_burst(&mut self, peer: Peer, burst: Burst, (needs_tidying, is_due): (bool, bool)) -> bool {
+        self.counters.count_received(burst.packets as u64, burst.bytes);
         if needs_tidying {
             self.transport.tidy(peer);
         }
@@ -160,27 +216,33 @@ impl<T: Transport> Engine<T> {
         true
     }
 
-    /// Handles the other ordered packets at the front of a ring, without the transport's general poll.
+    /// Handles the other packets at the front of a ring, without the transport's general poll.
     #[inline(never)]
     fn dispatch_from_ring(&mut self, peer: Peer) -> bool {
         for packets in 0..BATCH {
             let state = &mut self.peers[peer];
-            let Some((ring, reply)) = self.transport.ring_from(peer) else { return packets > 0 };
-            let is_next = |head: &Head| {
-                head.kind != wire::EAGER
-                    && wire::is_ordered(head.kind)
-                    && wire::sequence(head) == state.expecting as u32
+            let Some(mut ring) = self.transport.ring_from(peer) else { return packets > 0 };
+            // The caller has something to go on with, and may post a message's receive meanwhile.
+            let can_wait = packets > 0 && self.requests.queue.is_empty();
+            let is_next = |head: &Head| match head.kind {
+                wire::SYNC | wire::OFFER if can_wait => false,
+                wire::EAGER | wire::EPOCH | Head::RESERVED_KINDS.. => false,
+                kind => !wire::is_ordered(kind) || wire::sequence(head) == state.expecting as u32,
             };
             let Some(packet) = ring.peek().filter(|packet| is_next(&packet.head)) else { return packets > 0 };
-            reply.prefetch(0);
+            ring.expect_reply(0);
             ring.advance(&packet);
-            let needs_tidying = ring.needs_tidying();
-            state.expecting += 1;
+            let (needs_tidying, kept) = (ring.needs_tidying(), self.unexpected.newest());
+            state.expecting += u64::from(wire::is_ordered(packet.head.kind));
             self.counters.count_received(1, packet.payload.len());
-            // SAFETY: the payload stays in place until the ring is tidied.
+            // SAFETY: the payload stays in place until the ring is read on.
             self.dispatch(peer, packet.head, unsafe { &*packet.payload });
             if needs_tidying {
                 self.transport.tidy(peer);
+            }
+            // The caller may be about to post the receive, which spares the rest of the message a copy.
+            if self.unexpected.newest() != kept {
+                break;
             }
         }
         true

@@ -6,7 +6,7 @@
 //!
 //! | message | packets, sender first |
 //! |---|---|
-//! | short | `Eager` |
+//! | short | `Eager`; if synchronous, `Sync` and a `Fin` back |
 //! | up to the eager limit | `Offer`, `More`...; if synchronous, a `Fin` back |
 //! | longer, or without credit | `Offer`; then `Ack` and `Frag`..., or a get and `Fin`, or `Put` and `PutDone` |
 

@@ -7,10 +7,11 @@ use hashbrown::HashMap;
 
 use crate::flow::Account;
 use crate::outbox::Outbox;
+use crate::storage::charge;
 use crate::{Engine, Link, Peer, RequestId, Transport, wire};
 
 /// A message is not cut into pieces smaller than this for the sake of overlap.
-const MIN_PIECE: usize = 4096;
+const MIN_PIECE: usize = 8192;
 
 pub(crate) struct PeerState {
     /// The sequence numbers of the next ordered packets to leave and to be handled.
@@ -40,10 +41,18 @@ impl PeerState {
         head.kind == wire::EAGER && wire::sequence(head) == self.expecting as u32
     }
 
-    /// The size of the pieces that a message of `len` bytes travels in.
+    /// Counts the next ordered packet, a whole message of `len` bytes that has gone to its receive.
+    #[inline(always)]
+    pub fn count_delivery(&mut self, len: usize) {
+        self.expecting += 1;
+        self.account.release(charge(len));
+    }
+
+    /// The size of the nearly equal pieces that a message of `len` bytes travels in.
     #[inline]
     pub fn piece(&self, len: usize) -> usize {
-        (len / self.link.overlap).max(MIN_PIECE).next_multiple_of(64).min(self.link.fragment)
+        let longest = (len / self.link.overlap).max(MIN_PIECE).min(self.link.fragment);
+        len.div_ceil(len.div_ceil(longest).max(1)).max(1).next_multiple_of(64).min(self.link.fragment)
     }
 }
 

@@ -137,6 +137,7 @@ impl<T: Transport> Engine<T> {
         let (range, word) = (Range::decode(&head), head.words[0]);
         match head.kind {
             wire::EAGER => self.handle_eager(peer, wire::envelope(&head), data),
+            wire::SYNC => self.handle_sync(peer, wire::envelope(&head), data),
             wire::OFFER => {
                 let (offer, key) = Offer::decode(data)?;
                 self.handle_offer(peer, wire::envelope(&head), offer, key);

@@ -30,6 +30,8 @@ pub enum Direct {
 pub(crate) struct Message {
     pub envelope: Envelope,
     pub peer: Peer,
+    /// The sender's request, if the data came unasked and that waits to hear of the match.
+    pub waiting: RequestId,
     pub len: usize,
     pub body: Body,
 }
@@ -85,7 +87,7 @@ pub(crate) fn fill(requests: &mut Requests, id: RequestId, peer: Peer, envelope:
     requests.finish(id, Phase::Done);
 }
 
-/// Keeps a whole message that no receive accepts.
+/// Keeps a whole message that no receive accepts, and returns its place.
 #[inline(never)]
 pub(crate) fn keep(
     unexpected: &mut Unexpected<Message>,
@@ -93,7 +95,7 @@ pub(crate) fn keep(
     peer: Peer,
     envelope: Envelope,
     data: &[u8],
-) {
+) -> u32 {
     let len = data.len();
     let body = if len <= storage.inline_limit {
         let mut inline = [0; INLINE];
@@ -105,7 +107,7 @@ pub(crate) fn keep(
         block.buffer(len).unpack(0, data);
         Body::Stored(block)
     };
-    unexpected.push(Message { envelope, peer, len, body });
+    unexpected.push(Message { envelope, peer, waiting: RequestId::DONE, len, body })
 }
 
 impl<T: Transport> Engine<T> {
@@ -151,21 +153,21 @@ impl<T: Transport> Engine<T> {
         Direct::Posted(self.post_and_handle(*pattern, buffer, event))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         let place = self.find_for_probe(&pattern)?;
         Some(self.unexpected[place].status())
     }
 
     /// Like [`probe`](Self::probe), but only [`irecv_claimed`](Self::irecv_claimed) can then receive the message.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, pattern: Pattern) -> Option<(MessageId, Status)> {
         let place = self.find_for_probe(&pattern)?;
         self.dequeue(place);
         Some((MessageId(place), self.unexpected[place].status()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_for_probe(&mut self, pattern: &Pattern) -> Option<u32> {
         let place = self.unexpected.find(pattern);
         if place.is_none() {
@@ -224,7 +226,7 @@ impl<T: Transport> Engine<T> {
 
     #[inline(always)]
     fn receive(&mut self, place: u32, buffer: &Buffer) -> RequestId {
-        let Message { envelope, peer, len, .. } = self.unexpected[place];
+        let Message { envelope, peer, waiting, len, .. } = self.unexpected[place];
         let fitting = len.min(buffer.len());
         let request = |phase| Request::new(Role::Receive, phase, peer, envelope, buffer.clone(), len);
         let id = match self.discard(place) {
@@ -244,7 +246,6 @@ impl<T: Transport> Engine<T> {
                 let arrived = if offer.has(Offer::STREAMED) { len - landing.pending } else { len };
                 (landing.role, landing.buffer) = (Role::Receive, buffer.clone());
                 self.storage.empty_into(block, buffer, arrived.min(fitting));
-                self.confirm(peer, offer);
                 id
             }
             Body::Offered { offer, key, .. } => {
@@ -253,6 +254,7 @@ impl<T: Transport> Engine<T> {
                 return id;
             }
         };
+        self.confirm(peer, waiting);
         self.release(peer, charge(len));
         id
     }
@@ -266,6 +268,18 @@ impl<T: Transport> Engine<T> {
         }
     }
 
+    pub(crate) fn handle_sync(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) {
+        let (waiting, envelope) = (RequestId::from_raw(envelope.note), Envelope { note: 0, ..envelope });
+        if let Some(id) = self.requests.match_posted(&envelope) {
+            self.confirm(peer, waiting);
+            fill(&mut self.requests, id, peer, &envelope, data);
+            self.release(peer, charge(data.len()));
+        } else {
+            let place = keep(&mut self.unexpected, &mut self.storage, peer, envelope, data);
+            self.unexpected[place].waiting = waiting;
+        }
+    }
+
     pub(crate) fn handle_offer(&mut self, peer: Peer, envelope: Envelope, offer: Offer, key: Option<Key>) {
         let (len, is_streamed) = (offer.len as usize, offer.has(Offer::STREAMED));
         if let Some(id) = self.requests.match_posted(&envelope) {
@@ -273,13 +287,13 @@ impl<T: Transport> Engine<T> {
         }
         if is_streamed {
             let (body, id) = self.landing(peer, envelope, offer);
-            self.unexpected.push(Message { envelope, peer, len, body });
+            self.unexpected.push(Message { envelope, peer, waiting: offer.waiting(), len, body });
             self.expect_stream(peer, id);
         } else {
             // Under offload, envelopes have no sequence number but are counted one by one.
             let sequence = self.peers[peer].expecting + self.counters.packets_received;
             let body = Body::Offered { offer, key: key.map(Box::new), sequence };
-            let place = self.unexpected.push(Message { envelope, peer, len, body });
+            let place = self.unexpected.push(Message { envelope, peer, waiting: RequestId::DONE, len, body });
             if offer.has(Offer::HELD) {
                 self.hold(peer, sequence, place);
             }
@@ -302,7 +316,7 @@ impl<T: Transport> Engine<T> {
         (request.phase, request.peer, request.link) = (Phase::Moving, peer, 0);
         (request.envelope, request.len, request.pending) = (envelope, len, len);
         if offer.has(Offer::STREAMED) {
-            self.confirm(peer, offer);
+            self.confirm(peer, offer.waiting());
             self.release(peer, charge(len));
             self.expect_stream(peer, id);
         } else {
@@ -332,10 +346,11 @@ impl<T: Transport> Engine<T> {
         self.account(id, 0);
     }
 
-    /// Tells the sender of a streamed message of the match, if it waits for that.
-    fn confirm(&mut self, peer: Peer, offer: Offer) {
-        if offer.has(Offer::SYNCHRONOUS) {
-            self.control(peer, Range::of_send(offer.send, 1).head(wire::FIN), &[]);
+    /// Tells a send whose data came unasked of the match, unless it is done without that.
+    #[inline]
+    fn confirm(&mut self, peer: Peer, send: RequestId) {
+        if send != RequestId::DONE {
+            self.control(peer, Range::of_send(send, 1).head(wire::FIN), &[]);
         }
     }
 
@@ -359,15 +374,17 @@ impl<T: Transport> Engine<T> {
         // Only sends that are sure to be waiting for the match can be withdrawn.
         let is_it = |message: &Message| match &message.body {
             Body::Offered { offer, .. } => offer.send == send,
-            Body::Landing { offer, .. } => offer.send == send && offer.has(Offer::SYNCHRONOUS),
-            _ => false,
+            _ => message.waiting == send,
         };
         let found = self.unexpected.iter().find(|(_, message)| message.peer == peer && is_it(message));
-        let Some((place, _)) = found else { return };
+        let Some((place, &Message { len, .. })) = found else { return };
         self.dequeue(place);
-        if let Body::Landing { request, offer, .. } = self.discard(place) {
+        let body = self.discard(place);
+        if let Body::Landing { request, .. } = body {
             self.requests.remove(request);
-            self.release(peer, charge(offer.len as usize));
+        }
+        if !matches!(body, Body::Offered { .. }) {
+            self.release(peer, charge(len));
         }
         self.control(peer, Range::of_send(send, 0).head(wire::CANCELLED), &[]);
     }

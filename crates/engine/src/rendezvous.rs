@@ -30,6 +30,7 @@ pub(crate) struct Rendezvous {
     gets_under_way: usize,
     /// The keys of exposed sends.
     keys: HashMap<RequestId, Key>,
+    last_offered: Peer,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ impl Rendezvous {
             pushes: Pool::new(settings, settings.free_list_max),
             gets_under_way: 0,
             keys: HashMap::new(),
+            last_offered: Peer(0),
         }
     }
 
@@ -89,7 +91,7 @@ impl<T: Transport> Engine<T> {
         }
         let method = match (self.peers[peer].link.bulk, key) {
             _ if !is_contiguous || !offer.has(Offer::CONTIGUOUS) => Method::Copy,
-            (Bulk::CopyOrGet, Some(key)) if key.is_mapped() => Method::Get,
+            (Bulk::CopyOrGet, Some(key)) if key.is_mapped() || offer.has(Offer::SPREAD) => Method::Get,
             (Bulk::CopyOrGet, Some(_)) => Method::Undecided { patience: PATIENCE },
             (Bulk::Get, Some(_)) => Method::Get,
             (Bulk::Get | Bulk::Put, _) => Method::Put { failures: 0 },
@@ -228,12 +230,15 @@ impl<T: Transport> Engine<T> {
             unsafe { self.transport.expose(peer, region, Access::Get) }.ok()
         });
         let flags = if is_held { Offer::HELD } else { whole.map_or(0, |_| Offer::CONTIGUOUS) };
-        let offer = Offer { len: len as u64, send: id, flags };
+        let has_company = !self.rendezvous.keys.is_empty() && self.rendezvous.last_offered != peer;
+        let spread = if has_company && self.requests.queue.is_empty() { Offer::SPREAD } else { 0 };
+        let offer = Offer { len: len as u64, send: id, flags: flags | spread };
         if offer.encode(key, |payload| self.transmit_ordered(peer, head, payload, Pace::Now)).is_err() {
             key.into_iter().for_each(|key| self.transport.withdraw(peer, key));
             return Err(Busy);
         }
         self.rendezvous.keys.extend(key.map(|key| (id, key)));
+        self.rendezvous.last_offered = peer;
         self.requests[id].phase = if key.is_some() { Phase::Exposed } else { Phase::Moving };
         self.counters.held_sends += u64::from(is_held);
         if is_held && self.offload.is_some() {

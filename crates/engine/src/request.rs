@@ -9,7 +9,7 @@ use dunlin_params::settings::engine::Engine as Settings;
 use crate::matching::{Filed, Posted, Receive};
 use crate::{Context, Engine, Envelope, Mode, Pattern, Peer, Status, Transport};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct RequestId(u32);
 
@@ -169,6 +169,24 @@ impl Requests {
         let place = self.queue.find_receive(envelope)?;
         self.queue.unlink(place);
         Some(RequestId(place))
+    }
+
+    /// Ends the oldest posted receive with a message of `len` bytes, if it accepts that and nothing about it is
+    /// unusual. Returns where the caller must put the data.
+    #[inline(always)]
+    pub fn end_oldest(&mut self, peer: Peer, envelope: &Envelope, len: usize) -> Option<*mut u8> {
+        let request = self.queue.unlink_oldest_if(
+            #[inline(always)]
+            |request| {
+                let Request { buffer, detached, .. } = request;
+                request.pattern(0).matches(envelope)
+                    && buffer.layout().is_none()
+                    && len <= buffer.len()
+                    && !detached
+            },
+        )?;
+        (request.envelope, request.len, request.peer, request.phase) = (*envelope, len, peer, Phase::Done);
+        Some(request.buffer.base())
     }
 
     #[inline]

@@ -113,15 +113,16 @@ impl<T: Transport> Engine<T> {
             if !is_eager || state.credit < charge(len) || synchronous && self.offload.is_some() {
                 return self.offer(peer, id, is_eager && !synchronous);
             }
-            if len < state.single_below && !synchronous {
-                self.transmit_ordered(
-                    peer,
-                    wire::enveloped(wire::EAGER, &envelope),
-                    Payload::all(&buffer),
-                    pace,
-                )?;
+            if len < state.single_below && (!synchronous || envelope.note == 0) {
+                let head = match synchronous {
+                    true => wire::enveloped(wire::SYNC, &Envelope { note: id.to_raw(), ..envelope }),
+                    false => wire::enveloped(wire::EAGER, &envelope),
+                };
+                self.transmit_ordered(peer, head, Payload::all(&buffer), pace)?;
                 self.peers[peer].credit -= charge(len);
-                self.requests.finish(id, Phase::Done);
+                let request = &mut self.requests[id];
+                (request.phase, request.pending) = (Phase::Moving, usize::from(synchronous));
+                self.account(id, 0);
                 return Ok(());
             }
             let flags = Offer::STREAMED | if synchronous { Offer::SYNCHRONOUS } else { 0 };

@@ -17,37 +17,39 @@ pub(crate) const OFFER: u8 = 1;
 pub(crate) const MORE: u8 = 2;
 /// Ordered. Two words and a payload for the handler in the high half of the third word.
 pub(crate) const ACTIVE: u8 = 3;
-/// Ordered. Withdraws the offer of the send in the first word, if it is still unmatched.
-pub(crate) const CANCEL: u8 = 4;
+/// Ordered. Like `EAGER`, for a sender that waits for a `FIN`. Its request stands in place of the note.
+pub(crate) const SYNC: u8 = 4;
+/// Ordered. Withdraws the envelope of the send in the first word, if it is still unmatched.
+pub(crate) const CANCEL: u8 = 5;
 /// A [`Range`] to be sent as `FRAG`s.
-pub(crate) const ACK: u8 = 5;
+pub(crate) const ACK: u8 = 6;
 /// A [`Range`]; the payload is its bytes.
-pub(crate) const FRAG: u8 = 6;
+pub(crate) const FRAG: u8 = 7;
 /// A [`Range`] to be put; the payload is the key of its place.
-pub(crate) const PUT: u8 = 7;
+pub(crate) const PUT: u8 = 8;
 /// The [`Range`] of a `PUT` that succeeded, or failed.
-pub(crate) const PUT_DONE: u8 = 8;
-pub(crate) const PUT_FAILED: u8 = 9;
+pub(crate) const PUT_DONE: u8 = 9;
+pub(crate) const PUT_FAILED: u8 = 10;
 /// A [`Range`] that the sender need not send: it was got, or does not fit.
-pub(crate) const FIN: u8 = 10;
+pub(crate) const FIN: u8 = 11;
 /// A [`Range`] whose send was withdrawn.
-pub(crate) const CANCELLED: u8 = 11;
+pub(crate) const CANCELLED: u8 = 12;
 /// The receiver grants the bytes in the first word.
-pub(crate) const CREDIT: u8 = 12;
+pub(crate) const CREDIT: u8 = 13;
 /// The receiver wants back unused credit, up to the first word.
-pub(crate) const RECLAIM: u8 = 13;
+pub(crate) const RECLAIM: u8 = 14;
 /// The sender gives up the credit in the first word.
-pub(crate) const YIELD: u8 = 14;
+pub(crate) const YIELD: u8 = 15;
 /// A step of an epoch. These alone are not counted, and pass while the engine is paused.
-pub(crate) const EPOCH: u8 = 15;
+pub(crate) const EPOCH: u8 = 16;
 /// Under offload: the sender wants the receiver's id for the context in the first word.
-pub(crate) const ASK_ID: u8 = 16;
+pub(crate) const ASK_ID: u8 = 17;
 /// The answer: the context, its id, and the drains that the receiver has seen end.
-pub(crate) const ID: u8 = 17;
+pub(crate) const ID: u8 = 18;
 /// Under offload: the receiver has seen as many of the sender's envelopes as the first word says.
-pub(crate) const SLOTS: u8 = 18;
+pub(crate) const SLOTS: u8 = 19;
 /// Under offload: the sender needs that many to be seen.
-pub(crate) const INSIST: u8 = 19;
+pub(crate) const INSIST: u8 = 20;
 
 #[inline(always)]
 pub(crate) fn is_ordered(kind: u8) -> bool {
@@ -108,8 +110,16 @@ impl Offer {
     /// The sender could put the data.
     pub const CONTIGUOUS: u32 = 8;
 
+    /// The sender has more to send to others and nothing to receive, so the receivers had better do the copying.
+    pub const SPREAD: u32 = 16;
+
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
+    }
+
+    /// The request of a streamed message, if that waits to hear of the match.
+    pub fn waiting(&self) -> RequestId {
+        if self.has(Self::SYNCHRONOUS) { self.send } else { RequestId::DONE }
     }
 
     pub fn encode<R>(self, key: Option<Key>, action: impl FnOnce(Payload<'_>) -> R) -> R {

@@ -7,6 +7,8 @@ use crate::kinds::Rule;
 
 /// The calls that capi's `express` module has a first try at.
 const EXPRESS: [&str; 4] = ["Send", "Isend", "Recv", "Irecv"];
+/// Those for which it only tries whether there is nothing to find.
+const POLLING: [&str; 2] = ["Iprobe", "Test"];
 /// Those that `win::express` has a first try at.
 const ONE_SIDED: [&str; 4] = ["Put", "Get", "Fetch_and_op", "Win_flush"];
 
@@ -20,7 +22,7 @@ pub(crate) fn entry(call: &Call) -> String {
         None if is_profiled(call) => format!("let _span = SITE.span();\n{}", Entry::new(call).body()),
         None => Entry::new(call).body(),
     };
-    let is_express = EXPRESS.contains(&call.name) || ONE_SIDED.contains(&call.name);
+    let is_express = [&EXPRESS[..], &POLLING, &ONE_SIDED].iter().any(|calls| calls.contains(&call.name));
     let body = site(call) + &if is_express { express(call, &params, &body) } else { body };
     let name = call.c_name();
     format!(
@@ -58,6 +60,10 @@ fn express(call: &Call, params: &str, general: &str) -> String {
 fn attempt(call: &Call, short: bool, witness: &str) -> String {
     let words = |params| join(params, ", ", |param: &Param| format!("{}.into()", param.name));
     let function = call.name.to_lowercase();
+    if POLLING.contains(&call.name) {
+        let arguments = join(&call.params, ", ", |param| param.name.into());
+        return format!("capi::express::{function}::<A>({arguments}).is_some()");
+    }
     if ONE_SIDED.contains(&call.name) {
         return format!(
             "capi::win::express::{function}::<A>([{}], {witness}).is_some()",

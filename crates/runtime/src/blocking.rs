@@ -4,7 +4,7 @@ use dunlin_datatype::Buffer;
 use dunlin_engine::{Direct, Envelope, Mode, Pace, Pattern, Peer, RequestId, Status};
 
 use crate::life::node;
-use crate::{Blocked, enter, express, progress, wait};
+use crate::{Blocked, enter, express, progress, wait_for_input};
 
 /// How long a receive watches its sender alone before it is posted, and everything else moves again.
 const DIRECT_POLLS: u32 = 256;
@@ -25,7 +25,13 @@ pub fn recv(from: Option<Peer>, pattern: Pattern, buffer: &Buffer, why: impl Fn(
     }
     let mut engine = enter();
     let id = 'posted: {
-        if engine.is_biased() && engine.tasks().is_empty() && engine.may_receive_directly(&pattern) {
+        // A network is best asked for one peer's packets. Shared memory is polled as quickly with a request.
+        let is_remote = from.is_some_and(|peer| !engine.transport().shm().is_linked(peer));
+        if is_remote
+            && engine.is_biased()
+            && engine.tasks().is_empty()
+            && engine.may_receive_directly(&pattern)
+        {
             for _ in 0..if node().is_crowded() { 1 } else { DIRECT_POLLS } {
                 match engine.receive_directly(from, &pattern, buffer) {
                     Direct::Received(status) => return status,
@@ -46,12 +52,16 @@ pub fn recv(from: Option<Peer>, pattern: Pattern, buffer: &Buffer, why: impl Fn(
 /// Waits for a request, and frees it.
 #[inline(always)]
 pub fn complete(id: RequestId, why: impl Fn() -> Blocked) -> Status {
-    wait(why, || enter().take(id))
+    complete_out_of_line(id, &why)
 }
 
 #[inline(never)]
 fn complete_out_of_line(id: RequestId, why: &dyn Fn() -> Blocked) -> Status {
-    complete(id, why)
+    wait_for_input(
+        why,
+        #[inline(always)]
+        |engine| engine.take(id),
+    )
 }
 
 #[cold]

@@ -7,6 +7,7 @@ use dunlin_engine::{Envelope, Pace, Pattern, Peer, RequestId, Status};
 
 use crate::life::node;
 use crate::lock::enter_as_owner;
+use crate::{Engine, helper, wait};
 
 /// How long a receive watches its sender's ring.
 const POLLS: u32 = 128;
@@ -38,6 +39,25 @@ pub unsafe fn recv(from: Peer, pattern: &Pattern, room: *mut [u8]) -> Option<Sta
     }
     // SAFETY: the caller's promise.
     unsafe { engine.receive_express(from, pattern, room, if node().is_crowded() { 0 } else { POLLS }) }
+}
+
+/// A probe that finds nothing.
+#[inline(always)]
+pub fn probe_in_vain() -> Option<()> {
+    in_vain(Engine::has_nothing_to_probe)
+}
+
+/// A test of a request that stays pending.
+#[inline(always)]
+pub fn test_in_vain(id: RequestId) -> Option<()> {
+    in_vain(|engine| engine.is_live(id) && !engine.is_done(id) && engine.is_idle())
+}
+
+#[inline(always)]
+fn in_vain(is_fruitless: impl FnOnce(&Engine) -> bool) -> Option<()> {
+    let mut engine = enter_as_owner()?;
+    let is_idle = is_fruitless(&engine) && engine.tasks().is_empty() && !node().is_crowded();
+    (is_idle && wait::count_fruitless_test()).then(helper::stand_down)
 }
 
 /// Counts a blocking receive.

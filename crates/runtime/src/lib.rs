@@ -5,6 +5,7 @@
 
 mod blocking;
 pub mod express;
+mod gamble;
 mod helper;
 mod life;
 mod lock;
@@ -24,11 +25,11 @@ pub use self::blocking::{complete, recv, send};
 pub use self::helper::summon;
 pub use self::life::{Error, Options, abort, boot, has_started, is_running, job, leave, rank, start, stop};
 pub use self::lock::{Guard, enter};
-pub use self::progress::{Bell, progress, stir, wake};
+pub use self::progress::{Bell, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};
 pub use self::state::{Blocked, Namer, set_namer};
 pub use self::task::{Task, block_on, spawn, until};
-pub use self::wait::{is_crowded, test, wait};
+pub use self::wait::{is_crowded, test, wait, wait_for_input};
 
 pub type Engine = dunlin_engine::Engine<network::Network>;
 

@@ -4,10 +4,10 @@ use std::os::fd::BorrowedFd;
 
 pub use dunlin_sys::memory::Mapping;
 use dunlin_transport::shm::Local;
-pub use dunlin_transport::shm::{Block, Error, Extent};
+pub use dunlin_transport::shm::{Block, Error, Extent, parcels};
 
 use crate::life::node;
-use crate::{Peer, job};
+use crate::{Peer, enter, job};
 
 /// Zeroed pages that any rank of the node can [`attach`]. Messages from them are copied only once.
 pub fn allocate(len: usize) -> Result<Block, Error> {
@@ -26,6 +26,30 @@ pub fn attach(extent: Extent) -> Result<Mapping, Error> {
 /// The block of this rank that holds a range of addresses, and where in it the range starts.
 pub fn locate(base: *const u8, len: usize) -> Option<(Extent, usize)> {
     node().locate(base, len)
+}
+
+/// The number of a [parcel](parcels) that this rank now holds for `len` bytes, if one is worth using.
+#[inline]
+pub fn take_parcel(len: usize) -> Option<usize> {
+    enter().transport().shm().parcels().take(len).map(|parcel| node().number_of(&parcel))
+}
+
+/// The memory of a parcel, for the rank that holds it.
+#[inline]
+pub fn parcel_address(number: usize) -> *mut u8 {
+    // SAFETY: the value is only asked for its address.
+    unsafe { node().parcel(number) }.as_ptr()
+}
+
+/// Follows reading `len` bytes that another rank wrote, out of the parcel with this number if they came in one.
+///
+/// # Safety
+/// That rank held the parcel, and has given it up.
+#[inline]
+pub unsafe fn keep_parcel(number: Option<usize>, len: usize) {
+    // SAFETY: the caller's promise.
+    let parcel = number.map(|number| unsafe { node().parcel(number) });
+    enter().transport().shm().parcels().keep(parcel, len);
 }
 
 /// The file that extents are ranges of, for mapping one at a chosen address.

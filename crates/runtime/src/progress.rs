@@ -38,6 +38,15 @@ pub fn wake(peer: Peer) {
     }
 }
 
+/// [`wake`] for each of `peers`. While no rank of the node sleeps, it looks at none of them.
+#[inline]
+pub fn wake_all(peers: &[Peer]) {
+    stir();
+    if node().has_sleepers() {
+        peers.iter().copied().for_each(wake);
+    }
+}
+
 /// [`wake`] for one peer, looked up beforehand, so that a ring is a single load unless the peer sleeps.
 #[derive(Clone, Copy)]
 pub struct Bell(&'static Station);

@@ -7,10 +7,15 @@ use std::time::{Duration, Instant};
 use crate::life::node;
 use crate::progress::{self, progress};
 use crate::state::Listing;
-use crate::{Blocked, enter, lock, stall, summon, yielding};
+use crate::{Blocked, Guard, enter, gamble, lock, stall, summon, yielding};
 
 /// Fruitless polls before a rank with a CPU of its own starts to yield.
 const SPINS: u32 = 1000;
+/// Those for which it keeps the engine, and looks at nothing else.
+const TIGHT_SPINS: u32 = 128;
+/// Those before a thread yields that shares the engine with others. They last as long as a few context switches,
+/// so threads that answer each other come to run at the same time.
+const SHARED_SPINS: u32 = 256;
 /// A sleep is short at first, in case its wake-up was missed, and never long, since a store into shared
 /// memory may wake nobody.
 const FIRST_NAP: Duration = Duration::from_micros(100);
@@ -20,20 +25,47 @@ const LONGEST_BUSY_NAP: Duration = Duration::from_millis(2);
 /// After this long, a sender that has left its message unfinished is taken to be computing.
 const SUMMON_AFTER: Duration = Duration::from_micros(300);
 /// Fruitless tests between looks at the clock.
-const TESTS_PER_LOOK: u32 = 32;
+const TESTS_PER_LOOK: u32 = 64;
 
 static FRUITLESS_TESTS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes progress until `ready` gives a value. `why` is asked only if the wait grows long.
 #[inline(always)]
 pub fn wait<R>(why: impl Fn() -> Blocked, mut ready: impl FnMut() -> Option<R>) -> R {
-    let mut waiter = Waiter { polls: 0, idle: None };
+    let mut waiter = Waiter { polls: 0, is_gambling: false, idle: None };
     loop {
         if let Some(value) = ready() {
             return value;
         }
         waiter.step(&why);
     }
+}
+
+/// Like [`wait`], for what only the engine's input can bring about. The owner starts with a tighter loop.
+#[inline(always)]
+pub fn wait_for_input<R>(why: &dyn Fn() -> Blocked, mut ready: impl FnMut(&mut Guard) -> Option<R>) -> R {
+    if let Some(mut engine) = lock::enter_as_owner() {
+        if let Some(value) = ready(&mut engine) {
+            return value;
+        }
+        if engine.tasks().is_empty() && !node().is_crowded() {
+            let (_waiter, mut polls) = (Waiter::begun(), TIGHT_SPINS);
+            while engine.await_input(&mut polls) && progress::poll(&mut engine) {
+                if let Some(value) = ready(&mut engine) {
+                    return value;
+                }
+                dunlin_profile::polled();
+                let Some(left) = polls.checked_sub(1) else { break };
+                polls = left;
+            }
+        }
+    }
+    wait_out_of_line(why, &mut || ready(&mut enter()))
+}
+
+#[inline(never)]
+fn wait_out_of_line<R>(why: &dyn Fn() -> Blocked, ready: &mut dyn FnMut() -> Option<R>) -> R {
+    wait(why, ready)
 }
 
 /// Makes one step of progress, unless `ready` gives a value at once.
@@ -45,9 +77,8 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
     if progress() {
         return ready();
     }
-    let tests = FRUITLESS_TESTS.load(Relaxed).wrapping_add(1);
-    FRUITLESS_TESTS.store(tests, Relaxed);
-    if tests.is_multiple_of(TESTS_PER_LOOK) {
+    if !count_fruitless_test() {
+        FRUITLESS_TESTS.store(0, Relaxed);
         stall::polling();
     }
     if node().is_crowded() {
@@ -55,6 +86,14 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
         std::thread::yield_now();
     }
     None
+}
+
+/// Counts a test that found nothing, unless it is time to look at the clock.
+#[inline(always)]
+pub(crate) fn count_fruitless_test() -> bool {
+    let tests = FRUITLESS_TESTS.load(Relaxed) + 1;
+    FRUITLESS_TESTS.store(tests, Relaxed);
+    tests < TESTS_PER_LOOK
 }
 
 /// Whether spinning would keep another rank or thread from its work.
@@ -66,6 +105,8 @@ pub fn is_crowded() -> bool {
 struct Waiter {
     /// 0 before the first poll, and then one more than the fruitless polls in a row.
     polls: u32,
+    /// Whether it spins in a crowd.
+    is_gambling: bool,
     idle: Option<Idle>,
 }
 
@@ -85,15 +126,26 @@ struct Sleeper {
 }
 
 impl Waiter {
+    #[inline(always)]
+    fn begun() -> Self {
+        node().own().set_waiting(true);
+        Self { polls: 1, is_gambling: false, idle: None }
+    }
+
     #[inline(never)]
     fn step(&mut self, why: &dyn Fn() -> Blocked) {
         if self.polls == 0 {
             node().own().set_waiting(true);
+            self.is_gambling = node().is_crowded() && gamble::is_due();
         }
         dunlin_profile::polled();
         if progress() {
+            self.is_gambling &= self.polls != 0;
             self.polls = 1;
-        } else if self.polls < SPINS && !is_crowded() {
+        } else if self.is_gambling && self.polls < gamble::STAKE {
+            self.polls += 1;
+            std::hint::spin_loop();
+        } else if self.polls < if lock::is_shared() { SHARED_SPINS } else { SPINS } && !node().is_crowded() {
             self.polls += 1;
             if self.polls == SPINS / 2 {
                 node().step_aside();
@@ -107,6 +159,9 @@ impl Waiter {
     #[inline(never)]
     fn rest(&mut self, why: &dyn Fn() -> Blocked) {
         dunlin_profile::lingering();
+        if std::mem::take(&mut self.is_gambling) {
+            gamble::settle(false);
+        }
         let (mark, now) = (enter().activity() + progress::stirs(), Instant::now());
         let Some(idle) = self.idle.as_mut().filter(|idle| idle.mark == mark) else {
             (self.polls, self.idle) =
@@ -148,6 +203,9 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         if self.polls != 0 {
             node().own().set_waiting(false);
+            if self.is_gambling {
+                gamble::settle(true);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 
-use crate::shm::{Reply, Ring};
+use crate::shm::{Inbox, Ring};
 
 /// Moves packets between processes, reliably but in any order, and lets them reach exposed memory.
 ///
@@ -63,7 +63,7 @@ pub trait Transport {
         false
     }
 
-    /// Like [`send`](Self::send), but only if there is a ring with room.
+    /// Like [`send`](Self::send), but only if shared memory takes it at once.
     #[inline]
     fn send_express(&mut self, _peer: Peer, _head: Head, _data: &[u8], _pace: Pace) -> bool {
         false
@@ -75,13 +75,13 @@ pub trait Transport {
         &[]
     }
 
-    /// The ring from `peer`, and where an answer would go.
+    /// The ring from `peer`.
     #[inline]
-    fn ring_from(&mut self, _peer: Peer) -> Option<(&mut Ring, Reply)> {
+    fn ring_from(&mut self, _peer: Peer) -> Option<Inbox<'_>> {
         None
     }
 
-    /// Follows reading the ring from `peer`, once that [needs it](Ring::needs_tidying).
+    /// Follows reading the ring from `peer`, once that [needs it](Inbox::needs_tidying).
     fn tidy(&mut self, _peer: Peer) {}
 }
 
@@ -164,7 +164,7 @@ pub enum Presence {
     Polling,
     /// It runs outside the library, and may be back in a moment.
     Computing,
-    /// It sleeps, or waits for a CPU.
+    /// It sleeps, or has more to compute and waits for a CPU.
     Absent,
 }
 

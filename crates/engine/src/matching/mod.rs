@@ -8,7 +8,7 @@ mod queue;
 
 pub(crate) use self::queue::Filed;
 use self::queue::{Queue, Walk};
-use crate::{Envelope, Pattern};
+use crate::{Context, Envelope, Pattern};
 
 /// Receives that wait for a message, each filed under its own pattern.
 pub(crate) type Posted<R> = Queue<R, 1>;
@@ -28,13 +28,16 @@ impl<R: Receive> Posted<R> {
         match self.walk(|receive| receive.pattern(0).matches(envelope)) {
             Walk::Found(place) => Some(place),
             Walk::Absent => None,
-            Walk::TooLong => self.oldest_of_heads(Pattern::of(envelope, 0)),
+            Walk::TooLong => self.oldest_of_heads(envelope.context, envelope.source, envelope.tag),
         }
     }
 
     #[inline(never)]
-    fn oldest_of_heads(&mut self, Pattern { context, source, tag }: Pattern) -> Option<u32> {
+    fn oldest_of_heads(&mut self, context: Context, source: i32, tag: i32) -> Option<u32> {
         let (envelope, shapes) = (Envelope { context, source, tag, note: 0 }, self.keep_index(0));
+        if shapes.is_power_of_two() {
+            return self.look_up(0, &Pattern::of(&envelope, shapes.ilog2() as usize));
+        }
         let heads = (0..Pattern::SHAPES).filter(|shape| shapes & 1 << shape != 0).filter_map(|shape| {
             let place = self.look_up(0, &Pattern::of(&envelope, shape))?;
             Some((self[place].order(), place))
@@ -47,11 +50,13 @@ impl<M: Filed> Unexpected<M> {
     /// The place of the oldest message that `pattern` accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        if self.is_empty() { None } else { self.search(*pattern) }
+        if self.is_empty() { None } else { self.search(pattern.context, pattern.source, pattern.tag) }
     }
 
+    /// Takes the pattern apart, so that it is passed in registers.
     #[inline(never)]
-    fn search(&mut self, pattern: Pattern) -> Option<u32> {
+    fn search(&mut self, context: Context, source: i32, tag: i32) -> Option<u32> {
+        let pattern = Pattern { context, source, tag };
         let shape = pattern.shape();
         match self.walk(|message| message.pattern(shape) == pattern) {
             Walk::Found(place) => Some(place),
@@ -67,7 +72,6 @@ impl<M: Filed> Unexpected<M> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Context;
 
     /// As a receive, an envelope holds its pattern, and its order as the note.
     impl Filed for Envelope {

@@ -106,6 +106,12 @@ impl<T: Filed, const INDEXES: usize> Queue<T, INDEXES> {
         self.oldest() == NONE
     }
 
+    /// The place at the end of the queue.
+    #[inline(always)]
+    pub fn newest(&mut self) -> u32 {
+        self.node(NONE).all.older
+    }
+
     #[inline(always)]
     pub fn is_indexed(&self) -> bool {
         self.built != 0
@@ -122,6 +128,11 @@ impl<T: Filed, const INDEXES: usize> Queue<T, INDEXES> {
     #[inline(always)]
     pub fn push(&mut self, value: T) -> u32 {
         let place = self.allocate();
+        // Entries that left out of order have scattered the free ones.
+        let next = std::ptr::from_ref(self.node(self.free)).cast::<u8>();
+        (0..size_of::<Node<T, INDEXES>>())
+            .step_by(64)
+            .for_each(|at| dunlin_sys::prefetch(next.wrapping_add(at)));
         self[place] = value;
         self.link(place);
         place
@@ -130,7 +141,7 @@ impl<T: Filed, const INDEXES: usize> Queue<T, INDEXES> {
     /// Puts an allocated place at the end of the queue.
     #[inline(always)]
     pub fn link(&mut self, place: u32) {
-        let (newest, is_indexed) = (self.node(NONE).all.older, self.is_indexed());
+        let (newest, is_indexed) = (self.newest(), self.is_indexed());
         self.nodes[place as usize].all = Links { older: newest, newer: NONE };
         self.node(newest).all.newer = place;
         self.node(NONE).all.older = place;
@@ -148,6 +159,19 @@ impl<T: Filed, const INDEXES: usize> Queue<T, INDEXES> {
         if self.is_indexed() {
             self.unfile(place);
         }
+    }
+
+    /// Like [`unlink`](Self::unlink) of the oldest entry, if no index is kept and it `is_wanted`.
+    #[inline(always)]
+    pub fn unlink_oldest_if(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<&mut T> {
+        let place = self.oldest();
+        if place == NONE || self.is_indexed() || !is_wanted(&self.node(place).value) {
+            return None;
+        }
+        let newer = self.node(place).all.newer;
+        self.node(NONE).all.newer = newer;
+        self.node(newer).all.older = NONE;
+        Some(&mut self.node(place).value)
     }
 
     /// Looks for the oldest entry that `accepts`, among the first few.

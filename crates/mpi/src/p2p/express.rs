@@ -61,4 +61,10 @@ impl Comm {
         // SAFETY: the caller's promise.
         unsafe { express::irecv(&pattern, room) }.map(Request::Transfer)
     }
+
+    /// An `MPI_Iprobe` that finds nothing.
+    #[inline(always)]
+    pub fn iprobe_in_vain(&self, source: i32, tag: i32) -> Option<()> {
+        self.plain_pattern(source, tag).and_then(|_| express::probe_in_vain())
+    }
 }

@@ -107,6 +107,12 @@ impl Operation for PersistentTransfer {
         Ok(())
     }
 
+    fn hand_over(&self) -> Option<RequestId> {
+        let RequestRef::Transfer(id) = self.active()? else { return None };
+        self.deactivate();
+        Some(id)
+    }
+
     fn cancel(&self) -> Result<()> {
         self.active().map_or(Ok(()), RequestRef::cancel)
     }

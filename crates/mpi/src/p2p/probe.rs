@@ -35,7 +35,11 @@ impl Comm {
     pub fn probe(&self, source: i32, tag: i32) -> Result<Status> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC) };
         let why = || self.blocked_probing("MPI_Probe", source, tag);
-        Ok(found(runtime::wait(why, || runtime::enter().probe(pattern))))
+        Ok(found(runtime::wait_for_input(
+            &why,
+            #[inline(always)]
+            |engine| engine.probe(pattern),
+        )))
     }
 
     #[inline]
@@ -47,7 +51,11 @@ impl Comm {
     pub fn mprobe(&self, source: i32, tag: i32) -> Result<(Message, Status)> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(NOBODY) };
         let why = || self.blocked_probing("MPI_Mprobe", source, tag);
-        Ok(claimed(runtime::wait(why, || runtime::enter().claim(pattern))))
+        Ok(claimed(runtime::wait_for_input(
+            &why,
+            #[inline(always)]
+            |engine| engine.claim(pattern),
+        )))
     }
 
     pub fn improbe(&self, source: i32, tag: i32) -> Result<Option<(Message, Status)>> {

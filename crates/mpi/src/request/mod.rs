@@ -79,6 +79,11 @@ pub trait Operation: Any + Send + Sync {
         Err(error!(Request, "the request is not persistent"))
     }
 
+    /// Makes an active persistent send or receive inactive, and leaves its transfer to the caller to complete.
+    fn hand_over(&self) -> Option<RequestId> {
+        None
+    }
+
     /// Asks the operation to end early, which it need not do.
     fn cancel(&self) -> Result<()> {
         Ok(())
@@ -134,12 +139,16 @@ impl<'a> RequestRef<'a> {
     /// Blocks in `call` until the request is complete. It is then over, unless it is persistent.
     #[inline(always)]
     pub fn wait(self, call: &'static str) -> Completion {
-        if let Self::Transfer(id) = self
-            && let Some(status) = wait_plain(id, || self.blocked(call))
+        let request = match self {
+            Self::Operation(operation) => operation.hand_over().map_or(self, Self::Transfer),
+            _ => self,
+        };
+        if let Self::Transfer(id) = request
+            && let Some(status) = wait_plain(id, || request.blocked(call))
         {
             return status.into();
         }
-        self.wait_slowly(call)
+        request.wait_slowly(call)
     }
 
     #[inline(never)]
@@ -151,6 +160,13 @@ impl<'a> RequestRef<'a> {
     #[inline]
     pub fn test(self) -> Option<Completion> {
         runtime::test(|| self.poll())
+    }
+
+    /// A [`test`](Self::test) that finds a transfer pending, by the express path.
+    #[inline(always)]
+    pub fn test_in_vain(self) -> Option<()> {
+        let Self::Transfer(id) = self else { return None };
+        runtime::express::test_in_vain(id)
     }
 
     /// Like [`test`](Self::test), but leaves the request as it is.
@@ -188,7 +204,7 @@ impl<'a> RequestRef<'a> {
             return Err(error!(Request, "the request is not persistent"));
         };
         ensure!(
-            !operation.is_persistent() || operation.state() == State::Inactive,
+            operation.state() == State::Inactive || !operation.is_persistent(),
             Request,
             "the request {} is already active",
             operation.describe()

@@ -91,14 +91,17 @@ pub(super) fn wait_plain(id: RequestId, why: impl Fn() -> Blocked) -> Option<Sta
 #[inline(never)]
 pub(super) fn wait_if_pending(id: RequestId, why: &dyn Fn() -> Blocked) -> bool {
     let mut looks = 0_u64;
-    runtime::wait(why, || {
-        looks += 1;
-        let engine = runtime::enter();
-        is_over(&engine, id).then(|| {
-            dunlin_profile::completed(|| Some(engine.peer_of(id)?.0));
-            looks > 1
-        })
-    })
+    runtime::wait_for_input(
+        why,
+        #[inline(always)]
+        |engine| {
+            looks += 1;
+            is_over(engine, id).then(|| {
+                dunlin_profile::completed(|| Some(engine.peer_of(id)?.0));
+                looks > 1
+            })
+        },
+    )
 }
 
 /// Whether completing a transfer would not have to wait.

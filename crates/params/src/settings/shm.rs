@@ -19,6 +19,9 @@ super::settings! {
             mca(&["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"]);
         /// A ring is recalled if it carried none of this many packets that its rank received.
         ring_idle: usize = 4096, range(1, 1 << 30), level(Developer);
+        /// How many buffers of 32 KiB a rank contributes to those that change hands with long messages, and how
+        /// many it holds at most.
+        parcels: usize = 32, range(0, 64), scope(Job), level(Developer);
         /// Lets a receiver read a large message through the kernel while its sender computes.
         kernel_copy: bool = true;
         /// Sends long messages past the caches to a rank whose CPU is found to share none with the sender's.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use dunlin_boot::Boot;
 use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
-use dunlin_transport::shm::{Node, Reply, Ring, Shm};
+use dunlin_transport::shm::{Inbox, Node, Ring, Shm};
 use dunlin_transport::{
     Access, Busy, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Presence, Refusal, Region, Started,
     Transfer, Transport,
@@ -41,6 +41,11 @@ impl Network {
         let remote = is_needed.then(|| Remote::open(&mut selection)).transpose().map_err(Error)?;
         let taken = selection.components().into_iter().filter(|each| each.verdict.is_ok());
         Ok(Self { shm, remote, names: taken.map(|each| each.name).collect() })
+    }
+
+    #[inline]
+    pub(crate) fn shm(&mut self) -> &mut Shm {
+        &mut self.shm
     }
 
     /// The names of those in use.
@@ -142,7 +147,7 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    fn ring_from(&mut self, peer: Peer) -> Option<(&mut Ring, Reply)> {
+    fn ring_from(&mut self, peer: Peer) -> Option<Inbox<'_>> {
         if let Some(remote) = &mut self.remote {
             remote.note_local_traffic();
         }

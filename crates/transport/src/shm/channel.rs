@@ -1,13 +1,14 @@
 //! A first-in, first-out channel of packets in shared memory, with one reader and one or many writers.
 //!
 //! A packet takes one slot, a cache line that holds its stamp, its head and up to [`INLINE`] bytes. A longer
-//! payload goes into a ring of bytes beside the slots, at a place that both ends work out alike. Memory
-//! that is all zeros is an empty channel.
+//! payload goes into a ring of bytes beside the slots, at a place that both ends work out alike, or else into a
+//! [parcel](super::parcels) that the slot points to. Memory that is all zeros is an empty channel.
 
 use std::ptr;
 
 use dunlin_sys::{Distance, prefetch, prefetch_for_write};
 
+use super::parcels::{self, Parcel};
 use super::source::Source;
 use super::sync::{AtomicU64, Ordering, UnsafeCell};
 use crate::{Busy, Head, Pace, Payload};
@@ -19,7 +20,9 @@ pub(super) const LINE: usize = 64;
 const REPORTS: u32 = 8;
 /// Slots that only control packets may fill, each with a line of payload.
 const RESERVED: u32 = 2;
-const STAMP_MASK: u32 = (1 << 24) - 1;
+const STAMP_MASK: u32 = (1 << 23) - 1;
+/// In a label: the slot holds the distance from itself to the payload.
+const PARCEL: u64 = 1 << 23;
 
 /// Where a channel lies in this process.
 #[derive(Clone, Copy)]
@@ -46,7 +49,7 @@ impl Shape {
     /// The longest payload. A drained channel has room for it, however stale the last report: that leaves
     /// out an eighth and one packet, and a lap skips less than one more.
     pub fn max_payload(self) -> usize {
-        (self.bytes / 4).min(1 << 15) as usize
+        (self.bytes as usize / 4).min(parcels::SIZE)
     }
 }
 
@@ -153,8 +156,7 @@ impl Channel {
                 },
             );
         }
-        let label = u64::from(head.kind) << 24 | (len as u64) << 32 | u64::from(from) << 48;
-        slot.label.store(label | u64::from(at.stamp()), Ordering::Release);
+        slot.label.store(at.label(head, len) | u64::from(from) << 48, Ordering::Release);
     }
 }
 
@@ -178,22 +180,62 @@ impl Writer {
 
     #[inline(always)]
     pub fn push(&mut self, head: Head, payload: impl Source, pace: Pace) -> Result<(), Busy> {
-        let (offset, next) = self.channel.place(self.at, payload.len());
-        if !self.channel.fits(next, payload.len(), self.read, pace) {
+        let (offset, next) = self.vacancy(payload.len(), pace)?;
+        // SAFETY: we are the only writer, and the place is vacant.
+        unsafe { self.channel.write(self.at, offset, 0, head, payload) };
+        self.advance(next, pace);
+        Ok(())
+    }
+
+    /// Like [`push`](Self::push), with the payload in the parcel that `take` gives, if it gives one.
+    #[inline(always)]
+    pub fn push_parcel(
+        &mut self,
+        head: Head,
+        payload: Payload<'_>,
+        pace: Pace,
+        take: impl FnOnce() -> Option<Parcel>,
+    ) -> Option<Result<(), Busy>> {
+        let Ok((_, next)) = self.vacancy(0, pace) else { return Some(Err(Busy)) };
+        let (parcel, slot) = (take()?, self.channel.slot(self.at));
+        let distance = parcel.as_ptr().addr().wrapping_sub(ptr::from_ref(slot).addr());
+        // SAFETY: the parcel is ours and holds any payload; we are the only writer, and the slot is vacant.
+        unsafe {
+            payload.copy_to(parcel.as_ptr());
+            slot.body.with_mut(|body| {
+                (*body).words = head.words;
+                (*body).inline.as_mut_ptr().cast::<usize>().write(distance);
+            });
+        }
+        slot.label.store(self.at.label(head, payload.len) | PARCEL, Ordering::Release);
+        self.advance(next, pace);
+        Some(Ok(()))
+    }
+
+    /// Where a payload of `len` bytes would start, and the position after it, if there is room.
+    #[inline(always)]
+    fn vacancy(&mut self, len: usize, pace: Pace) -> Result<(usize, Position), Busy> {
+        let (offset, next) = self.channel.place(self.at, len);
+        if !self.channel.fits(next, len, self.read, pace) {
             std::hint::cold_path();
             self.read = self.channel.reported();
-            if !self.channel.fits(next, payload.len(), self.read, pace) {
+            if !self.channel.fits(next, len, self.read, pace) {
                 return Err(Busy);
             }
         }
-        // SAFETY: we are the only writer, and `fits` found the place read.
-        unsafe { self.channel.write(self.at, offset, 0, head, payload) };
+        Ok((offset, next))
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, next: Position, pace: Pace) {
         self.at = next;
         if pace == Pace::Batched {
             // Stores retire in order, so without this a burst would take over one line at a time.
             prefetch_for_write(self.channel.slot_after(next, 2));
+        } else if pace == Pace::Control {
+            // What a control packet confirms is often answered too.
+            prefetch_for_write(self.channel.slot_after(next, 0));
         }
-        Ok(())
     }
 
     #[inline(always)]
@@ -202,10 +244,11 @@ impl Writer {
     }
 
     /// Whether the reader's CPU shares no cache with ours. It is measured whenever a packet of `len` bytes
-    /// would have to ask for the reader's position anyway.
+    /// would have to ask for the reader's position anyway, or the reader has surely reported a new one.
     pub fn is_far(&mut self, len: usize) -> bool {
         let Self { channel, at, read, distance } = self;
-        if !channel.fits(channel.place(*at, len).1, len, *read, Pace::Now) {
+        let is_stale = at.slot.wrapping_sub(read.slot) > channel.shape.slots / REPORTS * 5 / 4;
+        if is_stale || !channel.fits(channel.place(*at, len).1, len, *read, Pace::Now) {
             let warm = || channel.cursors().written.0.load(Ordering::Relaxed);
             distance.sample(warm, || std::mem::replace(read, channel.reported()).slot != read.slot);
         }
@@ -218,30 +261,53 @@ impl Writer {
     }
 }
 
+/// Packets that come together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Burst {
+    pub packets: usize,
+    /// Of all their payloads.
+    pub bytes: usize,
+}
+
+impl Burst {
+    #[inline(always)]
+    pub fn one(len: usize) -> Self {
+        Self { packets: 1, bytes: len }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, len: usize) {
+        (self.packets, self.bytes) = (self.packets + 1, self.bytes + len);
+    }
+
+    /// About how many bytes it takes of the ring, if those are few enough to fetch ahead.
+    #[inline(always)]
+    fn in_ring(self) -> usize {
+        if self.bytes > self.packets * INLINE && self.bytes < parcels::WORTHWHILE { self.bytes } else { 0 }
+    }
+}
+
 /// Where a writer's next packet will go.
 #[derive(Clone, Copy)]
-pub struct Reply {
+pub(super) struct Reply {
     slot: *const u8,
     bytes: *const u8,
 }
 
 impl Reply {
     pub(super) const NOWHERE: Self = Self { slot: ptr::null(), bytes: ptr::null() };
-    /// Beyond this many bytes, the CPU's own prefetcher does as well.
-    const REACH: usize = 2048;
 
-    /// Fetches the lines for an answer to a packet of `len` bytes that has just come.
+    /// Fetches the lines for an answer to `burst`, which has just come.
     ///
     /// Most packets are soon answered in kind. The peer's cache holds those lines, so taking them over costs
     /// as much as the way back to the caller and into the next send, and now happens at the same time.
     #[inline(always)]
-    pub fn prefetch(self, len: usize) {
+    pub fn prefetch(self, burst: Burst) {
         prefetch_for_write(self.slot);
-        if len > INLINE {
-            (0..len.min(Self::REACH))
-                .step_by(LINE)
-                .for_each(|at| prefetch_for_write(self.bytes.wrapping_add(at)));
+        if burst.packets > 1 {
+            prefetch_for_write(self.slot.wrapping_add(LINE));
         }
+        (0..burst.in_ring()).step_by(LINE).for_each(|at| prefetch_for_write(self.bytes.wrapping_add(at)));
     }
 }
 
@@ -251,6 +317,8 @@ pub(super) struct Reader {
     at: Position,
     /// Once `at` has reached this in either count, the writers should be told.
     report_at: Position,
+    /// What the writer sent last, and so may well send next.
+    pub expected: Burst,
 }
 
 /// A packet in a channel.
@@ -258,6 +326,7 @@ pub struct Arrival {
     pub head: Head,
     pub payload: *const [u8],
     pub(super) from: u16,
+    pub(super) is_parcel: bool,
     next: Position,
 }
 
@@ -266,7 +335,7 @@ impl Reader {
     /// The channel has no other reader, and its last one [reported](Self::report) all that it read.
     pub unsafe fn new(channel: Channel) -> Self {
         let at = channel.reported();
-        Self { channel, at, report_at: at }
+        Self { channel, at, report_at: at, expected: Burst::default() }
     }
 
     #[inline(always)]
@@ -289,13 +358,22 @@ impl Reader {
             return None;
         }
         let len = Some(usize::from((label >> 32) as u16)).filter(|&len| len <= limit)?;
-        let (offset, next) = self.channel.place(at, len);
+        let is_parcel = len > INLINE && label & PARCEL != 0;
+        let (offset, next) = self.channel.place(at, if is_parcel { 0 } else { len });
         // SAFETY: the stamp says that the writer is done, and we have not reported this slot as read.
         let (words, inline) = slot.body.with(|body| unsafe { ((*body).words, (*body).inline.as_ptr()) });
-        let start = if len <= INLINE { inline } else { self.channel.bytes.wrapping_add(offset).cast_const() };
+        let start = match len {
+            ..=INLINE => inline,
+            _ if is_parcel => {
+                // SAFETY: as above.
+                let distance = unsafe { inline.cast::<usize>().read() };
+                ptr::from_ref(slot).cast::<u8>().wrapping_add(distance)
+            }
+            _ => self.channel.bytes.wrapping_add(offset).cast_const(),
+        };
         let (head, payload) =
             (Head { kind: (label >> 24) as u8, words }, ptr::slice_from_raw_parts(start, len));
-        Some(Arrival { head, payload, from: (label >> 48) as u16, next })
+        Some(Arrival { head, payload, from: (label >> 48) as u16, is_parcel, next })
     }
 
     /// Moves past the packet last peeked at. Its payload stays in place until the next report.
@@ -304,20 +382,22 @@ impl Reader {
         self.at = arrival.next;
     }
 
+    /// Once a packet has come, fetches the rest of the expected burst, so that those misses overlap. A line that is
+    /// not in use yet is left to the writer, which may have taken it over already.
     #[inline(always)]
     pub fn look_ahead(&self) {
-        prefetch(self.channel.slot_after(self.at, 1));
-        self.watch_payload(2 * LINE);
+        if self.expected.packets > 1 {
+            prefetch(self.channel.slot_after(self.at, 1));
+        }
+        self.watch_payload(self.expected);
     }
 
-    /// Fetches the start of the next payload, if one of `len` bytes would not lie in its slot.
+    /// Fetches the start of the next payloads, if those of `burst` would lie in the ring.
     #[inline(always)]
-    pub fn watch_payload(&self, len: usize) {
+    pub fn watch_payload(&self, burst: Burst) {
         const WATCHED: usize = 4 * LINE;
         let payload = self.channel.payload_at(self.at);
-        if len > INLINE {
-            (0..len.min(WATCHED)).step_by(LINE).for_each(|at| prefetch(payload.wrapping_add(at)));
-        }
+        (0..burst.in_ring().min(WATCHED)).step_by(LINE).for_each(|at| prefetch(payload.wrapping_add(at)));
     }
 
     /// The number of packets read, modulo 2^32.
@@ -365,6 +445,11 @@ impl Position {
     fn stamp(self) -> u32 {
         self.slot.wrapping_add(1) & STAMP_MASK
     }
+
+    #[inline(always)]
+    fn label(self, head: Head, len: usize) -> u64 {
+        u64::from(self.stamp()) | u64::from(head.kind) << 24 | (len as u64) << 32
+    }
 }
 
 #[derive(Default)]
@@ -385,7 +470,7 @@ struct Apart(AtomicU64);
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Slot {
-    /// From the lowest bit: stamp (24), kind (8), payload length (16), the writer of a shared channel (16).
+    /// From the lowest bit: stamp (23), [`PARCEL`], kind (8), payload length (16), the writer of a shared channel (16).
     label: AtomicU64,
     body: UnsafeCell<Body>,
 }

@@ -7,6 +7,8 @@
 mod channel;
 mod heap;
 mod node;
+pub mod parcels;
+mod ring;
 mod single_copy;
 mod source;
 mod sync;
@@ -15,12 +17,15 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::shm::Shm as Settings;
 
-pub use self::channel::{Arrival, INLINE, Reply};
-use self::channel::{Channel, Reader, Writer};
+pub use self::channel::{Arrival, Burst, INLINE};
+use self::channel::{Channel, Reply, Writer};
 pub use self::heap::{Block, Extent};
 pub use self::node::{Local, Node, Station};
+use self::parcels::Parcels;
+pub use self::ring::{Inbox, Ring};
 use self::single_copy::SingleCopy;
 use self::source::{Source, Streamed};
 use crate::{
@@ -49,7 +54,7 @@ pub enum Error {
     #[error("{0} ranks on one node are more than the limit of 65535")]
     TooManyRanks(usize),
     #[error(
-        "the ranks of this node differ in Dunlin's version, or in shm_rings, shm_slots or shm_channel_size"
+        "the ranks of this node differ in Dunlin's version, or in shm_rings, shm_slots, shm_channel_size or shm_parcels"
     )]
     Disagreement,
 }
@@ -68,6 +73,7 @@ pub struct Shm {
     /// Packets read since idle rings were last looked for.
     unreviewed: u32,
     settings: Settings,
+    parcels: Parcels,
     single_copy: SingleCopy,
 }
 
@@ -86,70 +92,10 @@ struct Port {
     queued: usize,
 }
 
-/// A channel that this rank reads.
-pub struct Ring {
-    reader: Reader,
-    /// Its writer; for the queue, this rank.
-    peer: Peer,
-    writer: Local,
-    /// Its index among this rank's channels.
-    channel: usize,
-    /// The reader's count when it last made room, and at the last review.
-    counted: u32,
-    reviewed: Option<u32>,
-    recalled: bool,
-}
-
-impl Ring {
-    fn open(node: &Node, channel: usize, peer: Peer, writer: Local) -> Self {
-        // SAFETY: each rank reads only its own channels, and reports when it closes one.
-        let reader = unsafe { Reader::new(node.channel(node.me, channel)) };
-        Self { counted: reader.count(), reviewed: None, recalled: false, reader, peer, writer, channel }
-    }
-
+impl Port {
     #[inline(always)]
-    pub fn peer(&self) -> Peer {
-        self.peer
-    }
-
-    #[inline(always)]
-    pub fn is_ready(&self) -> bool {
-        self.reader.is_ready()
-    }
-
-    /// The next packet, which may be one of the transport's own.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<Arrival> {
-        self.reader.peek()
-    }
-
-    /// Polls up to `polls` times for the next packet, and returns it if its payload is at most `room`.
-    #[inline(always)]
-    pub fn watch(&self, room: usize, mut polls: u32) -> Option<Arrival> {
-        while !self.is_ready() {
-            polls = polls.checked_sub(1)?;
-            std::hint::spin_loop();
-            // So the payload comes over with its slot, and not after it.
-            self.reader.watch_payload(room);
-        }
-        self.reader.peek_within(room)
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, arrival: &Arrival) {
-        self.reader.advance(arrival);
-    }
-
-    /// Fetches what a second packet, and a short payload, would need; so those misses overlap.
-    #[inline(always)]
-    pub fn look_ahead(&self) {
-        self.reader.look_ahead();
-    }
-
-    /// Whether enough has been read to tell the writer of the room.
-    #[inline(always)]
-    pub fn needs_tidying(&self) -> bool {
-        self.reader.is_report_due()
+    fn reply(&self) -> Reply {
+        self.ring.as_ref().map_or(Reply::NOWHERE, Writer::reply)
     }
 }
 
@@ -163,10 +109,16 @@ impl Shm {
             turn: 0,
             unreviewed: 0,
             settings: settings.clone(),
+            parcels: Parcels::new(node.clone()),
             single_copy: SingleCopy::new(&node, job, peers.len(), settings.kernel_copy),
             peers,
             node,
         }
+    }
+
+    #[inline]
+    pub fn parcels(&mut self) -> &mut Parcels {
+        &mut self.parcels
     }
 
     /// The place of `peer` on this node, if it is here.
@@ -230,18 +182,24 @@ impl Shm {
     /// Takes a packet from the open ring with this index, or else from the queue.
     #[inline(always)]
     fn take(&mut self, index: usize) -> Option<Event> {
-        let inbox = self.rings.get_mut(index).unwrap_or(&mut self.queue);
-        let arrival = inbox.peek()?;
-        let from = if inbox.channel == QUEUE { Local(arrival.from) } else { inbox.writer };
+        let ring = self.rings.get_mut(index).unwrap_or(&mut self.queue);
+        let arrival = ring.reader.peek()?;
+        let from = if ring.channel == QUEUE { Local(arrival.from) } else { ring.writer };
         let Arrival { head, payload, .. } = arrival;
-        if inbox.needs_tidying() {
+        if ring.reader.is_report_due() {
             self.make_room(index, from);
         }
-        self.rings.get_mut(index).unwrap_or(&mut self.queue).advance(&arrival);
+        let peer = self.peers[usize::from(from.0)];
+        let reply =
+            self.ports.get(peer.index()).and_then(Option::as_ref).map_or(Reply::NOWHERE, |port| port.reply());
+        let reader = &mut self.rings.get_mut(index).unwrap_or(&mut self.queue).reader;
+        let mut inbox = Inbox { reader, parcels: &mut self.parcels, reply };
+        inbox.expect_reply(payload.len());
+        inbox.advance(&arrival);
         if head.kind >= Head::RESERVED_KINDS {
             return self.handle_own(index, from, head.kind, head.words[0]);
         }
-        Some(Event::Packet(Packet { peer: self.peers[usize::from(from.0)], head, payload }))
+        Some(Event::Packet(Packet { peer, head, payload }))
     }
 
     /// Does what need not be done for every packet.
@@ -304,15 +262,22 @@ impl Shm {
 
     #[inline(never)]
     fn send_long(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        // In a crowd, the reader may well be next on this very CPU.
-        let is_crowded = self.node.is_crowded();
-        let is_far =
-            !is_crowded && self.port(peer).ring.as_mut().is_some_and(|ring| ring.is_far(payload.len));
-        let sent = match is_far {
-            true => self.send_by_ring(peer, head, Streamed(payload), pace),
-            false => self.send_by_ring(peer, head, payload, pace),
+        let Some(Some(port)) = self.ports.get_mut(peer.index()) else {
+            return self.send_by_queue(peer, head, payload, pace);
         };
-        sent.unwrap_or_else(|| self.send_by_queue(peer, head, payload, pace))
+        let Some(ring) = &mut port.ring else { return self.send_by_queue(peer, head, payload, pace) };
+        // In a crowd, the reader may well be next on this very CPU.
+        let may_stream = payload.len >= STREAMED_FROM && self.settings.past_cache && !self.node.is_crowded();
+        let is_far = may_stream && ring.is_far(payload.len);
+        let take = || {
+            if is_far && payload.len >= parcels::FAR_LIMIT { None } else { self.parcels.take(payload.len) }
+        };
+        let sent = ring.push_parcel(head, payload, pace, take).unwrap_or_else(|| match is_far {
+            true => ring.push(head, Streamed(payload), pace),
+            false => ring.push(head, payload, pace),
+        });
+        self.node.wake(port.local);
+        sent
     }
 
     /// Writes to the ring to `peer`, if there is one.
@@ -355,7 +320,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        if payload.len >= STREAMED_FROM && self.settings.past_cache {
+        if payload.len >= parcels::WORTHWHILE {
             return self.send_long(peer, head, payload, pace);
         }
         match self.send_by_ring(peer, head, payload, pace) {
@@ -383,7 +348,12 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send_express(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> bool {
-        data.len() < STREAMED_FROM && self.send_by_ring(peer, head, data, pace) == Some(Ok(()))
+        if data.len() < parcels::WORTHWHILE {
+            return self.send_by_ring(peer, head, data, pace) == Some(Ok(()));
+        }
+        // SAFETY: the buffer is only read, and does not outlive `data`.
+        let buffer = unsafe { Buffer::bytes(data.as_ptr(), data.len()) };
+        self.is_linked(peer) && self.send_long(peer, head, Payload::all(&buffer), pace).is_ok()
     }
 
     #[inline(always)]
@@ -392,9 +362,10 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn ring_from(&mut self, peer: Peer) -> Option<(&mut Ring, Reply)> {
+    fn ring_from(&mut self, peer: Peer) -> Option<Inbox<'_>> {
         let port = self.ports.get(peer.index())?.as_ref()?;
-        Some((self.rings.get_mut(port.inbox)?, port.ring.as_ref().map_or(Reply::NOWHERE, Writer::reply)))
+        let reader = &mut self.rings.get_mut(port.inbox)?.reader;
+        Some(Inbox { reader, parcels: &mut self.parcels, reply: port.reply() })
     }
 
     fn tidy(&mut self, peer: Peer) {
@@ -422,8 +393,10 @@ impl Transport for Shm {
         let local = self.port(peer).local;
         match self.node.station(local) {
             _ if !self.single_copy.may_read(local) => Presence::Polling,
-            station if station.is_asleep() || self.node.is_crowded() => Presence::Absent,
+            station if station.is_asleep() => Presence::Absent,
+            // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
             station if station.is_waiting() => Presence::Polling,
+            _ if self.node.is_crowded() => Presence::Absent,
             _ => Presence::Computing,
         }
     }

@@ -1,9 +1,10 @@
 //! The layout of a node's shared memory, and what each rank shows the others there.
 //!
-//! The file holds a header, a station for each rank, each rank's channels, and then the [`Heap`]. All zeros
-//! is the starting state, so no rank waits for another to set it up.
+//! The file holds a header, a station for each rank, each rank's channels, each rank's parcels, and then the
+//! [`Heap`]. All zeros is the starting state, so no rank waits for another to set it up.
 
 use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -15,9 +16,10 @@ use dunlin_sys::{futex, process};
 use super::Error;
 use super::channel::{Channel, Shape};
 use super::heap::Heap;
+use super::parcels::{self, Parcel};
 
 /// Changes with the layout of anything in shared memory.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// As many as an affinity mask holds.
 const CPUS: usize = 1024;
 
@@ -37,6 +39,9 @@ pub struct Node {
     pub(super) shape: Shape,
     channel_size: usize,
     channels_start: usize,
+    /// How many each rank contributes.
+    pub(super) parcels: usize,
+    parcels_start: usize,
 }
 
 impl Node {
@@ -52,7 +57,9 @@ impl Node {
         let (rings, channel_size) = (settings.rings, shape.size().next_multiple_of(page_size()));
         let channels_start =
             (size_of::<Header>() + ranks * size_of::<Station>()).next_multiple_of(page_size());
-        let size = channels_start + ranks * (1 + rings) * channel_size;
+        let (parcels, parcels_start) =
+            (settings.parcels, channels_start + ranks * (1 + rings) * channel_size);
+        let size = (parcels_start + ranks * parcels * parcels::SIZE).next_multiple_of(page_size());
         let mapping = Mapping::new(&file, 0, size).map_err(|cause| Error::Memory { size, cause })?;
         let heap = Heap::new(file, size as u64);
         heap.reserve(0, channels_start)?;
@@ -66,10 +73,12 @@ impl Node {
             shape,
             channel_size,
             channels_start,
+            parcels,
+            parcels_start,
         };
 
-        let plan =
-            VERSION << 56 | (rings as u64) << 48 | u64::from(shape.slots) << 28 | u64::from(shape.bytes);
+        let plan = [shape.slots.ilog2(), shape.bytes.ilog2(), rings as u32, parcels as u32];
+        let plan = plan.into_iter().fold(VERSION, |plan, byte| plan << 8 | u64::from(byte));
         if node.header().plan.compare_exchange(0, plan, Relaxed, Relaxed).is_err_and(|theirs| theirs != plan)
         {
             return Err(Error::Disagreement);
@@ -97,6 +106,12 @@ impl Node {
     pub fn is_crowded(&self) -> bool {
         let header = self.header();
         self.ranks as u32 > header.cpus.load(Relaxed).wrapping_add(header.resting.load(Relaxed))
+    }
+
+    /// Whether any rank of the node sleeps.
+    #[inline]
+    pub fn has_sleepers(&self) -> bool {
+        self.header().resting.load(Relaxed) != 0
     }
 
     /// Says which CPU this rank is on, and moves it to a free one if another rank that is awake has that.
@@ -202,6 +217,48 @@ impl Node {
         self.station(owner).claimed_rings.0.fetch_and(!(1 << (index - 1)), Release);
     }
 
+    /// One of this rank's own parcels that nobody holds. `reserved` has a bit for each with memory behind it.
+    #[inline(never)]
+    pub(super) fn draw_parcel(&self, reserved: &mut u64) -> Option<Parcel> {
+        let drawn = &self.own().drawn_parcels.0;
+        // Only this rank sets bits. Pairs with the release in `return_parcel`.
+        let index =
+            Some(drawn.load(Acquire).trailing_ones() as usize).filter(|&index| index < self.parcels)?;
+        let number = usize::from(self.me.0) * self.parcels + index;
+        if *reserved & 1 << index == 0 {
+            self.heap.reserve((self.parcels_start + number * parcels::SIZE) as u64, parcels::SIZE).ok()?;
+            *reserved |= 1 << index;
+        }
+        drawn.fetch_or(1 << index, Relaxed);
+        // SAFETY: nobody held it.
+        Some(unsafe { self.parcel(number) })
+    }
+
+    /// Gives a parcel back to the rank that contributed it.
+    #[inline(never)]
+    pub(super) fn return_parcel(&self, parcel: Parcel) {
+        let number = self.number_of(&parcel);
+        let home = self.station(Local((number / self.parcels) as u16));
+        home.drawn_parcels.0.fetch_and(!(1 << (number % self.parcels)), Release);
+    }
+
+    /// What names a parcel to every rank of the node.
+    #[inline]
+    pub fn number_of(&self, parcel: &Parcel) -> usize {
+        (parcel.as_ptr().addr() - self.mapping.as_ptr().addr() - self.parcels_start) / parcels::SIZE
+    }
+
+    /// # Safety
+    /// Whoever held the parcel with this number has handed it to the caller.
+    #[inline]
+    pub unsafe fn parcel(&self, number: usize) -> Parcel {
+        assert!(number < self.ranks * self.parcels);
+        // SAFETY: it lies within the mapping.
+        Parcel(unsafe {
+            NonNull::new_unchecked(self.mapping.as_ptr().add(self.parcels_start + number * parcels::SIZE))
+        })
+    }
+
     pub(super) fn populate(&self, owner: Local, index: usize) {
         self.mapping.populate(self.channel_offset(owner, index), self.channel_size);
     }
@@ -253,6 +310,8 @@ pub struct Station {
     /// Written around every wait, and read once for a large message.
     waiting: Line<AtomicBool>,
     claimed_rings: Line<AtomicU64>,
+    /// A bit for each of the rank's parcels that some rank holds.
+    drawn_parcels: Line<AtomicU64>,
     queue_reserved: AtomicBool,
     summoned: AtomicBool,
     cpu: AtomicU32,

@@ -1,13 +1,15 @@
 //! Shared memory between ends in one process, and the simulator.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use dunlin_params::settings::shm::Shm as Settings;
-use dunlin_transport::Peer;
 use dunlin_transport::shm::{Node, Shm};
 use dunlin_transport::sim::{Sim, Weather, World};
 
-use crate::job::Job;
+use dunlin_transport::{Event, Pace, Peer, Transport};
+
+use crate::job::{Job, bytes, head};
 
 conformance!(shm_with_defaults, |ranks| node(ranks, Settings::default()));
 conformance!(shm_with_low_limits, |ranks| {
@@ -25,6 +27,33 @@ conformance!(shm_with_low_limits, |ranks| {
 });
 conformance!(shm_without_rings, |ranks| node(ranks, Settings { rings: 0, ..Settings::default() }));
 conformance!(sim_in_rough_weather, |ranks| world(ranks, Weather { failures: 0.0, ..Weather::rough(5) }));
+
+/// Has each of `senders` in turn send a long packet to the other end. Returns the senders and where the packets lay.
+fn places(job: &mut Job<Shm>, senders: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
+    let pass = |(number, from): (u64, usize)| {
+        let data = bytes(number, 3000);
+        job.send(from, 1 - from, head(number), &data, Pace::Now);
+        let Some(Event::Packet(packet)) = job.ends[1 - from].transport.poll() else { panic!("no packet") };
+        // SAFETY: a payload stays in place until the next poll.
+        assert!(unsafe { &*packet.payload } == data);
+        (from, packet.payload.addr())
+    };
+    (0..).zip(senders).map(pass).collect()
+}
+
+#[test]
+fn a_few_parcels_carry_all_of_a_conversation() {
+    let mut job = node(2, Settings { past_cache: false, ..Settings::default() });
+    let places: HashSet<_> = places(&mut job, (0..300).map(|turn| turn % 2)).into_iter().skip(100).collect();
+    assert!(places.len() <= 8, "{places:?}");
+}
+
+#[test]
+fn a_rank_that_only_sends_keeps_to_the_ring() {
+    let mut job = node(2, Settings { past_cache: false, ..Settings::default() });
+    let places: HashSet<_> = places(&mut job, [0; 300].into_iter()).into_iter().skip(100).collect();
+    assert!(places.len() > 50, "{places:?}");
+}
 
 fn node(ranks: u32, settings: Settings) -> Job<Shm> {
     let memory = dunlin_boot::new_node_memory().unwrap();

@@ -1,0 +1,86 @@
+//! Buffers that change hands with the data in them.
+//!
+//! A CPU that has read a line which another wrote now holds that line, and writes it without asking anybody.
+//! So the reader of a long payload keeps the buffer that it came in, a *parcel*, for its own next payload. Where
+//! data flows both ways, each line then crosses between caches once, and not twice as a ring's does.
+//!
+//! Parcels are never waited for: a rank that has none writes to the ring.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::Node;
+
+/// The capacity of a parcel, which no payload exceeds.
+pub const SIZE: usize = 32 << 10;
+/// A shorter payload is quicker in the ring, where its reader can fetch it together with the slot.
+pub const WORTHWHILE: usize = 1 << 10;
+
+/// To a far CPU, a payload of this size or more is quicker by way of memory, even than in a parcel.
+pub const FAR_LIMIT: usize = 7 << 10;
+
+/// [`SIZE`] bytes of the node's memory, which belong to whoever has this value.
+#[derive(Debug)]
+pub struct Parcel(pub(super) NonNull<u8>);
+
+impl Parcel {
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.as_ptr()
+    }
+}
+
+/// The parcels that one rank holds.
+pub struct Parcels {
+    node: Arc<Node>,
+    /// Each with the number of bytes that this rank read from it; the most recent last.
+    warm: Vec<(Parcel, usize)>,
+    /// That of the last long packet, whose payload may still be in use.
+    in_hand: Option<(Parcel, usize)>,
+    /// How many bytes this rank may write to parcels that are not warm. It earns them by reading long payloads that came
+    /// without one, so a rank that only sends never uses any.
+    allowance: usize,
+    /// A bit for each of this rank's own parcels that has memory behind it.
+    reserved: u64,
+}
+
+impl Parcels {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, warm: Vec::new(), in_hand: None, allowance: 0, reserved: 0 }
+    }
+
+    /// A parcel for a payload of `len` bytes, if that is likely to pay.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<Parcel> {
+        let newest =
+            |longest: usize| self.warm.iter().rposition(|(_, read)| (len - len / 4..longest).contains(read));
+        if let Some(index) = newest(2 * len).or_else(|| newest(usize::MAX)) {
+            return Some(self.warm.remove(index).0);
+        }
+        self.allowance = self.allowance.checked_sub(len)?;
+        let spare = (self.warm.len() > self.node.parcels / 2).then(|| self.warm.remove(0).0);
+        spare.or_else(|| self.node.draw_parcel(&mut self.reserved))
+    }
+
+    /// Follows reading a long payload of `len` bytes to its end, out of `parcel` if it came in one.
+    #[inline]
+    pub fn keep(&mut self, parcel: Option<Parcel>, len: usize) {
+        match parcel {
+            Some(parcel) if self.warm.len() < self.node.parcels => self.warm.push((parcel, len)),
+            Some(parcel) => self.node.return_parcel(parcel),
+            None => self.allowance = (self.allowance + len).min(self.node.parcels * SIZE),
+        }
+    }
+
+    /// Like [`keep`](Self::keep), for a payload that stays in use until the next has come.
+    #[inline(never)]
+    pub(super) fn receive(&mut self, parcel: Option<Parcel>, len: usize) {
+        if let Some((earlier, read)) = self.in_hand.take() {
+            self.keep(Some(earlier), read);
+        }
+        match parcel {
+            Some(parcel) => self.in_hand = Some((parcel, len)),
+            None => self.keep(None, len),
+        }
+    }
+}
