@@ -34,8 +34,8 @@ pub(crate) trait Network: Messages + Sync {
     /// Whether this process shares its CPU with other ranks.
     fn is_crowded(&self) -> bool;
 
-    /// Whether waiting ranks may sleep, and so must be woken.
-    fn can_sleep(&self) -> bool;
+    /// Whether this is a process, whose peers may sleep and have parcels, and not a simulated rank.
+    fn is_real(&self) -> bool;
 
     fn may_write_past_cache(&self) -> bool;
 
@@ -98,7 +98,7 @@ impl Network for Process {
         dunlin_runtime::is_crowded()
     }
 
-    fn can_sleep(&self) -> bool {
+    fn is_real(&self) -> bool {
         true
     }
 

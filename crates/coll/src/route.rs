@@ -28,6 +28,11 @@ pub(crate) fn advance(team: &Team, ticket: &Ticket, call: &Call, spins: u32) -> 
 
 /// Performs any call, or the rest of one that has been advanced.
 pub(crate) async fn perform(team: &Team, ticket: Ticket, call: &Call) -> Result {
+    if let Call::Neighbors { sends, recvs } = call
+        && !team.network().settings().check
+    {
+        return message::linear::neighbors(Party::new(team, ticket.tag, call.note()), sends, recvs).await;
+    }
     let direct =
         poll_fn(|_| advance(team, &ticket, call, 0).map_or(Poll::Ready(None), |poll| poll.map(Some)));
     match direct.await {

@@ -84,10 +84,15 @@ impl Comm {
         send: &dyn Fn(usize) -> Result<Buffer>,
         recv: &dyn Fn(usize) -> Result<Buffer>,
     ) -> Result<Call> {
-        let with = |links: Vec<(usize, usize)>, block: &dyn Fn(usize) -> Result<Buffer>| {
-            links.into_iter().map(|(index, rank)| Ok((rank, block(index)?))).collect::<Result<Vec<_>>>()
+        let with = |links: &[(usize, usize)], block: &dyn Fn(usize) -> Result<Buffer>| {
+            let mut blocks = Vec::with_capacity(links.len());
+            for &(index, rank) in links {
+                blocks.push((rank, block(index)?));
+            }
+            Ok::<_, Error>(blocks)
         };
-        let (sources, destinations) = self.require_topology()?.links(self.rank());
+        let topology = self.require_topology()?;
+        let (sources, destinations) = &**self.links.get_or_init(|| Box::new(topology.links(self.rank())));
         Ok(Call::Neighbors { sends: with(destinations, send)?, recvs: with(sources, recv)? })
     }
 }

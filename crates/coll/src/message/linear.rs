@@ -21,10 +21,10 @@ pub(super) async fn gather(party: Party<'_>, own: Option<&Buffer>, all: &Blocks,
 pub(crate) async fn scatter(party: Party<'_>, all: &Blocks, own: Option<&Buffer>, root: usize) -> Result {
     match own {
         Some(own) if party.rank != root => return party.recv(root, own).await,
-        Some(own) => copy(own, &all.get(root)),
-        None => {}
+        _ => deal(party, all, Some(root)).await?,
     }
-    deal(party, all, Some(root)).await
+    own.inspect(|own| copy(own, &all.get(root)));
+    Ok(())
 }
 
 /// Receives every block but `except` from its rank.
@@ -45,7 +45,7 @@ pub(crate) async fn deal(party: Party<'_>, blocks: &Blocks, except: Option<usize
     batch.finish().await
 }
 
-pub(super) async fn neighbors(
+pub(crate) async fn neighbors(
     party: Party<'_>,
     sends: &[(usize, Buffer)],
     recvs: &[(usize, Buffer)],

@@ -19,7 +19,7 @@ use dunlin_sys::Distance;
 use dunlin_transport::Peer;
 
 use super::fold;
-use super::lane::{INLINE, Lane, Mapped, SLOT_DATA, SLOTS, Slot};
+use super::lane::{self, INLINE, Lane, Mapped, SLOT_DATA, SLOTS, Slot};
 use crate::network::Network;
 use crate::note::{Claim, Note};
 use crate::party::Party;
@@ -37,6 +37,8 @@ pub(crate) struct Board {
     pub(super) size: usize,
     /// Some rank has no CPU to itself, so that each further wait costs a pass over the ranks.
     pub(super) crowded: bool,
+    /// There are two ranks, and they have parcels.
+    pub(super) is_pair: bool,
     pub(super) settings: &'static Coll,
     /// The board holds the whole team, and nothing is to be done before a call.
     enough: bool,
@@ -54,6 +56,10 @@ pub(crate) struct Board {
     arrived: Local,
     /// The bytes of each block that a flat collective has finished.
     pub(super) drained: Local,
+    /// One more than the position of the last call that has copied this rank's own block ahead of its steps.
+    copied_own: Local,
+    /// The address of the parcel that is being read, or 0.
+    pub(super) parcel: Local,
     /// To the other ranks' CPUs, and the lap in which to measure it next.
     distance: Cell<(Distance, usize)>,
     spare: Box<UnsafeCell<[MaybeUninit<u128>]>>,
@@ -85,7 +91,7 @@ pub(super) struct Step {
 #[derive(Clone, Copy)]
 pub(super) struct Post {
     pub start: *mut u8,
-    past_cache: bool,
+    pub past_cache: bool,
 }
 
 /// A collective's [`Note`] and length, as one word.
@@ -95,7 +101,7 @@ pub(super) struct Signature(u64);
 impl Board {
     pub(super) fn new(party: Party<'_>, lanes: Vec<Mapped>, crowded: bool, turn: u64) -> Self {
         let network = party.team.network();
-        let others = (0..party.size).filter(|&rank| rank != party.rank && network.can_sleep());
+        let others = (0..party.size).filter(|&rank| rank != party.rank && network.is_real());
         // In a crowd, some readers are on the writer's own CPU.
         let measures = network.may_write_past_cache() && !crowded;
         let spare =
@@ -105,6 +111,7 @@ impl Board {
             rank: party.rank,
             size: party.size,
             crowded,
+            is_pair: party.size == 2 && network.is_real(),
             settings: party.settings(),
             enough: party.size == party.team.size() && !party.settings().check,
             turn: AtomicU64::new(turn),
@@ -114,6 +121,8 @@ impl Board {
             laggard: Local::default(),
             arrived: Local::default(),
             drained: Local::default(),
+            copied_own: Local::default(),
+            parcel: Local::default(),
             distance: Cell::new((Distance::default(), if measures { 0 } else { usize::MAX })),
             // SAFETY: the pointer comes from a box, and `UnsafeCell` has the layout of its contents.
             spare: unsafe { Box::from_raw(spare as *mut UnsafeCell<_>) },
@@ -139,6 +148,14 @@ impl Board {
         self.turn.store(turn + 1, Release);
     }
 
+    /// Whether this is the first time that the current call asks, which it does at each attempt.
+    #[inline(always)]
+    pub(super) fn is_first_attempt(&self) -> bool {
+        let is_first = self.drained.get() == 0 && self.copied_own.get() != self.position.get() + 1;
+        self.copied_own.set(self.position.get() + 1);
+        is_first
+    }
+
     /// Private memory for [`fold`].
     #[inline]
     pub(super) fn spare(&self) -> *mut u8 {
@@ -154,6 +171,9 @@ impl Board {
     /// What `rank` has posted in `step`: readable from its [`arrival`](Self::arrival) until [`finish`](Self::finish).
     #[inline(always)]
     pub(super) fn payload(&self, rank: usize, step: Step) -> *const u8 {
+        if !step.is_inline() && self.parcel.get() != 0 && rank != self.rank {
+            return std::ptr::with_exposed_provenance(self.parcel.get());
+        }
         std::ptr::from_ref(self.lane(rank)).cast::<u8>().wrapping_add(step.offset)
     }
 
@@ -283,7 +303,7 @@ impl Board {
 
     #[inline(always)]
     pub(super) fn slot(&self, rank: usize, step: Step) -> &Slot {
-        &self.lane(rank).slots[step.start % SLOTS]
+        &self.lane(rank).slots[lane::slot_index(step.start)]
     }
 
     /// The number that the user knows `rank` by.
@@ -293,8 +313,8 @@ impl Board {
 
     #[inline(always)]
     fn wake(&self) {
-        for &peer in &self.sleepers {
-            dunlin_runtime::wake(peer);
+        if !self.sleepers.is_empty() {
+            dunlin_runtime::wake_all(&self.sleepers);
         }
     }
 
@@ -334,7 +354,7 @@ impl Step {
         debug_assert!(room <= MAX_POST);
         let slot = start % SLOTS;
         if room <= INLINE {
-            let offset = slot * size_of::<Slot>() + offset_of!(Slot, inline);
+            let offset = lane::slot_index(start) * size_of::<Slot>() + offset_of!(Slot, inline);
             return Self {
                 start,
                 end: start + 1,

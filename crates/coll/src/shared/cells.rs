@@ -1,7 +1,8 @@
 //! The `v` and `w` forms of gather, scatter and all-to-all, whose lengths only the two ends know.
 //!
 //! Any blocks. A post has a cell of fixed size for each reader, with the length of its block and, if it fits,
-//! the block. Both ends know which blocks do not fit, and send those as messages afterwards.
+//! the block. Both ends know which blocks do not fit, and send those as messages afterwards. A rank whose blocks are
+//! all short makes its cells small, and puts them in its slot, where they arrive with the stamp.
 //! One wait.
 
 use std::cell::Cell;
@@ -11,12 +12,16 @@ use std::task::{Poll, ready};
 use dunlin_datatype::Buffer;
 
 use super::board::{Board, MAX_POST, Post, Step};
+use super::lane::INLINE;
 use super::moves::place;
 use super::stream::{Attempt, Stream};
 use crate::{Blocks, Call, Difference, Error, Result};
 
-/// The length comes first, padded for the block's sake.
-const HEAD: usize = 16;
+/// The length comes first.
+const HEAD: usize = size_of::<usize>();
+/// In a slot's own bytes, after the word that names a parcel: the size of the small cells or 0, and then those.
+const SMALL_SIZE: usize = HEAD;
+const SMALL_CELLS: usize = 2 * HEAD;
 
 impl Board {
     /// The longest block that a cell holds in `call`, if that uses cells.
@@ -100,19 +105,36 @@ impl Cells<'_> {
             Stream { len: cell, width: self.width, unit: 1, mutual: false, posts, sources: sources.clone() };
         let outcome = Cell::new(Ok(()));
         let drain = |_, step| outcome.set(self.drain(board, cell, sources.clone(), step));
-        ready!(stream.at_once(attempt, |_, post| self.fill(board, cell, post), drain))?;
+        let longest = self.others(board).map(Buffer::len).max().unwrap_or(0);
+        let small = Some((HEAD + longest).next_multiple_of(HEAD))
+            .filter(|small| SMALL_CELLS + small * self.width <= INLINE);
+        let fill = |_, post| {
+            let slot = board.slot(board.rank, board.step(cell * self.width)).inline.get().cast::<u8>();
+            // SAFETY: the slot is vacant and aligned, and has room for the small cells if there are any.
+            unsafe { slot.add(SMALL_SIZE).cast::<usize>().write(small.unwrap_or(0)) };
+            match small {
+                Some(small) => {
+                    self.fill(board, small, Post { start: slot.wrapping_add(SMALL_CELLS), past_cache: false })
+                }
+                None => self.fill(board, cell, post),
+            }
+        };
+        ready!(stream.at_once(Attempt { wraps: small.is_none(), ..attempt }, fill, drain))?;
         if let Some((from, to)) = self.own.filter(|(from, _)| from.len() <= cell - HEAD) {
             to.copy_from(from, from.len());
         }
         Poll::Ready(outcome.into_inner())
     }
 
+    /// The blocks for other ranks.
+    fn others(&self, board: &Board) -> impl Iterator<Item = &Buffer> {
+        let own = (self.outgoing.len() > 1).then_some(board.rank);
+        self.outgoing.iter().enumerate().filter(move |&(rank, _)| Some(rank) != own).map(|(_, block)| block)
+    }
+
     fn fill(&self, board: &Board, cell: usize, post: Post) {
-        let is_own = |rank: usize| self.outgoing.len() > 1 && rank == board.rank;
-        for (index, (_, block)) in
-            self.outgoing.iter().enumerate().filter(|(rank, _)| !is_own(*rank)).enumerate()
-        {
-            // SAFETY: the post has a cell for each of these blocks, aligned to a cache line.
+        for (index, block) in self.others(board).enumerate() {
+            // SAFETY: the post has an aligned cell for each of these blocks.
             unsafe {
                 post.start.add(index * cell).cast::<usize>().write(block.len());
                 if block.len() <= cell - HEAD {
@@ -127,7 +149,11 @@ impl Cells<'_> {
             let index = if self.width == 1 { 0 } else { place(board.rank, rank) };
             // SAFETY: that rank has posted a cell for this one, with the block in it if it fits.
             unsafe {
-                let start = board.payload(rank, step).add(index * cell);
+                let slot = board.slot(rank, step).inline.get().cast::<u8>().cast_const();
+                let start = match slot.add(SMALL_SIZE).cast::<usize>().read() {
+                    0 => board.payload(rank, step).add(index * cell),
+                    small => slot.add(SMALL_CELLS + index * small),
+                };
                 let len = start.cast::<usize>().read();
                 if len != block.len() {
                     let ranks = [board.rank, rank].map(|rank| board.team_rank(rank));

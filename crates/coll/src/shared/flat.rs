@@ -9,6 +9,7 @@ use dunlin_datatype::{Buffer, Reduction};
 
 use super::board::{Board, Step};
 use super::fold::fold;
+use super::moves::place;
 use super::stream::{Attempt, Stream, within};
 use crate::tree::powers;
 use crate::{Result, Shares};
@@ -87,6 +88,7 @@ pub(super) fn reduce_scatter(
     let me = board.rank;
     // In place, the result may cover part of this rank's own operand, so that is posted too.
     let in_place = send.base() == recv.base();
+    let index = move |reader, writer| if reader == writer { board.size - 1 } else { place(reader, writer) };
     Stream {
         len: shares.longest(),
         width: board.size,
@@ -96,18 +98,18 @@ pub(super) fn reduce_scatter(
         sources: 0..board.size,
     }
     .advance(
-        attempt,
+        Attempt { wraps: !in_place, ..attempt },
         move |range, post| {
             for rank in (0..board.size).filter(|&rank| rank != me || in_place) {
                 // SAFETY: the post has room for a piece for each rank.
-                unsafe { post.write(rank * range.len(), send, within(shares.of(rank), &range)) }
+                unsafe { post.write(index(rank, me) * range.len(), send, within(shares.of(rank), &range)) }
             }
         },
         move |range, step| {
-            let (place, range) = (me * range.len(), within(0..recv.len(), &range));
+            let (piece, range) = (range.len(), within(0..recv.len(), &range));
             let operand = |rank| match rank == me && !in_place {
                 true => send.base().wrapping_add(shares.of(me).start + range.start).cast_const(),
-                false => board.payload(rank, step).wrapping_add(place),
+                false => board.payload(rank, step).wrapping_add(index(me, rank) * piece),
             };
             // SAFETY: all have posted a piece for this rank, which lies within its share.
             unsafe { fold(board, op, board.size, operand, recv.base().add(range.start), range.len()) }

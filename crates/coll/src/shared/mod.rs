@@ -15,6 +15,7 @@ mod fold;
 mod grouped;
 mod lane;
 mod moves;
+mod pair;
 mod sliced;
 mod stream;
 
@@ -37,6 +38,8 @@ use crate::{Blocks, Call, Result, message};
 
 /// Up to this many ranks, reading every flag is quicker than waiting twice.
 const FEW: usize = 16;
+/// A scatter's longer blocks go as messages, which all ranks fetch at once, while a root would post one by one.
+const FETCHED: usize = 128 << 10;
 
 impl Board {
     /// Whether the board can perform `call`, and no setting asks for messages. All its ranks answer alike.
@@ -47,6 +50,7 @@ impl Board {
         match call {
             Call::Barrier => settings.barrier == Barrier::Auto,
             Call::Bcast { .. } => settings.bcast == Bcast::Auto,
+            Call::Scatter { send: Blocks::Even { .. }, .. } if self.size > 2 && call.len() > FETCHED => false,
             Call::Gather { .. } | Call::Scatter { .. } => settings.gather == Gather::Auto,
             Call::Allgather { .. } => settings.allgather == Allgather::Auto,
             Call::Alltoall { .. } => settings.alltoall == Alltoall::Auto,
@@ -105,7 +109,7 @@ pub(crate) fn advance(board: &Board, call: &Call, note: Option<Note>, spins: u32
                 Some(note) => note,
                 None => call.note(),
             };
-            Attempt { board, signature: Signature::of(call, note), spins }
+            Attempt { board, signature: Signature::of(call, note), spins, wraps: true }
         }};
     }
     Some(match call {
@@ -157,7 +161,7 @@ pub(crate) async fn perform(party: Party<'_>, board: &Board, call: &Call) -> Res
     }
     let signature = Signature::of(call, note);
     if let Some(limit) = board.cell_limit(call) {
-        poll_fn(|_| cells::exchange(Attempt { board, signature, spins: 0 }, call)).await?;
+        poll_fn(|_| cells::exchange(Attempt { board, signature, spins: 0, wraps: true }, call)).await?;
         return message::perform(party.for_blocks_over(limit), call).await;
     }
     let operands = call.operands().map(|(send, recv, op)| Operands { send, recv, op });

@@ -4,7 +4,7 @@
 //! One wait for each piece; each byte is copied into a lane once, and out once for each reader.
 
 use std::ops::Range;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use dunlin_datatype::Buffer;
 
@@ -39,6 +39,17 @@ pub(super) fn gather(
 ) -> Poll<Result> {
     let (board, me) = (attempt.board, attempt.board.rank);
     let readers = if root.is_none_or(|root| root == me) { board.size } else { 0 };
+    // A root has nothing to post, so it copies its own block while the others do. The rest go piece by piece, which
+    // finds each in the cache.
+    let send = match (send, (root == Some(me)).then(|| recv.locate(me))) {
+        (Some(send), Some((buffer, block))) => {
+            if board.is_first_attempt() {
+                buffer.copy_range(block.start, send, 0, block.len());
+            }
+            None
+        }
+        _ => send,
+    };
     Stream { len, width: 1, unit: 1, mutual: root.is_none(), posts: root != Some(me), sources: 0..readers }
         .advance(
             attempt,
@@ -71,24 +82,32 @@ pub(super) fn scatter(
     len: usize,
 ) -> Poll<Result> {
     let (board, me) = (attempt.board, attempt.board.rank);
-    Stream { len, width: board.size - 1, unit: 1, mutual: false, posts: me == root, sources: root..root + 1 }
-        .advance(
-            attempt,
-            // SAFETY: the post has room for a piece for each other rank.
-            move |range, post| unsafe { post_others(board, send, range, post) },
-            move |range, step| match recv {
+    let stream = Stream {
+        len,
+        width: board.size - 1,
+        unit: 1,
+        mutual: false,
+        posts: me == root,
+        sources: root..root + 1,
+    };
+    ready!(stream.advance(
+        attempt,
+        // SAFETY: the post has room for a piece for each other rank.
+        move |range, post| unsafe { post_others(board, send, range, post) },
+        move |range, step| {
+            if let Some(recv) = recv.filter(|_| me != root) {
+                let piece = board.payload(root, step).wrapping_add(place(me, root) * range.len());
                 // SAFETY: the root has posted a piece for this rank.
-                Some(recv) if me != root => unsafe {
-                    let piece = board.payload(root, step).add(place(me, root) * range.len());
-                    recv.unpack_from(range.start, piece, range.len());
-                },
-                Some(recv) => {
-                    let (buffer, block) = send.locate(me);
-                    recv.copy_range(range.start, buffer, block.start + range.start, range.len());
-                }
-                None => {}
-            },
-        )
+                unsafe { recv.unpack_from(range.start, piece, range.len()) };
+            }
+        },
+    ))?;
+    // The root's own block keeps nobody waiting.
+    if let Some(recv) = recv.filter(|_| me == root) {
+        let (buffer, block) = send.locate(me);
+        recv.copy_range(0, buffer, block.start, block.len());
+    }
+    Poll::Ready(Ok(()))
 }
 
 /// It works in place as it is, since a range has left all blocks before it arrives in any.

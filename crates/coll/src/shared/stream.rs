@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::task::{Poll, ready};
 
+use dunlin_runtime::memory::parcels;
+
 use super::board::{Board, MAX_POST, Post, Signature, Step};
 use crate::Result;
 
@@ -16,6 +18,8 @@ pub(super) struct Attempt<'a> {
     pub signature: Signature,
     /// How often to look again for posts that are missing.
     pub spins: u32,
+    /// Whether this rank's posts may leave in parcels, after which it cannot read them.
+    pub wraps: bool,
 }
 
 /// The shape of a flat collective. All ranks agree on the first four fields.
@@ -90,14 +94,17 @@ impl Stream {
     #[inline(always)]
     fn post(
         &self,
-        Attempt { board, signature, .. }: Attempt<'_>,
+        Attempt { board, signature, wraps, .. }: Attempt<'_>,
         range: Range<usize>,
         step: Step,
         fill: impl Fn(Range<usize>, Post),
     ) -> Poll<()> {
         if self.posts && !board.is_published(step) {
             let Some(post) = board.vacancy(step) else { return Poll::Pending };
-            fill(range, post);
+            let room = range.len() * self.width;
+            // Between far CPUs, a long post gains from a parcel only while data crosses both ways.
+            let wraps = wraps && (self.mutual || !post.past_cache || room < parcels::FAR_LIMIT);
+            fill(range, if board.may_use_parcel(room) { board.wrap(step, room, post, wraps) } else { post });
             board.publish(step, signature);
             // In a crowd, the time to spare is while the other ranks run.
             if board.crowded {
@@ -110,7 +117,7 @@ impl Stream {
     #[inline(always)]
     fn read(
         &self,
-        Attempt { board, signature, spins }: Attempt<'_>,
+        Attempt { board, signature, spins, .. }: Attempt<'_>,
         range: Range<usize>,
         step: Step,
         drain: impl Fn(Range<usize>, Step),
@@ -128,7 +135,12 @@ impl Stream {
         if !board.crowded {
             board.prepare_after(step);
         }
-        drain(range, step);
+        let room = range.len() * self.width;
+        if board.may_use_parcel(room) && self.sources.contains(&(1 - board.rank)) {
+            board.unwrap(step, room, &|| drain(range.clone(), step));
+        } else {
+            drain(range, step);
+        }
         board.finish(step);
         Poll::Ready(Ok(()))
     }
@@ -138,15 +150,23 @@ impl Stream {
         let shortest = if self.mutual { MAX_POST / 4 } else { MAX_POST / 8 };
         let post =
             if board.crowded { MAX_POST } else { (self.len * self.width / 8).clamp(shortest, MAX_POST / 2) };
-        let piece = (post / self.width).max(SHORT).min(MAX_POST / self.width);
-        whole_units(piece.max(self.unit), self.unit)
+        let longest =
+            whole_units((post / self.width).max(SHORT).min(MAX_POST / self.width).max(self.unit), self.unit);
+        // Nearly equal pieces suit each other's parcels, and leave no short step at the end.
+        let equal = self.len.div_ceil(self.len.div_ceil(longest).max(1));
+        equal.next_multiple_of(line_of_units(self.unit)).min(longest)
     }
 }
 
 /// Rounds `len`, which is at least `unit`, down to whole units, and to whole cache lines too if it can.
 pub(super) fn whole_units(len: usize, unit: usize) -> usize {
-    let both = unit << (6 - unit.trailing_zeros().min(6));
+    let both = line_of_units(unit);
     len - len % if len >= both { both } else { unit }
+}
+
+/// The least length that is whole units and whole cache lines.
+fn line_of_units(unit: usize) -> usize {
+    unit << (6 - unit.trailing_zeros().min(6))
 }
 
 /// As much of `range` as `block` has, counting from the start of the block.

@@ -119,7 +119,7 @@ impl Network for Process {
         self.job.cluster.crowded
     }
 
-    fn can_sleep(&self) -> bool {
+    fn is_real(&self) -> bool {
         false
     }
 

@@ -24,7 +24,7 @@ use self::hints::Hints;
 pub(crate) use self::link::Link;
 use crate::p2p::SendBuffer;
 use crate::tools::event::Occurrence;
-use crate::topology::Topology;
+use crate::topology::{Links, Topology};
 use crate::{Completion, Errhandler, Group, Identity, ObjectKind, Request, Result, Similarity};
 
 /// An intracommunicator or an intercommunicator.
@@ -45,6 +45,8 @@ pub struct Comm {
     hints: Hints,
     send_buffer: SendBuffer,
     topology: OnceLock<Arc<Topology>>,
+    /// This rank's sources and destinations in the topology, from the first neighbourhood collective on.
+    pub(crate) links: OnceLock<Box<(Links, Links)>>,
 }
 
 /// What only an intercommunicator has.
@@ -229,6 +231,7 @@ impl Comm {
             hints: Hints::default(),
             send_buffer: SendBuffer::default(),
             topology: OnceLock::new(),
+            links: OnceLock::new(),
         });
         LIVE.lock().insert(context, Arc::downgrade(&comm));
         Occurrence::CommCreated { rank, size: comm.size() }.raise();

@@ -21,7 +21,7 @@ pub enum Topology {
 }
 
 /// For each neighbour that exists: the index of its block in a neighbourhood collective, and its rank.
-type Links = Vec<(usize, usize)>;
+pub(crate) type Links = Vec<(usize, usize)>;
 
 impl Topology {
     /// The sources and the destinations of `rank`, each in the order in which their messages match.

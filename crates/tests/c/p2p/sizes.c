@@ -55,10 +55,37 @@ static void layouts(void) {
     }
 }
 
+/* Long messages and collectives pass their buffers on from rank to rank, whatever length comes next. */
+static void mixed(void) {
+    srand(1);
+    for (int round = 0; round < 600; round++) {
+        size_t bytes = (512 + rand() % 512) << rand() % 8;
+        int *all = malloc(2 * size * bytes * sizeof *all), *in = all + size * bytes, count = bytes / sizeof *all;
+        for (int i = 0; i < size * count; i++) all[i] = i + round + rank;
+        switch (rand() % 4) {
+        case 0:
+            MPI_Alltoall(all, count, MPI_INT, in, count, MPI_INT, WORLD);
+            for (int i = 0; i < size * count; i++) CHECK_EQ(in[i], rank * count + i % count + round + i / count);
+            break;
+        case 1:
+            MPI_Reduce_scatter_block(round % 2 ? all : MPI_IN_PLACE, round % 2 ? in : all, count, MPI_INT, MPI_MAX, WORLD);
+            for (int i = 0; i < count; i++) CHECK_EQ((round % 2 ? in : all)[i], rank * count + i + round + size - 1);
+            break;
+        case 2:
+            MPI_Bcast(all, count, MPI_INT, round % size, WORLD);
+            for (int i = 0; i < count; i++) CHECK_EQ(all[i], i + round + round % size);
+            break;
+        default: pass(bytes, round % 2);
+        }
+        free(all);
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc > 2) largest = atol(argv[2]);
     join_ring(MPI_THREAD_SINGLE);
     STEP(thresholds);
     STEP(layouts);
+    STEP(mixed);
     return leave_ring();
 }

@@ -13,6 +13,13 @@ fn messages_to_oneself_arrive_intact() {
 }
 
 #[test]
+fn parcels_may_be_few_or_absent() {
+    for (ranks, parcels) in [(2, 0), (2, 1), (3, 2)] {
+        mpi("p2p/sizes.c", ranks).arg("mixed").set("shm_parcels", parcels).run();
+    }
+}
+
+#[test]
 fn messages_keep_their_order() {
     mpi("p2p/order.c", 3).run();
 }
