@@ -1,34 +1,28 @@
 //! Atomic updates of memory that this process can address.
 //!
 //! Updates are atomic to each other only if they use the same mechanism. So a segment has one, [`Atomics`], and
-//! within it the choice depends only on an element's type and alignment, on which all processes agree.
+//! within it all processes agree on the choice for each element: see [`Latch`].
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 
+use crate::Latch;
+
 /// The most bytes that [`Atomics::combine`] should be given at once, so that a latch is soon free again.
 pub(crate) const PIECE: usize = 8192;
-
-/// From this many bytes on, integers are updated with the latch closed too.
-const LONG_RUN: usize = 256;
 
 /// How a segment keeps its updates apart.
 #[derive(Clone, Copy, Debug)]
 pub enum Atomics {
-    /// Several processes map the segment. Aligned integers use atomic instructions. Other elements would need a
-    /// compare-and-swap each, so they take the latch once and use vector kernels.
+    /// Several processes map the segment. A single aligned integer takes an atomic instruction. Anything else
+    /// closes the latch once, and uses vector kernels.
     Shared(*const Latch),
     /// Only the owner touches the segment, with its engine locked.
     Owner,
 }
-
-/// A spin lock on a cache line of its own. Zeroed memory is an open latch.
-#[derive(Debug, Default)]
-#[repr(C, align(64))]
-pub struct Latch(AtomicBool);
 
 /// What one instruction does to a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,12 +115,6 @@ macro_rules! with_word {
     }};
 }
 
-impl Latch {
-    pub const fn new() -> Self {
-        Self(AtomicBool::new(false))
-    }
-}
-
 impl Atomic {
     const OPERATORS: [(Self, Operator); 6] = [
         (Self::Add, Operator::Sum),
@@ -150,7 +138,7 @@ impl Atomic {
 }
 
 impl Atomics {
-    /// Combines one element, if one instruction can. `old` gets its earlier value, unless null.
+    /// Combines one element, if one instruction can and may. `old` gets its earlier value, unless null.
     ///
     /// # Safety
     /// Each pointer is valid for an element, but `value` need not be for [`Operator::NoOp`].
@@ -165,7 +153,8 @@ impl Atomics {
     ) -> bool {
         let size = element.size();
         let Some(atomic) = Atomic::of(operator) else { return false };
-        if !(matches!(self, Self::Shared(_)) && element.is_integer() && is_word(at, size)) {
+        if !(element.is_integer() && is_word(at, size) && self.latch().is_some_and(|latch| latch.spares(at)))
+        {
             return false;
         }
         // SAFETY: the caller's promise, and the alignment was checked.
@@ -183,29 +172,35 @@ impl Atomics {
     /// values in `old`, unless that is empty. For [`Owner`](Self::Owner), the engine must be locked.
     pub(crate) fn combine(self, kernel: Kernel, target: &Buffer, offset: usize, data: &[u8], old: &mut [u8]) {
         let size = kernel.element().size();
-        if matches!(self, Self::Owner) || !kernel.element().is_integer() {
+        let Some(latch) = self.latch().filter(|_| kernel.element().is_integer()) else {
             return self.exclusively(|| combine_plainly(kernel, target, offset, data, old));
+        };
+        if let Some(at) = target.contiguous().filter(|&at| target.len() == size && is_word(at, size)) {
+            latch.spare(at);
+            // SAFETY: the one aligned integer that `target` was lent.
+            return unsafe { combine_words(kernel, at, size, data, old) };
         }
-        let mut done = 0;
-        target.for_each_run(offset, data.len().max(old.len()), |at, len| {
-            let data = data.get(done..done + len).unwrap_or_default();
-            let old = old.get_mut(done..done + len).unwrap_or_default();
-            done += len;
-            // SAFETY: a run of the memory that `target` was lent, which holds whole integers.
-            unsafe {
-                if !is_word(at, size) {
-                    self.exclusively(|| combine_plainly(kernel, &Buffer::bytes(at, len), 0, data, old));
-                } else if len < LONG_RUN {
-                    combine_words(kernel, at, len, data, old);
-                } else {
-                    // The latch only keeps long updates from stealing each other's lines. An atomic instruction
-                    // would wait for each line alone, so all are asked for first.
-                    self.exclusively(|| {
-                        (0..len).step_by(64).for_each(|line| dunlin_sys::prefetch_for_write(at.add(line)));
-                        combine_words(kernel, at, len, data, old);
-                    });
-                }
+        latch.hold(|spared| {
+            if spared.is_empty() {
+                return combine_plainly(kernel, target, offset, data, old);
             }
+            let mut done = 0;
+            target.for_each_run(offset, data.len().max(old.len()), |mut at, mut left| {
+                while left > 0 {
+                    let (len, is_spared) =
+                        if is_word(at, size) { spared.stretch(at, left) } else { (left, false) };
+                    let data = data.get(done..done + len).unwrap_or_default();
+                    let old = old.get_mut(done..done + len).unwrap_or_default();
+                    // SAFETY: a part of the memory that `target` was lent, which holds whole integers.
+                    unsafe {
+                        match is_spared {
+                            true => combine_words(kernel, at, len, data, old),
+                            false => combine_plainly(kernel, &Buffer::bytes(at, len), 0, data, old),
+                        }
+                    }
+                    (at, left, done) = (at.wrapping_add(len), left - len, done + len);
+                }
+            });
         });
     }
 
@@ -216,6 +211,7 @@ impl Atomics {
     #[inline]
     pub(crate) unsafe fn compare_swap(self, at: *mut u8, new: &[u8], expected: &[u8], old: &mut [u8]) {
         if is_word(at, old.len()) {
+            self.latch().inspect(|latch| latch.spare(at));
             return with_word!(old.len(), W => {
                 let atomic = Atomic::SetIf(Into::into(bytemuck::pod_read_unaligned::<W>(expected)));
                 // SAFETY: the caller's promise, and the alignment was checked.
@@ -233,21 +229,18 @@ impl Atomics {
         });
     }
 
-    fn exclusively(self, update: impl FnOnce()) {
-        let Self::Shared(latch) = self else { return update() };
+    #[inline(always)]
+    fn latch<'a>(self) -> Option<&'a Latch> {
+        let Self::Shared(latch) = self else { return None };
         // SAFETY: whoever names a latch keeps it mapped for as long as the segment.
-        let Latch(closed) = unsafe { &*latch };
-        let mut spins = 0u32;
-        // Acquires what the last holder released below.
-        while closed.swap(true, Acquire) {
-            while closed.load(Relaxed) {
-                // A holder needs nothing from us but, if it was preempted, our CPU.
-                spins = spins.saturating_add(1);
-                if spins < 256 { std::hint::spin_loop() } else { std::thread::yield_now() }
-            }
+        Some(unsafe { &*latch })
+    }
+
+    fn exclusively(self, update: impl FnOnce()) {
+        match self.latch() {
+            Some(latch) => latch.hold(|_| update()),
+            None => update(),
         }
-        update();
-        closed.store(false, Release);
     }
 }
 
@@ -350,16 +343,16 @@ mod tests {
 
     #[test]
     fn instructions_agree_with_the_kernels_at_every_alignment() {
-        let latch = Latch::default();
         let mut random = fastrand::Rng::with_seed(7);
         let elements = [Element::I8, Element::U16, Element::I32, Element::U64, Element::I128];
         let kernels = elements
             .into_iter()
             .flat_map(|e| Operator::ALL.into_iter().filter_map(move |o| Kernel::new(o, e)));
         for (kernel, start) in kernels.flat_map(|kernel| (0..9).map(move |start| (kernel, start))) {
-            let mut data = vec![0; random.usize(1..14) * kernel.element().size()];
-            let mut shared = [0u64; 32];
+            let mut data = vec![0; random.usize(1..30) * kernel.element().size()];
+            let (latch, mut shared) = (Latch::new(), [0u64; 64]);
             let shared = bytemuck::bytes_of_mut(&mut shared);
+            (0..random.usize(..5)).for_each(|_| latch.spare(&raw mut shared[random.usize(..256)]));
             random.fill(&mut data);
             random.fill(shared);
             let mut owned = shared.to_vec();

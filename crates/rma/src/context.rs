@@ -5,12 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 use dunlin_engine::Peer;
 use dunlin_runtime::Blocked;
-use hashbrown::HashMap;
 
 use crate::Result;
-use crate::link::Sink;
+use crate::marks::{Mark, Marks};
 use crate::station::{self, Engine, Locked, Station};
-use crate::wire::{Header, Kind};
 
 /// A program may spin on mapped memory while a peer needs it to answer, or needs its CPU. So one in this many
 /// mapped reads makes progress.
@@ -31,7 +29,7 @@ pub struct Context {
     /// Threads may lose each other's counts, which does no harm.
     reads: AtomicU32,
     pub(crate) delivery: Delivery,
-    marks: Locked<Option<HashMap<Peer, Mark>>>,
+    marks: Locked<Marks>,
 }
 
 /// When a target that computes must serve an operation.
@@ -48,16 +46,6 @@ pub enum Delivery {
 #[must_use]
 pub struct Ticket(pub(crate) u64);
 
-/// The numbers of a context's last requests to one peer; 0 for none.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Mark {
-    pub remote: u64,
-    /// The last that holds a local buffer.
-    pub local: u64,
-    /// The last that a later operation could overtake.
-    pub unordered: u64,
-}
-
 /// Picks the request to wait for.
 type Pick = fn(&Mark) -> u64;
 
@@ -69,7 +57,7 @@ impl Context {
             unordered: AtomicBool::new(false),
             reads: AtomicU32::new(0),
             delivery,
-            marks: Locked::new(None),
+            marks: Locked::new(Marks::new()),
         }
     }
 
@@ -127,7 +115,7 @@ impl Context {
     #[inline]
     pub(crate) fn note(&self, engine: &mut Engine, peer: Peer, new: Mark) -> bool {
         self.with_marks(engine, |marks| {
-            let mark = marks.entry(peer).or_default();
+            let mark = marks.entry(peer);
             *mark = Mark {
                 local: new.local.max(mark.local),
                 unordered: new.unordered.max(mark.unordered),
@@ -153,7 +141,7 @@ impl Context {
     fn complete_all(&self, pick: Pick, why: &dyn Fn() -> Blocked) -> Result<()> {
         let asked: smallvec::SmallVec<[(Peer, u64); 8]> = station::with(|station, engine| {
             let mut peers: smallvec::SmallVec<_> = self.with_marks(engine, |marks| {
-                marks.iter().filter(|(_, mark)| pick(mark) > 0).map(|(&peer, _)| (peer, 0)).collect()
+                marks.iter().filter(|(_, mark)| pick(mark) > 0).map(|(peer, _)| (peer, 0)).collect()
             });
             peers.iter_mut().for_each(|(peer, number)| *number = self.ask(station, engine, *peer, pick));
             peers
@@ -164,11 +152,8 @@ impl Context {
     /// The number of the picked request, for which an answer is now on its way.
     #[inline]
     fn ask(&self, station: &mut Station, engine: &mut Engine, peer: Peer, pick: Pick) -> u64 {
-        let number = self.with_marks(engine, |marks| marks.get(&peer).map_or(0, pick));
-        let link = station.links.to(peer, engine);
-        if !link.will_confirm(number) {
-            let ping = Header::bare(Kind::Ping);
-            link.number(ping, Sink::Nothing);
+        let number = self.with_marks(engine, |marks| marks.get(peer).map_or(0, |mark| pick(mark)));
+        if let Some(ping) = station.links.to(peer, engine).await_answer(number) {
             station.links.send_bytes(engine, peer, ping, &[]);
         }
         number
@@ -180,18 +165,16 @@ impl Context {
         if number == 0 {
             return Ok(());
         }
-        await_peer(peer, why, || {
-            station::with(|station, engine| {
-                let outcome = station.links.to(peer, engine).outcome(engine, number)?;
-                self.with_marks(engine, |marks| match marks.get_mut(&peer) {
-                    Some(mark) if mark.remote > number => {
-                        let open = |other| if other > number { other } else { 0 };
-                        (mark.local, mark.unordered) = (open(mark.local), open(mark.unordered));
-                    }
-                    _ => drop(marks.remove(&peer)),
-                });
-                Some(outcome)
-            })
+        await_peer(peer, why, |station, engine| {
+            let outcome = station.links.to(peer, engine).outcome(engine, number)?;
+            self.with_marks(engine, |marks| match marks.get(peer) {
+                Some(mark) if mark.remote > number => {
+                    let open = |other| if other > number { other } else { 0 };
+                    (mark.local, mark.unordered) = (open(mark.local), open(mark.unordered));
+                }
+                _ => marks.remove(peer),
+            });
+            Some(outcome)
         })
     }
 
@@ -207,9 +190,9 @@ impl Context {
     }
 
     #[inline]
-    fn with_marks<R>(&self, _held: &mut Engine, visit: impl FnOnce(&mut HashMap<Peer, Mark>) -> R) -> R {
+    fn with_marks<R>(&self, _held: &mut Engine, visit: impl FnOnce(&mut Marks) -> R) -> R {
         // SAFETY: the engine is borrowed for as long as the reference lives, so there is no other.
-        let marks = unsafe { self.marks.get() }.get_or_insert_default();
+        let marks = unsafe { self.marks.get() };
         let result = visit(marks);
         self.pending.store(!marks.is_empty(), Relaxed);
         if marks.is_empty() {
@@ -234,16 +217,16 @@ impl Ticket {
 #[inline]
 pub(crate) fn await_peer<R>(
     peer: Peer,
-    why: impl Fn() -> Blocked,
-    mut ready: impl FnMut() -> Option<R>,
+    why: &dyn Fn() -> Blocked,
+    mut ready: impl FnMut(&mut Station, &mut Engine) -> Option<R>,
 ) -> R {
     let mut polls = 0u32;
-    dunlin_runtime::wait(why, || {
+    dunlin_runtime::wait_for_input(why, |engine| {
         polls = polls.saturating_add(1);
         if polls > PATIENCE || polls > CROWDED_PATIENCE && dunlin_runtime::is_crowded() {
             dunlin_runtime::summon(peer);
         }
-        ready()
+        station::held(engine, &mut ready)
     })
 }
 

@@ -7,7 +7,9 @@
 
 mod atomics;
 mod context;
+mod latch;
 mod link;
+mod marks;
 mod operation;
 mod origin;
 mod segment;
@@ -16,8 +18,9 @@ mod station;
 mod target;
 mod wire;
 
-pub use atomics::{Atomic, Atomics, Latch, Word};
+pub use atomics::{Atomic, Atomics, Word};
 pub use context::{Context, Delivery, Ticket};
+pub use latch::Latch;
 pub use segment::{Segment, SegmentId};
 pub use target::{Place, Target, can_map};
 

@@ -6,7 +6,7 @@ use dunlin_datatype::Buffer;
 use dunlin_engine::{Pace, Payload, Peer, RequestId};
 
 use crate::station::{Engine, HANDLER};
-use crate::wire::{self, Header};
+use crate::wire::{self, Header, Kind};
 use crate::{Error, Result};
 
 /// Requests to the peer are numbered from 1.
@@ -18,6 +18,10 @@ pub(crate) struct Link {
     pub is_near: bool,
     /// The number of the last request.
     pub issued: u64,
+    /// The last request that was waited for, and whether the one before it was too. A program that completes each
+    /// put by itself has the next one ask for its answer, which saves a packet.
+    awaited: u64,
+    pub is_stepwise: bool,
     /// Every request up to this one is complete.
     completed: u64,
     /// Requests that have an answer coming, or an engine message to finish.
@@ -59,6 +63,8 @@ impl Link {
             fragment: engine.link(peer).fragment.min(wire::MAX_LEN),
             is_near: crate::can_map(peer),
             issued: 0,
+            awaited: 0,
+            is_stepwise: false,
             completed: 0,
             active: VecDeque::new(),
             answered: 0,
@@ -71,7 +77,7 @@ impl Link {
     #[inline]
     pub(crate) fn number(&mut self, header: Header, sink: Sink) -> u64 {
         self.issued += 1;
-        if header.kind.is_answered() {
+        if header.is_answered {
             self.active.push_back(Active { number: self.issued, sink });
         }
         self.issued
@@ -136,10 +142,15 @@ impl Link {
         self.active.len()
     }
 
-    /// Whether an answer has come or will come that confirms request `number`.
+    /// Prepares to wait for request `number`. Unless an answer has come or will come that confirms it, returns a
+    /// request for one, which must be sent.
     #[inline]
-    pub(crate) fn will_confirm(&self, number: u64) -> bool {
-        self.active.back().map_or(self.completed, |last| last.number) >= number
+    pub(crate) fn await_answer(&mut self, number: u64) -> Option<Header> {
+        let is_confirmed = self.active.back().map_or(self.completed, |last| last.number) >= number;
+        let ping = (!is_confirmed).then_some(Header::bare(Kind::Ping));
+        self.is_stepwise |= number == self.awaited + 1;
+        self.awaited = self.awaited.max(ping.map_or(number, |ping| self.number(ping, Sink::Nothing)));
+        ping
     }
 
     /// The outcome of the requests up to `number`, once they are complete.

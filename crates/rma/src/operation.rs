@@ -118,7 +118,7 @@ impl Context {
     }
 
     /// Updates an aligned word of a segment with [`Atomics::Shared`]. `old` gets its earlier value, unless null.
-    /// Where the caller knows the word to be mapped, [`Word::update`] does the same.
+    /// Where the word is mapped, and is never updated together with others, [`Word::update`] does the same.
     ///
     /// # Safety
     /// See the [module](self).

@@ -5,8 +5,9 @@ use dunlin_engine::{Mode, Pace, Payload, Peer};
 use dunlin_runtime::Blocked;
 
 use crate::atomics::PIECE;
-use crate::context::{Context, Delivery, Mark, Ticket, await_peer};
+use crate::context::{Context, Delivery, Ticket, await_peer};
 use crate::link::Sink;
+use crate::marks::Mark;
 use crate::station::{self, Engine, Station};
 use crate::wire::{Bulk, Header, Kind, Series};
 use crate::{Place, Target};
@@ -119,8 +120,10 @@ impl Context {
         sink: Sink,
     ) -> Ticket {
         let link = links.to(peer, engine);
+        let header =
+            Header { is_answered: header.is_answered | std::mem::take(&mut link.is_stepwise), ..header };
         let number = link.number(header, sink);
-        let local = if header.kind.is_answered() { number } else { 0 };
+        let local = if header.kind.needs_answer() { number } else { 0 };
         let unordered = if header.kind == Kind::BulkPut || link.is_near { number } else { 0 };
         let urgent = self.note(engine, peer, Mark { remote: number, local, unordered });
         links.send(engine, peer, header, payload, if urgent { Pace::Now } else { Pace::Batched });
@@ -178,17 +181,20 @@ fn join(series: &[Series], data: Payload, scratch: &mut Vec<u8>) -> Buffer {
 #[inline]
 fn with_room(peer: Peer, mut issue: impl FnMut(&mut Station, &mut Engine) -> Ticket) -> Ticket {
     let limits = &dunlin_params::get().rma;
-    let mut attempt = |most_parked| {
-        station::with(|station, engine| {
-            let links = &mut station.links;
-            let has_room =
-                links.parked <= most_parked && links.to(peer, engine).active(engine) < limits.max_active;
-            has_room.then(|| issue(station, engine))
-        })
+    let mut attempt = |station: &mut Station, engine: &mut Engine, most_parked| {
+        let links = &mut station.links;
+        let has_room =
+            links.parked <= most_parked && links.to(peer, engine).active(engine) < limits.max_active;
+        has_room.then(|| issue(station, engine))
     };
-    attempt(limits.bounce_buffers - 1).unwrap_or_else(|| {
-        let freed = if limits.bounce_wait == 0 { limits.bounce_buffers } else { limits.bounce_wait };
-        let why = || Blocked::new("a one-sided operation", format!("for room on the way to rank {}", peer.0));
-        await_peer(peer, why, || attempt(limits.bounce_buffers.saturating_sub(freed)))
-    })
+    station::with(|station, engine| attempt(station, engine, limits.bounce_buffers - 1)).unwrap_or_else(
+        || {
+            let freed = if limits.bounce_wait == 0 { limits.bounce_buffers } else { limits.bounce_wait };
+            let why =
+                || Blocked::new("a one-sided operation", format!("for room on the way to rank {}", peer.0));
+            await_peer(peer, &why, |station, engine| {
+                attempt(station, engine, limits.bounce_buffers.saturating_sub(freed))
+            })
+        },
+    )
 }

@@ -22,7 +22,7 @@ pub(crate) fn handle(station: &mut Station, engine: &mut Engine, peer: Peer, hea
         _ => {
             if let Err(error) = serve(station, engine, peer, header, payload) {
                 refuse(station, engine, peer, &error);
-                if header.kind.is_answered() {
+                if header.is_answered {
                     station.links.send_bytes(engine, peer, ANSWER, &[]);
                 }
             }
@@ -61,6 +61,9 @@ fn serve(
             }
             links.send_bytes(engine, peer, ANSWER, scratch);
         }
+    }
+    if header.is_answered && !header.kind.needs_answer() {
+        links.send_bytes(engine, peer, ANSWER, &[]);
     }
     Ok(())
 }

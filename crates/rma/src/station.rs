@@ -48,7 +48,7 @@ pub(crate) fn with<R>(visit: impl FnOnce(&mut Station, &mut Engine) -> R) -> R {
 }
 
 #[inline]
-fn held<R>(engine: &mut Engine, visit: impl FnOnce(&mut Station, &mut Engine) -> R) -> R {
+pub(crate) fn held<R>(engine: &mut Engine, visit: impl FnOnce(&mut Station, &mut Engine) -> R) -> R {
     // SAFETY: the engine is held, and nothing that `visit` calls comes back here: it makes no progress.
     let station = unsafe { STATION.get() };
     visit(station.get_or_insert_with(|| Station::new(engine)), engine)

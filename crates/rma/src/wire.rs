@@ -49,6 +49,8 @@ pub(crate) struct Header {
     pub len: usize,
     /// Whether the payload starts with `at` [`Series`]. If not, `at` is the offset of the data.
     pub scattered: bool,
+    /// Whether the target answers. Most kinds always have it do so.
+    pub is_answered: bool,
     pub at: u64,
 }
 
@@ -77,8 +79,9 @@ impl Kind {
         [Put, Get, Combine, Fetch, CompareSwap, BulkPut, BulkGet, Ping, Answer, Refusal]
     };
 
+    /// Whether a request is of no use without its answer.
     #[inline]
-    pub(crate) fn is_answered(self) -> bool {
+    pub(crate) const fn needs_answer(self) -> bool {
         !matches!(self, Self::Put | Self::Combine | Self::Answer | Self::Refusal)
     }
 }
@@ -86,7 +89,16 @@ impl Kind {
 impl Header {
     #[inline]
     pub(crate) const fn new(kind: Kind, segment: SegmentId) -> Self {
-        Self { kind, operator: 0, element: 0, segment, len: 0, scattered: false, at: 0 }
+        Self {
+            kind,
+            operator: 0,
+            element: 0,
+            segment,
+            len: 0,
+            scattered: false,
+            is_answered: kind.needs_answer(),
+            at: 0,
+        }
     }
 
     /// A packet that concerns no segment.
@@ -110,7 +122,8 @@ impl Header {
     pub(crate) fn encode(self) -> [u64; 2] {
         let what = self.kind as u64 | u64::from(self.operator) << 4 | u64::from(self.element) << 8;
         [
-            what | u64::from(self.scattered) << 15
+            what | u64::from(self.is_answered) << 14
+                | u64::from(self.scattered) << 15
                 | u64::from(self.segment.0) << 16
                 | (self.len as u64) << 40,
             self.at,
@@ -122,7 +135,8 @@ impl Header {
         Self {
             kind: Kind::ALL[bits as usize & 0xf],
             operator: (bits >> 4) as u8 & 0xf,
-            element: (bits >> 8) as u8 & 0x7f,
+            element: (bits >> 8) as u8 & 0x3f,
+            is_answered: bits >> 14 & 1 != 0,
             scattered: bits >> 15 & 1 != 0,
             segment: SegmentId((bits >> 16) as u32 % SEGMENTS),
             len: (bits >> 40) as usize,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use dunlin_engine::Peer;
-use dunlin_rma::Atomic;
+use dunlin_rma::{Atomic, Word};
 
 use super::epoch::Access;
 use super::member::{Control, Grant};
@@ -155,12 +155,16 @@ impl Win {
             Grant::Shared => 1,
             Grant::Exclusive => WRITER,
         };
+        if let Some(control) = member.mapped_control() {
+            control.lock.fetch_sub(taken, SeqCst);
+            control.wake_waiters();
+            return Ok(());
+        }
         self.locking.hurry();
         // SAFETY: the member's control segment lives as long as the window, and no result is wanted.
         let _ = unsafe {
             self.locking.atomic(&member.control, 0, Atomic::Add, taken.wrapping_neg(), std::ptr::null_mut())
         }?;
-        member.mapped_control().inspect(|control| control.wake_waiters());
         Ok(())
     }
 
@@ -191,8 +195,13 @@ impl Win {
         Ok(())
     }
 
+    #[inline]
     fn update(&self, call: &'static str, rank: usize, atomic: Atomic, value: u64) -> Result<u64> {
         let (control, mut found) = (&self.member(rank).control, 0u64);
+        if let Some(lock) = control.address(0, size_of::<u64>()) {
+            // SAFETY: a control block starts with its lock word.
+            return Ok(unsafe { u64::update(lock, atomic, value) });
+        }
         // SAFETY: the member's control segment lives as long as the window, and `found` outlives the wait.
         let ticket = unsafe { self.locking.atomic(control, 0, atomic, value, (&raw mut found).cast()) }?;
         self.locking.wait(control.peer, ticket, || self.blocked_on(call, rank))?;

@@ -1,0 +1,81 @@
+//! The lock that lets many elements of shared memory be updated with plain vector instructions.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+const LINE: usize = 64;
+
+/// A spin lock, and the cache lines that are spared it. Zeroed memory is an open latch.
+///
+/// A single integer is best updated with an atomic instruction and no lock, but then every other update of it must
+/// be an atomic instruction too. So a line is [spared](Self::spare) before the first such update, for good, and the
+/// holder of the latch goes word by word there. A counter then costs the array beside it next to nothing.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Latch {
+    closed: Apart<AtomicBool>,
+    /// The bits of [`Spared`]. They change only with the latch closed.
+    spared: Apart<AtomicU64>,
+}
+
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+/// A bit for each line of a 4 KiB page, which stands for that line in every page. All processes see an address at
+/// the same place in its page.
+#[derive(Clone, Copy)]
+pub(crate) struct Spared(u64);
+
+impl Latch {
+    pub const fn new() -> Self {
+        Self { closed: Apart(AtomicBool::new(false)), spared: Apart(AtomicU64::new(0)) }
+    }
+
+    /// Whether the word at `at` may be updated without the latch.
+    #[inline(always)]
+    pub(crate) fn spares(&self, at: *mut u8) -> bool {
+        // Acquires the plain updates from before the line was spared.
+        self.spared.0.load(Acquire) >> line_of(at) & 1 != 0
+    }
+
+    /// Lets the word at `at` be updated without the latch from now on.
+    #[inline]
+    pub(crate) fn spare(&self, at: *mut u8) {
+        if !self.spares(at) {
+            self.hold(|Spared(bits)| self.spared.0.store(bits | 1 << line_of(at), Release));
+        }
+    }
+
+    pub(crate) fn hold(&self, update: impl FnOnce(Spared)) {
+        let (Apart(closed), mut spins) = (&self.closed, 0u32);
+        // Acquires what the last holder released below.
+        while closed.swap(true, Acquire) {
+            while closed.load(Relaxed) {
+                // A holder needs nothing from us but, if it was preempted, our CPU.
+                spins = spins.saturating_add(1);
+                if spins < 256 { std::hint::spin_loop() } else { std::thread::yield_now() }
+            }
+        }
+        update(Spared(self.spared.0.load(Relaxed)));
+        closed.store(false, Release);
+    }
+}
+
+impl Spared {
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// How many of the `len` bytes from `at` on are alike, and whether they are spared.
+    pub fn stretch(self, at: *mut u8, len: usize) -> (usize, bool) {
+        let ahead = self.0.rotate_right(line_of(at));
+        let lines = ahead.trailing_ones().max(ahead.trailing_zeros()) as usize;
+        (len.min(lines * LINE - at.addr() % LINE), ahead & 1 != 0)
+    }
+}
+
+#[inline(always)]
+fn line_of(at: *mut u8) -> u32 {
+    (at.addr() / LINE) as u32 % u64::BITS
+}
