@@ -25,10 +25,12 @@ from compare import CACHE, FAR, HERE, LEAST_LEAD, PEERS, Library, dunlin_at, ins
 
 PORTABLE = "p2p.pingpong p2p.ring coll.barrier coll.bcast coll.allreduce coll.alltoall"
 CASES = {interface: names.split() for interface, names in {
-    "c": f"""{PORTABLE} p2p.synchronous p2p.persistent p2p.probed p2p.stream datatype.strided progress.overlap
-        progress.wake threads.pingpong coll.reduce coll.iallreduce coll.scan coll.reduce_scatter coll.gather
+    "c": f"""{PORTABLE} p2p.synchronous p2p.persistent p2p.probed p2p.wildcard p2p.tested p2p.sendrecv p2p.stream
+        datatype.strided progress.overlap progress.wake
+        threads.pingpong coll.reduce coll.iallreduce coll.scan coll.reduce_scatter coll.gather
         coll.scatter coll.allgather coll.alltoallv coll.neighbours comm.dup comm.split rma.put rma.get
-        rma.accumulate rma.fence rma.busy_target io.write_all""",
+        rma.accumulate rma.fence rma.created_put rma.created_get rma.created_accumulate rma.created_fence
+        rma.busy_target io.write_all""",
     "fortran": PORTABLE,
     "mpi4py": f"{PORTABLE} p2p.pickled",
     "rust": f"{PORTABLE} p2p.stream",

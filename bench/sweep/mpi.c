@@ -9,7 +9,7 @@
 #define IGNORE MPI_STATUS_IGNORE
 enum { STREAM_BYTES = 4 << 20, THREAD_TRIPS = 200 };
 static int size, peer, leader, *counts, *places;
-static char *out, *in, *exposed;
+static char *out, *in, *exposed, *own;
 static MPI_Request requests[WINDOW], persistent[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
 static MPI_Datatype strided = MPI_DATATYPE_NULL;
 static MPI_Win window = MPI_WIN_NULL;
@@ -45,10 +45,17 @@ static void take_probed(long bytes) {
     MPI_Mprobe(peer, MPI_ANY_TAG, WORLD, &message, IGNORE);
     MPI_Mrecv(in, bytes, MPI_BYTE, &message, IGNORE);
 }
+static void take_any(long bytes) { MPI_Recv(in, bytes, MPI_BYTE, peer == MPI_PROC_NULL ? peer : MPI_ANY_SOURCE, 1, WORLD, IGNORE); }
+static void take_tested(long bytes) {
+    int done = 0;
+    for (MPI_Irecv(in, bytes, MPI_BYTE, peer, 1, WORLD, requests); !done;) MPI_Test(requests, &done, IGNORE);
+}
 static long pingpong(long bytes) { return trip(bytes, put_plain, take_plain); }
 static long synchronous(long bytes) { return trip(bytes, put_synchronous, take_plain); }
 static long reused(long bytes) { return trip(bytes, put_persistent, take_persistent); }
 static long probed(long bytes) { return trip(bytes, put_plain, take_probed); }
+static long wildcard(long bytes) { return trip(bytes, put_plain, take_any); }
+static long tested(long bytes) { return trip(bytes, put_plain, take_tested); }
 
 static long stream(long bytes) {
     long room = (bytes + 63) / 64 * 64, count = room * WINDOW > STREAM_BYTES ? STREAM_BYTES / room + 1 : WINDOW;
@@ -102,6 +109,7 @@ static long datatype(long bytes) {
 #define SUMS out, in, (bytes + 7) / 8, MPI_INT64_T, MPI_SUM
 #define STEP(name, sent, call) \
     static long name(long bytes) { return dirty(sent), call, 1; }
+STEP(sendrecv, bytes, MPI_Sendrecv(BYTES(out), peer, 1, BYTES(in), peer, 1, WORLD, IGNORE))
 STEP(barrier, 0, MPI_Barrier(WORLD))
 STEP(bcast, bytes, MPI_Bcast(BYTES(out), stamp % size, WORLD))
 STEP(reduce, bytes, MPI_Reduce(SUMS, stamp % size, WORLD))
@@ -150,7 +158,8 @@ static void release(void) {
     if (strided != MPI_DATATYPE_NULL) MPI_Type_free(&strided);
     if (window != MPI_WIN_NULL) MPI_Win_free(&window);
     if (file != MPI_FILE_NULL) MPI_File_close(&file);
-    free(out), free(in);
+    free(out), free(in), free(own);
+    own = NULL;
 }
 
 static void prepare(const char *name, long bytes) {
@@ -164,7 +173,8 @@ static void prepare(const char *name, long bytes) {
     MPI_Recv_init(BYTES(in), peer, 1, WORLD, &persistent[1]);
     MPI_Type_vector(bytes / 8, 1, 2, MPI_INT64_T, &strided);
     MPI_Type_commit(&strided);
-    if (!strncmp(name, "rma.", 4)) MPI_Win_allocate(bytes + 8, 1, MPI_INFO_NULL, WORLD, &exposed, &window);
+    if (strstr(name, ".created_")) MPI_Win_create(own = calloc(bytes + 8, 1), bytes + 8, 1, MPI_INFO_NULL, WORLD, &window);
+    else if (!strncmp(name, "rma.", 4)) MPI_Win_allocate(bytes + 8, 1, MPI_INFO_NULL, WORLD, &exposed, &window);
     int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
     if (!strncmp(name, "io.", 3)) require(!MPI_File_open(WORLD, "sweep.data", mode, MPI_INFO_NULL, &file), "open");
 }
@@ -173,12 +183,14 @@ static const Named CASES[] = {
     {"p2p.pingpong", pingpong}, {"p2p.synchronous", synchronous}, {"p2p.persistent", reused},
     {"p2p.probed", probed}, {"p2p.stream", stream}, {"p2p.ring", around}, {"datatype.strided", datatype},
     {"progress.overlap", overlap}, {"progress.wake", wake}, {"threads.pingpong", threads},
+    {"p2p.wildcard", wildcard}, {"p2p.tested", tested}, {"p2p.sendrecv", sendrecv},
     {"coll.barrier", barrier}, {"coll.bcast", bcast}, {"coll.reduce", reduce}, {"coll.allreduce", allreduce},
     {"coll.iallreduce", iallreduce}, {"coll.scan", scan}, {"coll.reduce_scatter", reduce_scatter},
     {"coll.gather", gather}, {"coll.scatter", scatter}, {"coll.allgather", allgather}, {"coll.alltoall", alltoall},
     {"coll.alltoallv", alltoallv}, {"coll.neighbours", neighbours}, {"comm.dup", duplicate}, {"comm.split", split},
     {"rma.put", put}, {"rma.get", get}, {"rma.accumulate", accumulate}, {"rma.fence", fence},
-    {"rma.busy_target", busy_target}, {"io.write_all", write_all}, {NULL, NULL},
+    {"rma.created_put", put}, {"rma.created_get", get}, {"rma.created_accumulate", accumulate},
+    {"rma.created_fence", fence}, {"rma.busy_target", busy_target}, {"io.write_all", write_all}, {NULL, NULL},
 };
 
 int main(int argc, char **argv) {
