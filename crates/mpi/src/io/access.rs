@@ -84,8 +84,30 @@ impl File {
     /// Collective.
     pub fn access_all(&self, access: Access) -> Result<Status> {
         let call = access.call;
+        let may_chain = access.direction == Direction::Write && self.comm.size() > 1 && {
+            let state = self.state.lock();
+            !state.has_gaps && state.aggregation(Direction::Write) != Policy::Always
+        };
         let transfer = self.plan(access, true);
-        dunlin_runtime::block_on(|| self.comm.blocked(call), run_together(self.comm.team(), transfer))
+        // Writes without gaps have nothing to agree on but their order. In a series of them a rank says when it
+        // has finished one, so that the next can begin while the slowest rank is still computing.
+        let outcome = match self.end_chain(call) && may_chain {
+            true => transfer.and_then(Transfer::run),
+            false => {
+                dunlin_runtime::block_on(|| self.comm.blocked(call), run_together(self.comm.team(), transfer))
+            }
+        };
+        if may_chain {
+            let finished = self.comm.start_collective(call, Call::Barrier);
+            self.state.lock().chain = Some(finished);
+        }
+        outcome
+    }
+
+    /// Whether the latest collective access was a write without gaps. If so, all ranks have now finished it.
+    pub(super) fn end_chain(&self, call: &'static str) -> bool {
+        let finished = self.state.lock().chain.take();
+        finished.map(|barrier| barrier.wait(call)).is_some()
     }
 
     pub fn start(self: &Arc<Self>, access: Access) -> Result<Request> {

@@ -39,7 +39,7 @@ pub use self::view::View;
 use self::worker::Worker;
 use crate::datatype::{Datatype, Predefined};
 use crate::memory_kinds::KINDS_KEY;
-use crate::{Comm, Errhandler, Group, Identity, Info, ObjectKind, Result, Status};
+use crate::{Comm, Errhandler, Group, Identity, Info, ObjectKind, Request, Result, Status};
 
 /// A file that a group of processes has opened together.
 pub struct File {
@@ -58,6 +58,10 @@ struct State {
     atomic: bool,
     /// The individual file pointer, in etypes.
     position: usize,
+    /// Whether any rank's view has gaps.
+    has_gaps: bool,
+    /// After a collective write without gaps, the barrier that each rank has started on finishing it.
+    chain: Option<Request>,
     /// The call that began a split collective, and how that went.
     split: Option<(&'static str, Status)>,
 }
@@ -143,7 +147,15 @@ impl File {
             storage: Arc::new(storage),
             shared,
             worker: Worker::default(),
-            state: Mutex::new(State { view, hints, atomic: false, position, split: None }),
+            state: Mutex::new(State {
+                view,
+                hints,
+                atomic: false,
+                position,
+                has_gaps: false,
+                chain: None,
+                split: None,
+            }),
             identity: Identity::new(ObjectKind::File, Self::null_identity().errhandler()),
         })
     }
@@ -151,6 +163,7 @@ impl File {
     /// Collective. What was written is on the device, unless the file is deleted now.
     pub fn close(&self) -> Result<()> {
         const CALL: &str = "MPI_File_close";
+        self.end_chain(CALL);
         if !self.mode.has(Mode::DELETE_ON_CLOSE) {
             return self.together(CALL, self.check_quiet().and_then(|()| self.storage.sync()));
         }
@@ -242,12 +255,12 @@ impl File {
             View::new(displacement, etype, filetype, datarep)
         };
         let view = view();
-        let fine = view.as_ref().is_ok_and(|view| view.has_run_under(CALL_COST));
-        let (view, [fine]) = agreed(&self.comm, CALL, view, [fine.into()])?;
+        let facts = view.as_ref().map_or([false; 2], |view| [view.has_gaps(), view.has_run_under(CALL_COST)]);
+        let (view, [gaps, fine]) = agreed(&self.comm, CALL, view, facts.map(usize::from))?;
         let rewind = || if self.comm.rank() == 0 { self.shared.set(CALL, 0) } else { Ok(()) };
         self.together(CALL, self.storage.expect_sieves(fine == 1).and_then(|()| rewind()))?;
         let mut state = self.state.lock();
-        (state.view, state.position) = (Arc::new(view), 0);
+        (state.view, state.position, state.has_gaps) = (Arc::new(view), 0, gaps == 1);
         Ok(())
     }
 

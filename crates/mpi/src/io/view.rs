@@ -107,10 +107,14 @@ impl View {
         self.reaching(0..tiles.saturating_mul(self.layout.size()), size).div_ceil(self.unit)
     }
 
+    pub(super) fn has_gaps(&self) -> bool {
+        self.layout.size() > 0 && self.layout.contiguous(2).is_none()
+    }
+
     /// Whether the view has gaps, and a run shorter than `len`.
     pub(super) fn has_run_under(&self, len: usize) -> bool {
         let mut found = false;
-        if self.layout.size() > 0 && self.layout.contiguous(2).is_none() {
+        if self.has_gaps() {
             self.for_each_stride(&(0..self.layout.size()), |stride| found |= stride.block < len);
         }
         found

@@ -123,6 +123,20 @@ static void long_collective(void) {
     OK(MPI_File_close(&file));
 }
 
+/* The standard wants a sync between writes to the same bytes, yet programs that MPICH runs do without. */
+static void collective_writes_keep_their_order(void) {
+    MPI_File file = scratch(MPI_MODE_RDWR);
+    for (int round = 0, last; round < 10; round++) {
+        for (int turn = 0; turn < 2 * size; turn++) {
+            if (turn == 2 * size - 2 && rank == turn % size) usleep(1000);
+            OK(MPI_File_write_at_all(file, 0, &turn, rank == turn % size, MPI_INT, MPI_STATUS_IGNORE));
+        }
+        OK(MPI_File_read_at_all(file, 0, &last, 1, MPI_INT, MPI_STATUS_IGNORE));
+        CHECK_EQ(last, 2 * size - 1);
+    }
+    OK(MPI_File_close(&file));
+}
+
 /* Memory and file at nearly the same offset in their pages, either way round, and a read past the end. */
 static void near_offsets(void) {
     enum { LENGTH = 300001, PAGE = 4096 };
@@ -302,6 +316,7 @@ int main(int argc, char **argv) {
     CASE(atomic_mode);
     CASE(long_nonblocking);
     CASE(long_collective);
+    CASE(collective_writes_keep_their_order);
     CASE(near_offsets);
     CASE(sieve_beside_plain_writes);
     CASE(representations);
