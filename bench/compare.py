@@ -108,8 +108,8 @@ def install(peer: Library) -> None:
                        check=True)
 
 
-def build(library: Library, program: str, folder: Path) -> Path:
-    binary = folder / f"{program}.{library.name}"
+def build(library: Library, program: str, folder: Path, *flags: str) -> Path:
+    binary = folder / f"{Path(program).name}.{library.name}"
     source = HERE / f"{program}.c"
     command: list[str | Path]
     if library.name == "floor":
@@ -121,7 +121,7 @@ def build(library: Library, program: str, folder: Path) -> Path:
         names = ["-loshmem", "-lmpi"] if program == "shmem" else ["-lmpi"]
         command = ["cc", source, f"-I{library.prefix}/include", f"-L{lib}", f"-Wl,-rpath,{lib}",
                    "-Wl,--allow-shlib-undefined", *names]
-    subprocess.run([*command, "-O2", "-o", binary], check=True)
+    subprocess.run([*command, *flags, "-O2", "-o", binary], check=True)
     return binary
 
 
