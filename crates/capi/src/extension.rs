@@ -1,4 +1,5 @@
-//! Calls of MPICH's own that let another language's binding be built on the C interface.
+//! Calls of other libraries' own: those that let another language's binding be built on the C interface, and the
+//! questions about GPUs.
 
 use dunlin_mpi::op::Op;
 use dunlin_mpi::{Alias, Errhandler, Identity, Result};
@@ -66,4 +67,13 @@ pub fn set_attr(object: &Identity, key: &Key, value: usize, form: Form) -> Resul
 /// From now on the key's callbacks are called through these two functions.
 pub fn set_proxy(key: &Key, copy: usize, delete: usize) -> Result<()> {
     key.set_proxies(Proxies { copy, delete })
+}
+
+/// No call takes the memory of any GPU.
+pub fn gpu_query_support(_kind: i32) -> Result<bool> {
+    Ok(query_gpu_support())
+}
+
+pub fn query_gpu_support() -> bool {
+    false
 }

@@ -57,10 +57,11 @@ pub unsafe fn create_errhandler<Errhandler: Handle, Object: Handle>(
     }
 }
 
-/// Three subroutines and the program's state, which C passes back as its own.
+/// Three subroutines and the program's state, which C passes back as its own. The state of a generalised request is
+/// the program's very variable, as in MPICH and Open MPI, so the program sees what the subroutines store there.
 struct Subroutines {
     each: [Function; 3],
-    state: i64,
+    state: *mut i64,
 }
 
 /// Calls one of [`Subroutines`] and gives the error code that it sets.
@@ -81,19 +82,19 @@ pub unsafe fn grequest_start<Request: Handle>(
     state: *mut i64,
     request: *mut i32,
 ) -> i32 {
-    extern "C" fn on_query(own: &mut Subroutines, status: *mut i32) -> i32 {
-        invoke!(own[0](&raw mut own.state, status))
+    extern "C" fn on_query(own: &Subroutines, status: *mut i32) -> i32 {
+        invoke!(own[0](own.state, status))
     }
-    extern "C" fn on_free(mut own: Box<Subroutines>) -> i32 {
-        invoke!(own[1](&raw mut own.state))
+    extern "C" fn on_free(own: Box<Subroutines>) -> i32 {
+        invoke!(own[1](own.state))
     }
-    extern "C" fn on_cancel(own: &mut Subroutines, complete: i32) -> i32 {
-        invoke!(own[2](&raw mut own.state, &complete))
+    extern "C" fn on_cancel(own: &Subroutines, complete: i32) -> i32 {
+        invoke!(own[2](own.state, &complete))
     }
     let mut made = Request::C::default();
     // SAFETY: the arguments are as the C function lists them, and the pointers are the caller's.
     unsafe {
-        let own = Box::into_raw(Box::new(Subroutines { each: [query, free, cancel], state: *state }));
+        let own = Box::into_raw(Box::new(Subroutines { each: [query, free, cancel], state }));
         let [query, free, cancel] = [on_query as *const (), on_free as _, on_cancel as _];
         let code = c!([start](query, free, cancel, own, &raw mut made));
         *request = Request::to_fortran(made);
@@ -119,14 +120,14 @@ pub unsafe fn register_datarep<Datatype: Handle, Len>(
         position: i64,
         own: &Subroutines,
     ) -> i32 {
-        invoke!(own[WHICH](user, &Datatype::to_fortran(datatype), &count, file, &position, &own.state))
+        invoke!(own[WHICH](user, &Datatype::to_fortran(datatype), &count, file, &position, own.state))
     }
     extern "C" fn measure<Datatype: Handle>(
         datatype: Datatype::C,
         extent: *mut i64,
         own: &Subroutines,
     ) -> i32 {
-        invoke!(own[2](&Datatype::to_fortran(datatype), extent, &own.state))
+        invoke!(own[2](&Datatype::to_fortran(datatype), extent, own.state))
     }
     let unless_null = |subroutine: Function, function: *const ()| {
         if subroutine as *const () == mpi_conversion_fn_null_ as *const () {
@@ -140,7 +141,8 @@ pub unsafe fn register_datarep<Datatype: Handle, Len>(
     // SAFETY: the arguments are as the C function lists them, and the pointers are the caller's.
     unsafe {
         let name = crate::text::input(name, name_len);
-        let own = Box::into_raw(Box::new(Subroutines { each: [read, write, extent], state: *state }));
+        let state = Box::into_raw(Box::new(*state));
+        let own = Box::into_raw(Box::new(Subroutines { each: [read, write, extent], state }));
         c!([register](name.as_ptr(), on_read, on_write, measure::<Datatype> as *const (), own))
     }
 }

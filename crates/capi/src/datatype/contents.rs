@@ -10,12 +10,18 @@ use crate::{Abi, consts, kind};
 
 type Counts = (usize, usize, usize, i32);
 
+#[inline]
 pub fn type_get_envelope<A: Abi>(datatype: &Datatype) -> Result<Counts> {
     let (integers, addresses, _, types, combiner) = type_get_envelope_c::<A>(small(datatype)?)?;
     Ok((integers, addresses, types, combiner))
 }
 
+#[inline]
 pub fn type_get_envelope_c<A: Abi>(datatype: &Datatype) -> Result<(usize, usize, usize, usize, i32)> {
+    // Bindings ask this before every use of a datatype.
+    if let Recipe::Named(_) = datatype.recipe() {
+        return Ok((0, 0, 0, 0, consts::COMBINER_NAMED));
+    }
     let (combiner, [integers, addresses, counts]) = Contents::tell::<A>(datatype, &[])?;
     Ok((integers, addresses, counts, types(datatype).len(), combiner))
 }

@@ -81,6 +81,7 @@ impl Datatype {
     }
 
     /// Whether the type is named or of a Fortran kind, and so cannot be freed.
+    #[inline]
     pub fn is_predefined(&self) -> bool {
         matches!(self.recipe, Recipe::Named(_) | Recipe::Kind { .. })
     }
@@ -90,10 +91,12 @@ impl Datatype {
         self.large.store(true, Relaxed);
     }
 
+    #[inline]
     pub fn is_large(&self) -> bool {
         self.large.load(Relaxed)
     }
 
+    #[inline]
     pub fn recipe(&self) -> &Recipe {
         &self.recipe
     }
@@ -115,6 +118,7 @@ impl Datatype {
         self.layout.extent()
     }
 
+    #[inline]
     pub fn lower_bound(&self) -> isize {
         self.bounds.lower()
     }

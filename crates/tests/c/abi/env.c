@@ -108,6 +108,11 @@ int main(int argc, char **argv) {
     pthread_join(thread, NULL);
     CHECK(!flag);
 
+#ifndef MPI_ABI_VERSION
+    flag = 1;
+    CHECK_EQ(MPIX_GPU_query_support(0, &flag), MPI_SUCCESS);
+    CHECK(!flag && !MPIX_Query_cuda_support() && !MPIX_Query_rocm_support());
+#endif
     MPI_Get_processor_name(name, &len);
     gethostname(host, sizeof host);
     CHECK_STR(name, host);

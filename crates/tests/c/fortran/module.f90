@@ -82,7 +82,7 @@ contains
   subroutine on_free(state, code)
     integer(aint) :: state
     integer :: code
-    seen = int(state); code = MPI_SUCCESS
+    seen = int(state); state = 7; code = MPI_SUCCESS
   end subroutine
 
   subroutine on_cancel(state, complete, code)
@@ -94,7 +94,7 @@ contains
 
   subroutine callbacks
     integer :: handler, key, comm, request, status(MPI_STATUS_SIZE)
-    integer(aint), save :: state = 6
+    integer(aint), save, volatile :: state = 6
     call MPI_Comm_create_errhandler(on_error, handler, e)
     call MPI_Comm_set_errhandler(MPI_COMM_SELF, handler, e)
     call MPI_Send(key, -1, MPI_INTEGER, 0, 0, MPI_COMM_SELF, e)
@@ -107,7 +107,7 @@ contains
     call MPI_Grequest_start(on_query, on_free, on_cancel, state, request, e)
     call MPI_Grequest_complete(request, e)
     call MPI_Wait(request, status, e)
-    call check(status(MPI_TAG) == 6 .and. all(seen == 6), 'generalized request')
+    call check(status(MPI_TAG) == 6 .and. all(seen == 6) .and. state == 7, 'generalized request')
   end subroutine
 
   subroutine neighbours

@@ -76,3 +76,16 @@ fn separate_jobs_connect_through_a_port() {
 fn two_singletons_join_over_a_socket() {
     dynamic_singleton().arg("join").run().assert_no_stderr();
 }
+
+#[test]
+#[cfg(feature = "full")]
+fn jobs_spawn_and_connect_across_hosts() {
+    let (hosts, program) = (dunlin_tests::Hosts::new(2, 1), Program::new("comm/dynamic.c").build());
+    hosts.mpiexec(1).arg(&program).run().assert_no_stderr();
+    let alone = |host, role| hosts.job(host, &program).arg(role).arg(hosts.folder().join("port"));
+    let mut server = alone(0, "server").spawn();
+    server.wait_for("ready", 1);
+    alone(1, "client").run().assert_no_stderr();
+    let server = server.wait();
+    assert!(server.status.success(), "{server}");
+}
