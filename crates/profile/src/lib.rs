@@ -16,6 +16,7 @@ mod phases;
 mod record;
 mod report;
 mod site;
+mod tables;
 mod tally;
 mod text;
 

@@ -101,6 +101,11 @@ impl Report {
 }
 
 impl Rank {
+    /// Several threads may be in calls at once, which then leaves none.
+    pub fn own_seconds(&self) -> f64 {
+        (self.seconds - self.seconds_in_calls).max(0.0)
+    }
+
     fn new(rank: u32, record: &Record) -> Self {
         let calls: BTreeMap<_, _> = record
             .calls

@@ -1,118 +1,28 @@
-//! The report as text, and the tables that the page shares with it.
+//! The report as text.
 
 use std::fmt;
 
-use crate::report::{Pair, Rank, Report};
+use crate::report::Report;
+use crate::tables::Table;
 
 /// The most rows that a table has as text.
 const ROWS: usize = 10;
 
-pub(crate) struct Table {
-    pub title: &'static str,
-    pub columns: &'static [&'static str],
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Report {
-    pub(crate) fn summary(&self) -> String {
-        let inside = self.ranks.iter().map(|rank| rank.seconds_in_calls).sum();
-        let (ranks, time, part) = (self.ranks.len(), seconds(self.seconds), self.share(inside));
-        format!(
-            "{ranks} rank{}, {time}, {part} of it in the library's calls",
-            if ranks == 1 { "" } else { "s" }
-        )
-    }
-
-    /// Every table that has rows, each cut to the `most` that matter.
-    pub(crate) fn tables(&self, most: usize) -> impl Iterator<Item = Table> {
-        let calls = self.calls.iter().take(most).map(|call| {
-            let slowest = format!("{} on rank {}", seconds(call.most_seconds), call.most_rank);
-            let (count, time) = (call.count.to_string(), seconds(call.seconds));
-            vec![call.name.clone(), count, time, self.share(call.seconds), slowest, bytes(call.bytes)]
-        });
-        let communicators = self.communicators.iter().take(most).map(|comm| {
-            vec![comm.name.clone(), comm.ranks.to_string(), comm.count.to_string(), seconds(comm.seconds)]
-        });
-        let sizes = self.sizes.iter().map(|class| {
-            vec![
-                format!("{} to under {}", bytes(class.least), bytes(class.most.saturating_add(1))),
-                class.messages.to_string(),
-            ]
-        });
-        let table = |title, columns, rows| Table { title, columns, rows };
-        [
-            table(
-                "Time by call, over all ranks",
-                &["call", "count", "time", "of the run", "most", "sent"],
-                calls.collect(),
-            ),
-            table(
-                if self.ranks.len() > most { "Time by rank: the least and the most" } else { "Time by rank" },
-                &["rank", "host", "in calls", "of its run", "waited", "was awaited"],
-                self.rank_rows(most),
-            ),
-            table("Who waited for whom", &["rank", "waited for", "time", "of its run"], self.wait_rows(most)),
-            table(
-                "Blocking collectives",
-                &["communicator", "ranks", "count", "time"],
-                communicators.collect(),
-            ),
-            table("Message sizes", &["size", "messages"], sizes.collect()),
-        ]
-        .into_iter()
-        .filter(|table| !table.rows.is_empty())
-    }
-
-    /// In a large job, the ranks that spent the least time in calls and those that spent the most.
-    fn rank_rows(&self, most: usize) -> Vec<Vec<String>> {
-        let mut ranks: Vec<&Rank> = self.ranks.iter().collect();
-        if ranks.len() > most {
-            ranks.sort_by(|a, b| a.seconds_in_calls.total_cmp(&b.seconds_in_calls));
-            ranks.drain(most / 2..ranks.len() - most / 2);
-        }
-        let row = |rank: &Rank| {
-            let (inside, part) =
-                (seconds(rank.seconds_in_calls), percent(rank.seconds_in_calls, rank.seconds));
-            vec![
-                rank.rank.to_string(),
-                rank.host.clone(),
-                inside,
-                part,
-                seconds(rank.waited),
-                seconds(rank.awaited),
-            ]
-        };
-        ranks.into_iter().map(row).collect()
-    }
-
-    fn wait_rows(&self, most: usize) -> Vec<Vec<String>> {
-        let mut pairs: Vec<&Pair> =
-            self.pairs.iter().filter(|pair| pair.from != pair.to && pair.waited > 0.0).collect();
-        pairs.sort_by(|a, b| b.waited.total_cmp(&a.waited));
-        let row = |pair: &Pair| {
-            let part = percent(pair.waited, self.ranks[pair.from as usize].seconds);
-            vec![pair.from.to_string(), pair.to.to_string(), seconds(pair.waited), part]
-        };
-        pairs.into_iter().take(most).map(row).collect()
-    }
-
-    /// `seconds` as a part of all the ranks' time.
-    fn share(&self, seconds: f64) -> String {
-        percent(seconds, self.ranks.iter().map(|rank| rank.seconds).sum())
-    }
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "dunlin: profile of {}\n{}\n", printable(&self.command), self.summary())?;
-        self.tables(ROWS).try_for_each(|table| writeln!(f, "{table}"))
+        let (ranks, time, part) = (self.ranks.len(), seconds(self.seconds), self.share_in_calls());
+        writeln!(f, "dunlin: profile of {}", printable(&self.command))?;
+        writeln!(f, "{ranks} {}, {time}, {part} of it in the library's calls", self.ranks_noun())?;
+        self.finding().iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
+        self.tables(ROWS).try_for_each(|table| write!(f, "\n{table}"))?;
+        writeln!(f)
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines: Vec<Vec<String>> = vec![self.columns.iter().map(|&name| name.into()).collect()];
-        lines.extend(self.rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()));
+        lines.extend(self.rows.iter().map(|row| row.cells.iter().map(|cell| printable(cell)).collect()));
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
         writeln!(f, "{}", self.title)?;
         for line in &lines {
@@ -129,23 +39,53 @@ fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-fn percent(part: f64, whole: f64) -> String {
+pub(crate) fn percent(part: f64, whole: f64) -> String {
     format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+}
+
+pub(crate) fn count(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
 }
 
 pub(crate) fn seconds(seconds: f64) -> String {
     match seconds {
-        1.0.. => format!("{seconds:.2} s"),
-        1e-3.. => format!("{:.1} ms", seconds * 1e3),
-        _ => format!("{:.0} us", seconds.abs() * 1e6),
+        0.9995.. => format!("{} s", short(seconds)),
+        0.9995e-3.. => format!("{} ms", short(seconds * 1e3)),
+        1e-9.. => format!("{} us", short(seconds * 1e6)),
+        _ => "0".into(),
     }
 }
 
 pub(crate) fn bytes(bytes: u64) -> String {
     let power = bytes.max(1).ilog(1024);
-    let (amount, unit) = (
-        bytes as f64 / 1024f64.powi(power as i32),
-        ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize],
-    );
-    format!("{amount:.*} {unit}", usize::from(amount.fract() != 0.0))
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize];
+    format!("{} {unit}", short(bytes as f64 / 1024f64.powi(power as i32)))
+}
+
+/// About three digits, with no zeros at the end of the fraction.
+fn short(amount: f64) -> f64 {
+    let scale = match amount {
+        100.0.. => 1.0,
+        10.0.. => 10.0,
+        _ => 100.0,
+    };
+    (amount * scale).round() / scale
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_short() {
+        assert_eq!(
+            [0.0, 3.1432e-5, 0.25, 0.99999, 4321.6].map(seconds),
+            ["0", "31.4 us", "250 ms", "1 s", "4322 s"]
+        );
+        assert_eq!([0, 1023, 1536, u64::MAX].map(bytes), ["0 B", "1023 B", "1.5 KiB", "16 EiB"]);
+        assert_eq!([999, 1_002_030].map(count), ["999", "1,002,030"]);
+    }
 }
