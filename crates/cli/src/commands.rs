@@ -7,7 +7,7 @@ use dunlin_launcher::{FLAGS, Flag};
 
 /// MPI 5.0 and OpenSHMEM 1.6: launch, compile and inspect
 #[derive(Parser)]
-#[command(name = "dunlin", version,  after_help = AS_WRAPPER)]
+#[command(name = "dunlin", version, after_help = AS_WRAPPER)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -15,6 +15,17 @@ pub struct Cli {
 
 const AS_WRAPPER: &str =
     "`dunlin mpicc ..` does the same as `mpicc ..`, and so for the other compiler wrappers.";
+
+pub const LAUNCHER_USAGE: &str = "[FLAGS] PROGRAM [ARGUMENTS] [: [FLAGS] PROGRAM [ARGUMENTS]]...";
+
+const LAUNCHING: &str = "\
+Starts copies of a program as the ranks of one MPI or OpenSHMEM job, as in `mpiexec -n 4 ./program`. It takes the \
+flags of Open MPI and of MPICH, with one dash or two, and programs built for either run without recompiling.
+
+Rank 0 reads standard input, and lines of different ranks never mix. The first rank to fail ends the job, and gives \
+it its exit status: 128 + S after signal S, and 110 at the time limit.
+
+`dunlin info` lists the parameters that --set changes. The manual is in share/doc/dunlin of the installation.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -91,7 +102,8 @@ pub fn launcher(name: &str) -> clap::Command {
         Arg::new("PROGRAM").num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments);
     clap::Command::new(name.to_owned())
         .about("Run a job")
-        .override_usage(format!("{name} [FLAGS] PROGRAM [ARGUMENTS] [: [FLAGS] PROGRAM [ARGUMENTS]]..."))
+        .long_about(LAUNCHING)
+        .override_usage(format!("{name} {LAUNCHER_USAGE}"))
         .after_help("Each flag takes one dash or two, and its value after a space or `=`.")
         .disable_help_flag(true)
         .args(FLAGS.iter().filter(|flag| !flag.help.is_empty()).map(argument))

@@ -1,6 +1,7 @@
 //! The files that an installation takes from this program.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -19,7 +20,7 @@ pub fn generate(what: &Generate) -> Result<String> {
         }
         Generate::Parameters => return Ok(info::markdown()),
         Generate::Redirect { dir } => {
-            std::io::Write::write_all(&mut create(&dir.join(dunlin_launcher::REDIRECT_LIBRARY))?, REDIRECT)?;
+            create(&dir.join(dunlin_launcher::REDIRECT_LIBRARY))?.write_all(REDIRECT)?;
         }
         Generate::Share { dir } => share(dir)?,
     }
@@ -30,10 +31,11 @@ fn share(folder: &Path) -> Result<()> {
     let manuals = folder.join("man/man1");
     fs::create_dir_all(&manuals).with_context(|| format!("cannot make {}", manuals.display()))?;
     let launchers = LAUNCHERS.map(commands::launcher);
-    for command in
-        launchers.iter().cloned().chain([commands::dunlin()]).chain(wrapper::names().map(wrapper::manual))
-    {
+    for command in [commands::dunlin()].into_iter().chain(wrapper::names().map(wrapper::manual)) {
         clap_mangen::generate_to(command, &manuals)?;
+    }
+    for command in &launchers {
+        launcher_manual(command, &mut create(&manuals.join(format!("{}.1", command.get_name())))?)?;
     }
     for mut command in launchers.into_iter().chain([commands::dunlin()]) {
         let name = command.get_name().to_owned();
@@ -46,6 +48,16 @@ fn share(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The usual synopsis would list every flag.
+fn launcher_manual(command: &clap::Command, page: &mut File) -> std::io::Result<()> {
+    let manual = clap_mangen::Man::new(command.clone());
+    manual.render_title(page)?;
+    manual.render_name_section(page)?;
+    writeln!(page, ".SH SYNOPSIS\n.B {}\n{}", command.get_name(), commands::LAUNCHER_USAGE)?;
+    manual.render_description_section(page)?;
+    manual.render_options_section(page)
 }
 
 fn create(path: &Path) -> Result<File> {

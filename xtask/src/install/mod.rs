@@ -38,10 +38,11 @@ fn without_fortran(prefix: &Path, profile: &str, abis: &[Abi]) -> Result<()> {
     for (name, text) in dunlin_shmem_gen::headers() {
         prefix.write(format!("include/{name}"), &text)?;
     }
-    for name in ["LICENSE-APACHE", "LICENSE-MIT"] {
+    for name in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"] {
         prefix.copy(&root().join(name), format!("share/doc/dunlin/{name}"))?;
     }
-    prefix.copy_tree(&root().join("examples"), Path::new("share/doc/dunlin/examples"))
+    let copy = |name| prefix.copy_tree(&root().join(name), &Path::new("share/doc/dunlin").join(name));
+    ["docs", "examples"].into_iter().try_for_each(copy)
 }
 
 /// Installs `dunlin` under all its names, with the files that it makes itself.
