@@ -66,6 +66,10 @@ static double initial(const Tile *t, double dx, int i, int j) {
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     int points = argc > 1 ? atoi(argv[1]) : 256, steps = argc > 2 ? atoi(argv[2]) : 2000;
+    if (points < 1 || steps < 0) {
+        fprintf(stderr, "usage: heat [POINTS [STEPS]]\n");
+        MPI_Abort(MPI_COMM_WORLD, 2);
+    }
     Tile tile = divide(points);
     int rows = tile.count[0], cols = tile.count[1];
     double dx = 1.0 / (points + 1);

@@ -25,7 +25,7 @@ static void sizes(void) {
         fetched[len] = -1;
         MPI_Get(fetched, len + 1, MPI_BYTE, right, AT(right, 1), len, MPI_BYTE, w.win);
         fence();
-        CHECK(!memcmp(fetched, local, len) && fetched[len] == -1);
+        CHECK(!memcmp(fetched, local, len) && fetched[len] == (char)-1);
     }
 }
 

@@ -188,6 +188,9 @@ fn jobs_run_under_slurm() {
         on(0, launcher).arg(ranks()).args(["end", "abort7"]).outcome().assert_failed_with("MPI_Abort");
     }
     on(0, "srun -N3 -n3 --mpi=pmi2").arg(ranks()).arg("names").run();
+    xtask::run(&mut xtask::cargo(&["build", "--package", "dunlin", "--example", "pi"])).unwrap();
+    let in_rust = on(0, "srun -N3 -n6 --mpi=pmix").arg(xtask::target().join("debug/examples/pi"));
+    assert_eq!(in_rust.run().stdout, "6 ranks: 3.1415926536\n");
     let every_byte = on(0, &inside)
         .args(["--stdin", "5", "od", "-An", "-v", "-tu1", "-w1"])
         .stdin(Vec::from_iter(0..=255))
