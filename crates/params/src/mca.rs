@@ -36,15 +36,10 @@ impl Resolved {
             return Err(Error::Refused { name, value: value.into(), origin, reason });
         }
         if name == "btl" {
-            return transports(value).map_or(Ok(()), |list| self.set("transports", &list, origin));
+            return self.set_btl(value, origin);
         }
         if name == "pml" {
-            // Any other value leaves Open MPI a choice, or names a layer that has no counterpart.
-            return match value.to_ascii_lowercase().as_str() {
-                "cm" => self.set("matching", "fabric", origin),
-                "ob1" => self.set("matching", "software", origin),
-                _ => Ok(()),
-            };
+            return self.set_pml(&value.to_ascii_lowercase(), origin);
         }
         if name == "plm_rsh_no_tree_spawn" && is_on(value) {
             return self.set("launch_fanout", "1048576", origin);
@@ -52,6 +47,28 @@ impl Resolved {
         // Open MPI writes "no limit" and "automatic" as -1, and the defaults here mean just that.
         let mut counterparts = params().filter(|param| param.mca.contains(&name.as_str()) && value != "-1");
         counterparts.try_for_each(|param| self.set(param.name, &fitted(param, value), origin.clone()))
+    }
+
+    fn set_btl(&mut self, value: &str, origin: Source) -> Result<()> {
+        if let Some(list) = transports(value).filter(|_| !self.bypasses_btl) {
+            self.set("transports", &list, origin)?;
+            self.of_btl.clone_from(&self.settings.runtime.transports);
+        }
+        Ok(())
+    }
+
+    /// Scripts that choose `ucx` or `cm` often turn off every `btl`, as those carry none of their messages.
+    fn set_pml(&mut self, value: &str, origin: Source) -> Result<()> {
+        self.bypasses_btl = matches!(value, "ucx" | "cm");
+        // All are named, and not none, since a rank may see the `btl` and not the `pml`.
+        if self.bypasses_btl && self.settings.runtime.transports == self.of_btl {
+            self.set("transports", &BTLS.map(|(ours, _)| ours).join(","), origin.clone())?;
+        }
+        match value {
+            "cm" => self.set("matching", "fabric", origin),
+            "ob1" => self.set("matching", "software", origin),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -31,6 +31,10 @@ pub struct Resolved {
     pub warnings: Vec<Warning>,
     /// Every assignment, oldest first.
     assigned: Vec<(&'static Param, Source)>,
+    /// Whether Open MPI's `pml` names a layer that uses no `btl`.
+    pub(crate) bypasses_btl: bool,
+    /// The transports that its `btl` last chose.
+    pub(crate) of_btl: Vec<String>,
 }
 
 impl Resolved {

@@ -79,6 +79,25 @@ fn an_unknown_name_is_reported_once_with_the_nearest() {
 }
 
 #[test]
+fn a_pml_that_uses_no_btl_voids_the_list_of_them() {
+    let transports = |variables: &[_], flags: &[_]| {
+        let handed = gather(variables, flags).unwrap().variables();
+        let handed = handed.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        Resolved::gather(variables.iter().copied().chain(handed), &[])
+            .unwrap()
+            .settings
+            .runtime
+            .transports
+            .join(",")
+    };
+    let (pml, btl) = (("--mca", "pml", "ucx"), ("--mca", "btl", "^vader,tcp,openib,uct"));
+    assert_eq!(transports(&[], &[pml, btl]), "shm,tcp,ofi");
+    assert_eq!(transports(&[], &[btl, pml]), "shm,tcp,ofi");
+    assert_eq!(transports(&[("OMPI_MCA_btl", "self,vader")], &[pml]), "shm,tcp,ofi");
+    assert_eq!(transports(&[("DUNLIN_TRANSPORTS", "tcp")], &[pml, btl]), "tcp");
+}
+
+#[test]
 fn open_mpis_names_are_mapped_passed_over_or_refused() {
     for (btl, transports) in
         [("self,vader", "shm"), ("tcp,sm,self", "shm,tcp"), ("^openib,uct", ""), ("^vader", "tcp,ofi")]
@@ -90,7 +109,7 @@ fn open_mpis_names_are_mapped_passed_over_or_refused() {
     assert_eq!(mca("btl_vader_max_send_size", "1m").unwrap().shm.fragment_size, 32 << 10);
     for (name, value) in [
         ("pml", "ob1"),
-        ("pml", "ucx"),
+        ("pml", "^ucx"),
         ("pml_ob1_free_list_max", "-1"),
         ("coll_hcoll_enable", "0"),
         ("mpi_ft_enable", "0"),
