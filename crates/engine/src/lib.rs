@@ -16,6 +16,7 @@ mod envelope;
 mod epoch;
 mod express;
 mod flow;
+mod lend;
 mod matching;
 mod offload;
 mod outbox;

@@ -10,6 +10,11 @@
 //! peer, which come back as the receiver sees its envelopes. One that stays without triggers an epoch, in
 //! which every rank sweeps. A rank that finds something then goes on sweeping until it has caught up.
 //!
+//! Portals rejects what overflows, and must then reject all later messages too. Here that latch is the sender's:
+//! behind a send without a slot, all later ones wait in order. Rejecting would save nothing, since a provider
+//! shows a message only once it has stored it, and the data has credit as in software matching. And a receive
+//! for a late message could never end while the early ones kept being rejected.
+//!
 //! Each receiver gives out its own context ids, and senders ask for them. An epoch takes back all that are
 //! not in use. A context that finds none has id 0, which only a sweep receives.
 
@@ -28,12 +33,16 @@ use crate::{
 
 /// The bits of an MPI tag, which is never negative.
 const TAG_BITS: u32 = 31;
+/// However large the job, one envelope can travel while the slot of another comes back.
+const LEAST_SLOTS: usize = 2;
 /// The token of the sweeping receive. No receive has this request.
 const SWEEP: u32 = RequestId::DONE.to_raw();
 
 pub(crate) struct Offload {
     pub limits: MatcherLimits,
     source_bits: u32,
+    /// How many envelopes may be unseen at each peer.
+    send_slots: u64,
     /// This rank's id for each context, and how many of the matcher's receives use it.
     ids: HashMap<Context, (u32, usize)>,
     free_ids: Vec<u32>,
@@ -70,8 +79,11 @@ impl Offload {
         let source_bits = ranks.next_power_of_two().ilog2();
         let id_bits = limits.tag_bits.saturating_sub(TAG_BITS + source_bits).min(31);
         let ids = (1 << id_bits).min(settings.context_ids as u32 + 1);
+        // A provider may spend a whole buffer on the shortest message, and all ranks may send to one.
+        let affordable = settings.unexpected_budget / limits.payload / ranks as usize;
         Some(Box::new(Self {
             limits,
+            send_slots: settings.send_slots.min(affordable.max(LEAST_SLOTS)) as u64,
             source_bits,
             ids: HashMap::new(),
             free_ids: (1..ids).collect(),
@@ -139,9 +151,9 @@ impl<T: Transport> Engine<T> {
     }
 
     fn await_slot(&mut self, peer: Peer) -> Result<(), Busy> {
-        let Settings { send_slots, overflow_patience, .. } = self.settings;
+        let (send_slots, overflow_patience) = (self.offload().send_slots, self.settings.overflow_patience);
         let slots = self.slots(peer);
-        if slots.sent - slots.returned < send_slots as u64 {
+        if slots.sent - slots.returned < send_slots {
             slots.refusals = 0;
             return Ok(());
         }
@@ -269,7 +281,7 @@ impl<T: Transport> Engine<T> {
     }
 
     fn return_slot(&mut self, peer: Peer) {
-        let batch = self.settings.send_slots.div_ceil(2) as u64;
+        let batch = self.offload().send_slots.div_ceil(2);
         let slots = self.slots(peer);
         slots.seen += 1;
         let Slots { seen, told, wanted, .. } = *slots;

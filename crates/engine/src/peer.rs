@@ -101,12 +101,11 @@ impl<T: Transport> Engine<T> {
     fn meet(&mut self, peer: Peer) {
         let mut link = self.transport.link(peer);
         link.eager_limit = link.eager_limit.min(self.settings.eager_limit);
-        let whole = if link.overlap > 1 { link.fragment.min(2 * MIN_PIECE) } else { link.fragment };
         if let Some(offload) = &self.offload {
             link.eager_limit = link.eager_limit.min(offload.limits.payload);
         }
         let single_below =
-            if self.offload.is_some() { link.eager_limit } else { whole.min(link.eager_limit) } + 1;
+            if self.offload.is_some() { link.eager_limit } else { link.whole.min(link.eager_limit) } + 1;
         let credit = self.flow.starting_credit(peer.0 < self.identity.size);
         let table = &mut self.peers.0;
         table.resize_with(table.len().max(peer.index() + 1), || None);

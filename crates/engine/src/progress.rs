@@ -145,6 +145,7 @@ impl<T: Transport> Engine<T> {
             wire::MORE => {
                 let id = self.peers[peer].streaming;
                 let offset = self.moving(id, peer, false, data.len())?;
+                self.expect_more(peer, id, offset + data.len());
                 self.handle_data(id, offset, data);
             }
             wire::FRAG => {

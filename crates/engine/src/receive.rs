@@ -1,7 +1,7 @@
 //! Receives, probes, and the arrival of envelopes.
 
 use dunlin_datatype::Buffer;
-use dunlin_transport::{Event, Key};
+use dunlin_transport::{Event, Head, Key, Region};
 
 use crate::matching::{Filed, Unexpected};
 use crate::request::{Phase, Request, Requests, Role};
@@ -246,6 +246,7 @@ impl<T: Transport> Engine<T> {
                 let arrived = if offer.has(Offer::STREAMED) { len - landing.pending } else { len };
                 (landing.role, landing.buffer) = (Role::Receive, buffer.clone());
                 self.storage.empty_into(block, buffer, arrived.min(fitting));
+                self.expect_more(peer, id, arrived);
                 id
             }
             Body::Offered { offer, key, .. } => {
@@ -343,7 +344,23 @@ impl<T: Transport> Engine<T> {
 
     fn expect_stream(&mut self, peer: Peer, id: RequestId) {
         self.peers[peer].streaming = id;
+        self.expect_more(peer, id, 0);
         self.account(id, 0);
+    }
+
+    /// Tells the transport where the next `MORE` belongs. A landing's storage may be freed before that comes.
+    #[inline]
+    pub(crate) fn expect_more(&mut self, peer: Peer, id: RequestId, offset: usize) {
+        let Request { ref buffer, len, role, .. } = self.requests[id];
+        if let (Some(base), Role::Receive, true) =
+            (buffer.contiguous(), role, offset < len && len <= buffer.len())
+        {
+            let head = Head { kind: wire::MORE, words: [0, 0, u64::from(self.peers[peer].expecting as u32)] };
+            // SAFETY: the receive, and so its buffer, lasts until these bytes are accounted for.
+            unsafe {
+                self.transport.expect(peer, head, Region { base: base.add(offset), len: len - offset })
+            };
+        }
     }
 
     /// Tells a send whose data came unasked of the match, unless it is done without that.
@@ -361,6 +378,8 @@ impl<T: Transport> Engine<T> {
         let fitting = &data[..data.len().min(buffer.len().saturating_sub(offset))];
         match buffer.contiguous() {
             _ if fitting.is_empty() => {}
+            // The transport was told to expect them there.
+            Some(base) if data.as_ptr() == base.wrapping_add(offset) => {}
             // SAFETY: `fitting` lies within the buffer, whose memory is lent.
             Some(base) if len >= UNCACHED => unsafe {
                 dunlin_sys::copy_past_cache(base.add(offset), fitting.as_ptr(), fitting.len());

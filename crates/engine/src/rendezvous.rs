@@ -8,6 +8,7 @@ use dunlin_params::settings::engine::Engine as Settings;
 use dunlin_transport::{Access, Bulk, Key, Presence, Refusal, Region, Started, Transfer};
 use hashbrown::HashMap;
 
+use crate::lend::LENT;
 use crate::pool::Pool;
 use crate::request::{Phase, Request};
 use crate::wire::{self, Offer, Range};
@@ -17,6 +18,8 @@ use crate::{Busy, Engine, Pace, Payload, Peer, RequestId, Transport};
 const PATIENCE: u32 = 64;
 /// How many wanted ranges one poll looks at.
 const TURNS: usize = 4;
+/// Both ends copy a `FRAG`, and a transport may hold one for each peer. Longer ones would only take more memory.
+const LONGEST_FRAG: usize = 256 << 10;
 /// Marks the tokens of puts.
 const PUSH: u64 = 1 << 32;
 
@@ -28,6 +31,8 @@ pub(crate) struct Rendezvous {
     /// Puts under way. A pool shared with `pieces` could be filled by ranks that wait for each other.
     pushes: Pool<Push>,
     gets_under_way: usize,
+    /// The payloads that the transport has on loan.
+    pub lent: usize,
     /// The keys of exposed sends.
     keys: HashMap<RequestId, Key>,
     last_offered: Peer,
@@ -64,6 +69,7 @@ impl Rendezvous {
             pieces: Pool::new(settings, settings.free_list_max),
             pushes: Pool::new(settings, settings.free_list_max),
             gets_under_way: 0,
+            lent: 0,
             keys: HashMap::new(),
             last_offered: Peer(0),
         }
@@ -71,7 +77,7 @@ impl Rendezvous {
 
     /// The gets and puts that the transport is carrying out for this rank.
     pub fn transfers_under_way(&self) -> usize {
-        self.gets_under_way + self.pushes.len()
+        self.gets_under_way + self.pushes.len() + self.lent
     }
 }
 
@@ -209,6 +215,9 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(crate) fn handle_transferred(&mut self, token: u64, succeeded: bool) {
+        if token & LENT != 0 {
+            return self.handle_returned(RequestId::from_raw(token as u32));
+        }
         if token & PUSH == 0 {
             return self.end_piece(token as usize, succeeded);
         }
@@ -258,7 +267,7 @@ impl<T: Transport> Engine<T> {
         for _ in 0..self.settings.send_pipeline_depth {
             let Some(mut rest) = self.peers[peer].outbox.ranges.front().copied() else { break };
             let buffer = self.requests[rest.send].buffer.clone();
-            let range = rest.advance(self.peers[peer].piece(buffer.len()));
+            let range = rest.advance(self.peers[peer].piece(buffer.len()).min(LONGEST_FRAG));
             let payload = Payload { buffer: &buffer, offset: range.offset, len: range.len };
             self.transmit(peer, range.head(wire::FRAG), payload, Pace::Now)?;
             let ranges = &mut self.peers[peer].outbox.ranges;

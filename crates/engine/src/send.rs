@@ -125,9 +125,12 @@ impl<T: Transport> Engine<T> {
                 self.account(id, 0);
                 return Ok(());
             }
+            if !synchronous && self.lend(peer, id)? {
+                return Ok(());
+            }
             let flags = Offer::STREAMED | if synchronous { Offer::SYNCHRONOUS } else { 0 };
             let (head, pace) =
-                (wire::enveloped(wire::OFFER, &envelope), if len == 0 { pace } else { Pace::Batched });
+                (wire::enveloped(wire::OFFER, &envelope), if len == 0 { pace } else { Pace::Followed });
             Offer { len: len as u64, send: id, flags }
                 .encode(None, |offer| self.transmit_ordered(peer, head, offer, pace))?;
             self.peers[peer].credit -= charge(len);
@@ -143,7 +146,7 @@ impl<T: Transport> Engine<T> {
         let piece = self.peers[peer].piece(buffer.len());
         for offset in (self.requests[id].link as usize..buffer.len()).step_by(piece) {
             let len = piece.min(buffer.len() - offset);
-            let pace = if offset + len < buffer.len() { Pace::Batched } else { pace };
+            let pace = if offset + len < buffer.len() { Pace::Followed } else { pace };
             self.transmit_ordered(
                 peer,
                 Head { kind: wire::MORE, words: [0; 3] },

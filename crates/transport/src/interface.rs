@@ -15,6 +15,22 @@ pub trait Transport {
     /// Takes a whole packet or none of it. The payload's memory is free on return.
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy>;
 
+    /// Like [`send`](Self::send) with no copy, where a transport gains by that. It ends with
+    /// [`Event::Transferred`], without any help from the peer's engine.
+    ///
+    /// # Safety
+    /// The payload stays valid until then.
+    #[inline]
+    unsafe fn lend(
+        &mut self,
+        _peer: Peer,
+        _head: Head,
+        _payload: Region,
+        _token: u64,
+    ) -> Result<(), Refusal> {
+        Err(Refusal::Failed)
+    }
+
     /// Moves queued output, and returns the next thing that happened. A packet's payload stays in
     /// place until the next poll.
     fn poll(&mut self) -> Option<Event>;
@@ -24,6 +40,14 @@ pub trait Transport {
     fn poll_from(&mut self, _peer: Peer) -> Option<Event> {
         self.poll()
     }
+
+    /// Says where the payload of the packet from `peer` with this head belongs. A transport that would copy it
+    /// anyway may put it there, if it fits. A later call for the same peer takes the place of this one.
+    ///
+    /// # Safety
+    /// `place` may be written until that packet has been polled.
+    #[inline]
+    unsafe fn expect(&mut self, _peer: Peer, _head: Head, _place: Region) {}
 
     /// Pushes out what is queued, and tells whether all of it has left this process.
     fn flush(&mut self) -> bool {
@@ -133,6 +157,8 @@ pub struct Link {
     pub eager_limit: usize,
     /// The largest payload of one packet; at least [`Link::MIN_FRAGMENT`].
     pub fragment: usize,
+    /// The longest message that shares a packet with its envelope; at most `fragment`.
+    pub whole: usize,
     /// Longer messages are cut into about this many packets, so that both ends copy at once.
     pub overlap: usize,
     pub bulk: Bulk,
@@ -205,6 +231,8 @@ pub enum Pace {
     Now,
     /// More are likely to follow, and it may wait for them until the next poll or flush.
     Batched,
+    /// The caller's next call sends the next packet to the same peer, and this one may wait for that.
+    Followed,
     /// At once, and it may use the room that is reserved for control packets.
     Control,
 }
@@ -216,7 +244,7 @@ pub struct Busy;
 #[derive(Debug)]
 pub enum Event {
     Packet(Packet),
-    /// A [`Started::Pending`] transfer has ended.
+    /// A [`Started::Pending`] transfer has ended, or a lent payload is free.
     Transferred {
         token: u64,
         succeeded: bool,

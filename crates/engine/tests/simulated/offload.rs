@@ -1,7 +1,7 @@
 //! Matching offload. A third of the random programs use it too.
 
 use dunlin_engine::sim::{Simulation, Weather};
-use dunlin_engine::{ANY_TAG, Host, Mode};
+use dunlin_engine::{ANY_TAG, Host, Link, Mode};
 use dunlin_params::settings::engine::{Engine as Settings, Matching};
 
 use crate::{irecv, isend, pattern};
@@ -10,12 +10,46 @@ fn settings() -> Settings {
     Settings { matching: Matching::Fabric, send_slots: 4, overflow_patience: 30, ..Settings::default() }
 }
 
+const PAYLOAD: usize = 1000;
+
+fn weather() -> Weather {
+    Weather { max_delay: 3, link: Link { eager_limit: PAYLOAD, ..Weather::CALM.link }, ..Weather::CALM }
+}
+
+#[test]
+fn a_flooded_rank_stays_within_its_budget_and_can_take_the_last_message_first() {
+    const RANKS: u32 = 32;
+    const MESSAGES: u8 = 40;
+    const BUDGET: usize = 3 * RANKS as usize * PAYLOAD;
+    let settings = Settings { unexpected_budget: BUDGET, send_slots: 48, ..settings() };
+    let simulation = Simulation::new(RANKS as usize, weather(), &settings, 1);
+    let outcome = simulation.run(async |rank| {
+        if rank.peer().0 > 0 {
+            let data: Vec<_> = (0..MESSAGES).map(|number| [number; PAYLOAD]).collect();
+            let start = |data: &[u8; PAYLOAD]| isend(rank, 0, 0, data[0].into(), data, Mode::Standard);
+            for send in data.iter().map(start).collect::<Vec<_>>() {
+                rank.complete(send).await;
+            }
+            return;
+        }
+        for (number, source) in
+            (0..MESSAGES).rev().flat_map(|number| (1..RANKS).map(move |rank| (number, rank)))
+        {
+            let mut room = [!number; PAYLOAD];
+            rank.complete(irecv(rank, pattern(0, source as i32, number.into()), &mut room)).await;
+            assert_eq!(room, [number; PAYLOAD]);
+            assert!(rank.with(|engine| engine.dump().unexpected_bytes) <= BUDGET);
+        }
+    });
+    assert!(outcome.is_ok() && simulation.rank(0).notices().is_empty());
+    assert!((1..=BUDGET / PAYLOAD).contains(&simulation.world().most_unmatched()));
+}
+
 #[test]
 fn overflow_on_1024_ranks_at_once_makes_one_epoch_and_keeps_the_order() {
     const RANKS: u32 = 1024;
     const MESSAGES: u8 = 30;
-    let simulation =
-        Simulation::new(RANKS as usize, Weather { max_delay: 3, ..Weather::CALM }, &settings(), 1);
+    let simulation = Simulation::new(RANKS as usize, weather(), &settings(), 1);
     let outcome = simulation.run(async |rank| {
         let (next, previous) = ((rank.peer().0 + 1) % RANKS, (rank.peer().0 + RANKS - 1) % RANKS);
         // Nobody receives before all its sends have ended, so every rank runs out of slots.

@@ -70,6 +70,8 @@ impl Listed for Variable {
                 direct_transfers: Counter = engine(|engine| engine.counters().transfers);
                 /// Sends that kept their data because the receiver's budget was spent.
                 held_sends: Counter = engine(|engine| engine.counters().held_sends);
+                /// How often the whole job has paused to drain the network, for an overflow or a suspension.
+                epochs: Counter = engine(|engine| engine.epochs().0);
             }
             "io" {
                 /// The bytes that system calls have read from files, for sieving and for other ranks too.

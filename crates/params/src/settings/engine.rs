@@ -32,6 +32,7 @@ super::settings! {
         /// job's messages through libfabric, also within a node.
         matching: Matching = Matching::Software, level(User), scope(Job);
         /// With `matching=fabric`, how many messages to one rank may be unmatched before sends are held back.
+        /// It is lowered, to 2 at least, until those of all ranks fit `unexpected_budget`.
         send_slots: usize = 48, range(1, 1 << 20), scope(Job);
         /// With `matching=fabric`, how often a send finds no slot before the whole job pauses to clear them.
         overflow_patience: usize = 4000, range(1, 1 << 30), level(Developer);

@@ -24,12 +24,14 @@ super::settings! {
         leave_pinned: bool = false, mca(&["mpi_leave_pinned", "opal_leave_pinned"]);
         /// How many bytes the cached registrations that are not in use may cover.
         cache_size: Bytes = 1 << 30;
-        /// The longest message that is sent without waiting for its receive.
-        eager_limit: Bytes = 64 << 10, range(0, 1 << 20);
+        /// The longest message that is sent without waiting for its receive. Zero means 64K, or 256K on the
+        /// `tcp` and `net` providers.
+        eager_limit: Bytes = 0, range(0, 1 << 20);
         /// The largest payload of an eager fragment.
         eager_fragment: Bytes = 2 << 10, range(64, 1 << 20);
-        /// The largest payload of any packet, which is the size of each posted receive.
-        max_fragment: Bytes = 64 << 10, range(64, 1 << 20), scope(Job);
+        /// The largest payload of any packet, which is the size of each posted receive. Zero means the same as
+        /// for `ofi_eager_limit`.
+        max_fragment: Bytes = 0, range(0, 1 << 20), scope(Job);
         /// How many receives are posted on each rail.
         receives: usize = 64, range(1, 1 << 16);
         /// With `matching=fabric`, how many receives the provider holds. Further ones are matched in software.

@@ -18,15 +18,16 @@ super::settings! {
         connections: usize = 1, range(1, 16), scope(Job), mca(&["btl_tcp_links"]);
         /// How long a host may leave a connection unanswered before its link counts as cut.
         timeout: Duration = Duration::from_secs(20), level(User);
-        /// The longest message that is sent without waiting for its receive.
-        eager_limit: Bytes = 256 << 10, range(0, 1 << 20), mca(&["btl_tcp_eager_limit"]);
+        /// The longest message that is sent without waiting for its receive. On a host with several rails it
+        /// is `tcp_chunk` at most.
+        eager_limit: Bytes = 1 << 20, range(0, 1 << 30), mca(&["btl_tcp_eager_limit"]);
         /// The largest payload of one packet.
-        fragment: Bytes = 256 << 10, range(64, 1 << 20), mca(&["btl_tcp_max_send_size"]);
+        fragment: Bytes = 1 << 20, range(64, 1 << 20), mca(&["btl_tcp_max_send_size"]);
         /// How much of a large message a rail takes at a time, where there are several.
         chunk: Bytes = 256 << 10, range(1, 1 << 30);
         /// How much output may wait in the process for one peer before sends are held back.
         backlog: Bytes = 256 << 10, range(1, 1 << 30);
         /// How many bytes of nonblocking sends may wait to leave together. Zero sends each at once.
-        batch: Bytes = 32 << 10, range(0, 1 << 20);
+        batch: Bytes = 192 << 10, range(0, 1 << 20);
     }
 }

@@ -158,6 +158,21 @@ impl Transport for Network {
         self.shm.tidy(peer);
     }
 
+    #[inline(always)]
+    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+        self.remote.as_ref().ok_or(Refusal::Failed)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.way_to(peer).lend(peer, head, payload, token) }
+    }
+
+    #[inline(always)]
+    unsafe fn expect(&mut self, peer: Peer, head: Head, place: Region) {
+        if self.remote.is_some() {
+            // SAFETY: the caller's promise.
+            unsafe { self.way_to(peer).expect(peer, head, place) }
+        }
+    }
+
     fn flush(&mut self) -> bool {
         self.remote.as_mut().is_none_or(|remote| remote.flush())
     }

@@ -16,7 +16,7 @@ use crate::{boot, job, memory, progress};
 /// Each rank publishes its TCP card and its libfabric card under this key, with a separator between.
 const KEY: &str = "network";
 const SEPARATOR: char = '|';
-/// For how many polls after its last use a transport is looked at in every one.
+/// For how many polls, or messages within the node, after its last use a transport is looked at in every poll.
 const WARM: u32 = 4096;
 /// How many polls pass over a cold transport while something else is busy. A look costs a system call.
 const GAP: u32 = 1024;
@@ -36,7 +36,8 @@ pub(super) struct Remote {
     gap: u32,
     warmth: u32,
     polls: u32,
-    had_local_traffic: bool,
+    /// The messages within the node since the last poll.
+    local_traffic: u32,
     /// The runtime's and TCP's counts at the last poll.
     stirs: u64,
     tcp_stirs: u64,
@@ -212,7 +213,7 @@ impl Remote {
 
     #[inline(always)]
     pub fn note_local_traffic(&mut self) {
-        self.had_local_traffic = true;
+        self.local_traffic = self.local_traffic.wrapping_add(1);
     }
 
     /// Counts a poll, and tells whether it should look here.
@@ -237,9 +238,9 @@ impl Remote {
         let event = event.or_else(|| self.ofi.as_mut()?.poll());
 
         let stirs = progress::stirs();
-        let is_node_busy = std::mem::take(&mut self.had_local_traffic)
-            | (std::mem::replace(&mut self.stirs, stirs) != stirs);
-        self.warmth = self.warmth.saturating_sub(1);
+        let local_traffic = std::mem::take(&mut self.local_traffic);
+        let is_node_busy = (std::mem::replace(&mut self.stirs, stirs) != stirs) | (local_traffic > 0);
+        self.warmth = self.warmth.saturating_sub(local_traffic.max(1));
         self.gap = if self.warmth == 0 && is_node_busy { GAP } else { 0 };
         self.conclude(event)
     }

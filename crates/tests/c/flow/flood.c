@@ -40,6 +40,7 @@ static void flood(int words) {
 }
 
 static void small(void) { flood(1); }
+static void medium(void) { flood(1024); }
 static void large(void) { flood(4096); }
 
 static void broadcasts(void) {
@@ -92,6 +93,7 @@ int main(int argc, char **argv) {
     count = atol(argv[2]);
     long before = peak_kib();
     CASE(small);
+    CASE(medium);
     CASE(large);
     CASE(broadcasts);
     CASE(last_first);

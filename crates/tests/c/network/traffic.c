@@ -170,11 +170,24 @@ static void remap(void) {
 /* Every rank sends far more than it has slots for, and only then receives. */
 static void overflow(void) {
     enum { MESSAGES = 3000 };
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handle;
+    unsigned long long epochs = 0;
+    int index, unused;
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &unused);
+    MPI_T_pvar_session_create(&session);
+    CHECK_EQ(MPI_T_pvar_get_index("epochs", MPI_T_PVAR_CLASS_COUNTER, &index), MPI_SUCCESS);
+    MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &unused);
+    MPI_T_pvar_start(session, handle);
+    MPI_Barrier(WORLD);
     for (int i = 0; i < MESSAGES; i++) MPI_Send(&i, 1, MPI_INT, next, i % 7, WORLD);
     for (int i = 0, got; i < MESSAGES; i++) {
         MPI_Recv(&got, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
         CHECK_EQ(got, i);
     }
+    MPI_T_pvar_read(session, handle, &epochs);
+    CHECK(epochs > 0);
+    MPI_T_finalize();
 }
 
 static void deadlock(void) { MPI_Recv(NULL, 0, MPI_BYTE, next, 5, WORLD, MPI_STATUS_IGNORE); }

@@ -314,7 +314,10 @@ pub struct MsgOps {
     pub recv: Post,
     recvv_and_recvmsg: [Unused; 2],
     pub send: Post,
-    sendv_and_sendmsg: [Unused; 2],
+    /// Pieces, their descriptors, their count, peer, context.
+    pub sendv:
+        unsafe extern "C" fn(*mut Endpoint, *const libc::iovec, *mut Opaque, usize, u64, Opaque) -> isize,
+    sendmsg: Unused,
     pub inject: unsafe extern "C" fn(*mut Endpoint, *const u8, usize, u64) -> isize,
 }
 

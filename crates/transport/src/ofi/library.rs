@@ -11,6 +11,11 @@ use super::abi::{self, Info};
 /// Providers that need no fabric, and those of them that cannot leave the host.
 const SOFTWARE: [&str; 7] = ["tcp", "net", "sockets", "udp", "shm", "sm2", "lnx"];
 const HOST_ONLY: [&str; 2] = ["shm", "sm2"];
+/// The providers whose tag matching is unusable, as seen on 1.17. The tests' `late_wildcard.c` shows the first.
+const FLAWS_OF_VERSION_1: [(&str, &str); 2] = [
+    ("shm", "a receive with a wildcard misses messages that came before it"),
+    ("net", "it reads nothing behind an unmatched message of over 128 bytes"),
+];
 
 /// The exported functions. The library is never unloaded, as providers leave exit handlers behind.
 #[derive(Clone, Copy)]
@@ -76,12 +81,9 @@ impl Survey {
                 std::iter::successors(list.as_mut(), |info| info.next.as_mut()).collect();
             entries.sort_by_key(|info| info.addr_format == abi::SOCKADDR_IN6);
             for info in entries {
-                let provider = text((*info.fabric_attr).prov_name);
-                // Offloaded messages came out of order on this one, and on no other.
-                let is_disorderly = matches_tags && provider == "shm" && version >> 16 < 2;
                 // This variant of EFA's provider has no messages beyond one packet.
-                if !is_disorderly && text((*info.fabric_attr).name) != "efa-direct" {
-                    survey.note(provider, text((*info.domain_attr).name), info);
+                if text((*info.fabric_attr).name) != "efa-direct" {
+                    survey.note(text((*info.fabric_attr).prov_name), text((*info.domain_attr).name), info);
                 }
             }
         }
@@ -102,6 +104,11 @@ impl Survey {
         }
     }
 
+    fn flaw_of(&self, provider: &Provider) -> Option<(&'static str, &'static str)> {
+        let applies = self.matches_tags && self.version.starts_with("1.");
+        FLAWS_OF_VERSION_1.into_iter().find(|&(name, _)| applies && name == provider.name)
+    }
+
     /// The provider that the settings name, or else the best.
     pub fn choose(&self, settings: &Settings, spans_hosts: bool) -> Result<&Provider, String> {
         let wanted = settings.provider.as_str();
@@ -120,6 +127,13 @@ impl Survey {
                 })
                 .min_by_key(|provider| provider.name.len() != wanted.len()),
         };
+        if let Some((name, flaw)) = chosen.and_then(|provider| self.flaw_of(provider)) {
+            return Err(format!(
+                "the {name} provider of libfabric {} cannot match for MPI: {flaw}. Use libfabric 2, or \
+                 DUNLIN_MATCHING=software",
+                self.version
+            ));
+        }
         chosen.ok_or_else(|| {
             let names: Vec<_> = self.providers.iter().map(|provider| provider.name.as_str()).collect();
             let reach = if spans_hosts { " that reaches other hosts" } else { "" };
@@ -140,6 +154,11 @@ impl Drop for Survey {
 }
 
 impl Provider {
+    /// Whether it sends each message over TCP in one piece.
+    pub(super) fn is_bare_sockets(&self) -> bool {
+        matches!(self.name.as_str(), "tcp" | "net")
+    }
+
     /// The domains to open, in words.
     pub fn rail_names(&self, settings: &Settings, spans_hosts: bool) -> Result<String, String> {
         Ok(names(self.rails(settings, spans_hosts)?))
@@ -181,6 +200,8 @@ impl Library {
             for (name, value) in [
                 (c"FI_MR_CACHE_MONITOR", c"disabled"),
                 (c"FI_MR_CACHE_MAX_COUNT", c"0"),
+                // Room for 16 KiB and our header, so that this common size stays one packet.
+                (c"FI_OFI_RXM_BUFFER_SIZE", c"16448"),
                 (c"IPATH_NO_BACKTRACE", c"1"),
                 (c"HFI_NO_BACKTRACE", c"1"),
             ] {

@@ -34,6 +34,15 @@ use crate::{
 
 /// As many as a [`Key`] has room for.
 const MAX_RAILS: usize = 4;
+/// How many chunks one get takes from each rail. A sender sees nothing of a get but its end, and would fall
+/// asleep during a long one, which a software provider needs it awake for.
+const GET_CHUNKS: usize = 4;
+/// The largest payload of a packet, and the eager limit, unless they are set. Where the provider writes straight to
+/// sockets, the two trips of a rendezvous cost as much as copying four times more.
+const FRAGMENT: usize = 64 << 10;
+const FRAGMENT_ON_SOCKETS: usize = 256 << 10;
+/// Where payloads may be lent, shorter ones are copied all the same, so that their sends end at once.
+const LONGEST_COPIED: usize = 16 << 10;
 
 /// What a process must know to take part.
 pub struct Config {
@@ -70,6 +79,9 @@ pub struct Ofi {
     events: VecDeque<Event>,
     survey: Option<Survey>,
     provider: String,
+    /// Whether long payloads are sent from where they are. Other providers would have to register them, or
+    /// would keep them until the peer has polled.
+    lends: bool,
     card: String,
     rank: Peer,
     size: u32,
@@ -107,6 +119,7 @@ impl Ofi {
             events: VecDeque::new(),
             survey: None,
             provider: String::new(),
+            lends: false,
             card: String::new(),
             rank,
             size,
@@ -122,6 +135,10 @@ impl Ofi {
         self.generation += 1;
         let _signals = KeptSignals::new();
         let provider = survey.choose(&self.settings, self.spans_hosts)?;
+        let usual = if provider.is_bare_sockets() { FRAGMENT_ON_SOCKETS } else { FRAGMENT };
+        for size in [&mut self.settings.eager_limit, &mut self.settings.max_fragment] {
+            *size = if *size == 0 { usual } else { (*size).max(Link::MIN_FRAGMENT) };
+        }
         let (mut card, mut rails) = (provider.name.clone(), Vec::new());
         for domain in provider.rails(&self.settings, self.spans_hosts)? {
             // SAFETY: the entry is the survey's, which is kept for as long as the rail.
@@ -142,6 +159,8 @@ impl Ofi {
             card.extend(name.iter().map(|byte| format!("{byte:02x}")));
             rails.push(rail);
         }
+        self.lends =
+            provider.is_bare_sockets() && rails.iter().all(|rail| !rail.nic.limits.registers_local());
         (self.provider, self.card, self.rails) = (provider.name.clone(), card, rails);
         self.survey = Some(survey);
         self.post_again()
@@ -268,8 +287,9 @@ impl Transport for Ofi {
             Protocol::Auto | Protocol::Get => Bulk::Get,
         };
         let fragment = self.rails.iter().map(Rail::max_payload).min().unwrap_or(Link::MIN_FRAGMENT);
-        let transfer_size = if bulk == Bulk::Get { usize::MAX } else { chunk * self.rails.len().max(1) };
-        Link { eager_limit, fragment, overlap: 1, bulk, transfer_size }
+        let transfer_size = chunk * self.rails.len().max(1) * if bulk == Bulk::Get { GET_CHUNKS } else { 1 };
+        let whole = if self.lends { fragment.min(LONGEST_COPIED) } else { fragment };
+        Link { eager_limit, fragment, whole, overlap: 1, bulk, transfer_size }
     }
 
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
@@ -278,6 +298,16 @@ impl Transport for Ofi {
         let to = Other { address: addresses[main], tag: None };
         let sent = self.rails[main].send((peer, to), Header::new(self.rank, head), payload, pace);
         self.check_sent(peer, sent)
+    }
+
+    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+        let lends = self.lends;
+        let Route { addresses, main, .. } =
+            lends.then(|| self.route(peer)).flatten().ok_or(Refusal::Failed)?;
+        let header = Header::new(self.rank, head);
+        // SAFETY: the caller's promise.
+        let sent = unsafe { self.rails[main].lend((peer, addresses[main]), header, payload, token) };
+        self.check_sent(peer, sent).map_err(|Busy| Refusal::Busy)
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -289,6 +319,7 @@ impl Transport for Ofi {
                 }
                 Some(News::Packet(_)) => self.report_loss(None, Code(libc::EPROTO)),
                 Some(News::Piece { transfer, succeeded }) => self.handle_piece(transfer, succeeded),
+                Some(News::Returned(token)) => return Some(Event::Transferred { token, succeeded: true }),
                 Some(News::Matched(token, len)) => return Some(self.handle_matched(token, len)),
                 Some(News::Lost(peer, code)) => self.report_loss(peer, code),
                 None => continue,

@@ -285,6 +285,22 @@ impl Nic {
         })
     }
 
+    /// Sends pieces as one message, on a provider that needs no local registration.
+    ///
+    /// # Safety
+    /// As for [`Self::post`]; the list of pieces stays in place too.
+    pub unsafe fn gather(
+        &mut self,
+        pieces: &[libc::iovec],
+        to: u64,
+        context: *mut Context,
+    ) -> Result<usize, Code> {
+        // SAFETY: the caller's promise.
+        Code::check(unsafe {
+            ((*self.ep).msg.sendv)(self.ep, pieces.as_ptr(), null_mut(), pieces.len(), to, context.cast())
+        })
+    }
+
     /// Asks for a receive to fail with `ECANCELED`. One that is already matched completes as usual.
     pub fn cancel(&mut self, context: *mut Context) {
         // SAFETY: the provider only compares the context with those that it has.

@@ -60,6 +60,8 @@ pub(super) enum News {
         transfer: usize,
         succeeded: bool,
     },
+    /// The payload that was lent with this token is free.
+    Returned(u64),
     /// A tagged receive has ended, with this many bytes unless it was cancelled.
     Matched(u32, Option<usize>),
     /// A packet was lost, to this peer if that is known.
@@ -157,12 +159,36 @@ impl Rail {
         let fragment = pool.free.pop().expect("counted above");
         // SAFETY: a free fragment and its buffer are ours, and stay off the list until their completion.
         let posted = unsafe {
-            (*fragment.as_ptr()).peer = peer;
+            ((*fragment.as_ptr()).peer, (*fragment.as_ptr()).loan) = (peer, None);
             let base = fragment.as_ref().buffer;
             header.write(payload, std::slice::from_raw_parts_mut(base, len));
             self.nic.post(Region { base, len }, pool.descriptor, to, fragment.as_ptr().cast())
         };
         posted.inspect_err(|_| pool.free.push(fragment))
+    }
+
+    /// # Safety
+    /// The payload stays valid until the token has come back.
+    pub unsafe fn lend(
+        &mut self,
+        (peer, address): (Peer, u64),
+        header: Header,
+        payload: Region,
+        token: u64,
+    ) -> Result<usize, Code> {
+        let pool = &mut self.pools[Class::Max as usize];
+        let pointer = pool.free.pop().ok_or(Code::AGAIN)?;
+        let piece = |base: *mut u8, iov_len| libc::iovec { iov_base: base.cast(), iov_len };
+        // SAFETY: a free fragment and its buffer are ours, and stay off the list until their completion.
+        let posted = unsafe {
+            let fragment = pointer.as_ptr();
+            let buffer = (*fragment).buffer;
+            buffer.cast::<Header>().write_unaligned(header);
+            ((*fragment).peer, (*fragment).loan) = (peer, Some(token));
+            (*fragment).pieces = [piece(buffer, Header::LEN), piece(payload.base, payload.len)];
+            self.nic.gather(&(*fragment).pieces, address, fragment.cast())
+        };
+        posted.inspect_err(|_| pool.free.push(pointer))
     }
 
     /// A packet's payload stays in place until the next call.
@@ -193,7 +219,11 @@ impl Rail {
                 }
                 Class::Tagged => return Some(News::Matched(fragment.token, Some(len))),
                 Class::User => return Some(News::Piece { transfer: fragment.transfer, succeeded: true }),
-                Class::Eager | Class::Max => {}
+                Class::Eager | Class::Max => {
+                    if let Some(token) = fragment.loan {
+                        return Some(News::Returned(token));
+                    }
+                }
             }
         }
     }

@@ -229,7 +229,7 @@ impl Writer {
     #[inline(always)]
     fn advance(&mut self, next: Position, pace: Pace) {
         self.at = next;
-        if pace == Pace::Batched {
+        if matches!(pace, Pace::Batched | Pace::Followed) {
             // Stores retire in order, so without this a burst would take over one line at a time.
             prefetch_for_write(self.channel.slot_after(next, 2));
         } else if pace == Pace::Control {

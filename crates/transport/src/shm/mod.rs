@@ -309,9 +309,11 @@ impl Transport for Shm {
         let local = self.port(peer).local;
         // The peer would fail to start for the same reason, so the job cannot go on.
         self.node.reserve_queue(local).unwrap_or_else(|error| panic!("{error}"));
+        let fragment = self.settings.fragment_size.min(self.node.shape.max_payload());
         Link {
             eager_limit: self.settings.eager_limit,
-            fragment: self.settings.fragment_size.min(self.node.shape.max_payload()),
+            fragment,
+            whole: fragment.min(8 << 10),
             overlap: 8,
             bulk: Bulk::CopyOrGet,
             transfer_size: usize::MAX,

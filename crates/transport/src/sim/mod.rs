@@ -33,6 +33,7 @@ impl Weather {
         link: Link {
             eager_limit: 1 << 30,
             fragment: 1 << 30,
+            whole: 1 << 30,
             overlap: 1,
             bulk: Bulk::Copy,
             transfer_size: 1 << 30,
@@ -46,9 +47,11 @@ impl Weather {
     /// Tiny limits and frequent trouble, differing from seed to seed.
     pub fn rough(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
+        let (eager_limit, fragment) = (random.usize(0..600), random.usize(Link::MIN_FRAGMENT..300));
         let link = Link {
-            eager_limit: random.usize(0..600),
-            fragment: random.usize(Link::MIN_FRAGMENT..300),
+            eager_limit,
+            fragment,
+            whole: random.usize(..=fragment),
             overlap: random.usize(1..5),
             bulk: [Bulk::Copy, Bulk::CopyOrGet, Bulk::Get, Bulk::Put][random.usize(0..4)],
             transfer_size: random.usize(100..1000),
@@ -76,6 +79,9 @@ struct State {
 
 enum InFlight {
     Packet(Peer, Head, Box<[u8]>),
+    /// A packet whose payload is read only when it arrives, and the news of that for its sender.
+    Lent(Peer, Head, Region, u64),
+    Returned(u64),
     Transfer(Transfer),
     Tagged(matcher::Tagged),
     Matched(u32),
@@ -99,7 +105,7 @@ impl World {
 
     /// The transport of one rank.
     pub fn endpoint(&self, me: Peer) -> Sim {
-        Sim { world: self.clone(), me, current: Box::default() }
+        Sim { world: self.clone(), me, current: Box::default(), expected: HashMap::new() }
     }
 
     pub fn now(&self) -> u64 {
@@ -164,6 +170,7 @@ pub struct Sim {
     me: Peer,
     /// The payload of the packet last polled.
     current: Box<[u8]>,
+    expected: HashMap<Peer, (Head, Region)>,
 }
 
 impl Transport for Sim {
@@ -184,6 +191,19 @@ impl Transport for Sim {
         Ok(())
     }
 
+    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+        let state = &mut *self.world.0.borrow_mut();
+        assert!(payload.len <= state.weather.link.fragment, "the payload fits a packet");
+        if state.chance(state.weather.refusals) {
+            return Err(Refusal::Busy);
+        }
+        if !state.chance(2.0 * state.weather.refusals) {
+            return Err(Refusal::Failed);
+        }
+        state.launch(peer, InFlight::Lent(self.me, head, payload, token));
+        Ok(())
+    }
+
     fn poll(&mut self) -> Option<Event> {
         let state = &mut *self.world.0.borrow_mut();
         loop {
@@ -193,8 +213,23 @@ impl Transport for Sim {
             return Some(match due {
                 InFlight::Packet(peer, head, data) => {
                     self.current = data;
+                    let mut payload = &raw const *self.current;
+                    if let Some(&(_, place)) = self.expected.get(&peer).filter(|expected| expected.0 == head)
+                    {
+                        assert!(payload.len() <= place.len, "the payload fits its place");
+                        // SAFETY: the caller of `expect` keeps the place valid until now.
+                        unsafe { dunlin_sys::copy(place.base, payload.cast(), payload.len()) };
+                        payload = std::ptr::slice_from_raw_parts(place.base, payload.len());
+                    }
+                    Event::Packet(Packet { peer, head, payload })
+                }
+                InFlight::Lent(peer, head, Region { base, len }, token) => {
+                    // SAFETY: the caller of `lend` keeps the payload valid until it hears of this.
+                    self.current = unsafe { std::slice::from_raw_parts(base, len) }.into();
+                    state.launch(peer, InFlight::Returned(token));
                     Event::Packet(Packet { peer, head, payload: &raw const *self.current })
                 }
+                InFlight::Returned(token) => Event::Transferred { token, succeeded: true },
                 InFlight::Transfer(transfer) => {
                     Event::Transferred { token: transfer.token, succeeded: state.land(transfer) }
                 }
@@ -205,6 +240,10 @@ impl Transport for Sim {
                 }
             });
         }
+    }
+
+    unsafe fn expect(&mut self, peer: Peer, head: Head, place: Region) {
+        self.expected.insert(peer, (head, place));
     }
 
     unsafe fn expose(&mut self, _peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {

@@ -1,18 +1,53 @@
 //! Receiving: which sockets to look at, and what to do with their bytes.
 
+use std::ptr::slice_from_raw_parts_mut;
+
 use super::Tcp;
-use super::frame::{Frame, Header, Malformed};
+use super::frame::{Decoder, Frame, Header, Malformed};
 use super::socket::{Token, explain};
-use crate::{Event, Packet, Payload};
+use crate::{Event, Head, Packet, Payload, Region};
 
 /// How far to read beyond the frame at hand.
-const AHEAD: usize = 64 << 10;
-/// The same while a put may come, whose bytes should go straight to their place.
-const AHEAD_OF_PUT: usize = 2 << 10;
+const AHEAD: usize = 128 << 10;
+/// The same where a long payload is likely to come, whose bytes should go straight to their place.
+const AHEAD_OF_LONG: usize = 2 << 10;
+/// For how many packets after a long one another is thought likely.
+const LONG_MEMORY: u8 = 4;
 /// How many polls in a row may read one socket directly, which saves a system call when it has news.
 const STREAK: u32 = 7;
+/// The same if it is the only connection, so that the others would find new callers at most.
+const LONE_STREAK: u32 = 63;
 /// How many input buffers are kept for reuse.
 const SPARE_BUFFERS: usize = 4;
+
+/// The place of a packet's payload, as the engine has announced it.
+pub(super) struct Landing {
+    head: Head,
+    place: Region,
+    /// How much is in place, once the packet has begun to arrive. The place is then cut to its length.
+    filled: Option<usize>,
+}
+
+impl Landing {
+    pub fn new(head: Head, place: Region) -> Self {
+        Self { head, place, filled: None }
+    }
+
+    /// Takes over the packet if the decoder holds its start.
+    fn begin(&mut self, decoder: &mut Decoder) {
+        if let Some((start, len)) = decoder.divert(self.head, self.place.len) {
+            // SAFETY: the engine keeps the place valid, and the packet fits it.
+            unsafe { dunlin_sys::copy(self.place.base, start.as_ptr(), start.len()) };
+            (self.filled, self.place.len) = (Some(start.len()), len);
+        }
+    }
+
+    /// What is missing of a packet that has begun.
+    fn due(&self) -> Option<*mut [u8]> {
+        let (filled, Region { base, len }) = (self.filled?, self.place);
+        Some(slice_from_raw_parts_mut(base.wrapping_add(filled), len - filled))
+    }
+}
 
 impl Tcp {
     /// Returns the next event. The stream `likely` is where the caller expects it.
@@ -28,8 +63,9 @@ impl Tcp {
             if had_input && self.was_read_dry {
                 return self.events.pop_front();
             }
+            let most = if self.streams.len() == 1 { LONE_STREAK } else { STREAK };
             match likely {
-                Some(id) if self.streak < STREAK && self.blocked == 0 => {
+                Some(id) if self.streak < most && self.blocked == 0 => {
                     self.streak += 1;
                     self.read(id);
                     return self.deliver();
@@ -75,8 +111,10 @@ impl Tcp {
     #[inline]
     fn read(&mut self, id: usize) {
         let Some(stream) = self.streams.get_mut(id) else { return };
-        let place = match stream.decoder.due().map(|chunk| self.exposures.locate(stream.peer, chunk)) {
-            // SAFETY: whoever exposed the memory keeps it valid for puts.
+        let of_packet = stream.landing.as_ref().and_then(Landing::due).map(Ok);
+        let of_put = || Some(self.exposures.locate(stream.peer, stream.decoder.due()?));
+        let place = match of_packet.or_else(of_put) {
+            // SAFETY: whoever announced or exposed the memory keeps it valid.
             Some(Ok(place)) => unsafe { &mut *place },
             Some(Err(malformed)) => return self.reject(id, malformed),
             None => &mut [],
@@ -84,7 +122,8 @@ impl Tcp {
         if stream.decoder.buffer.capacity() == 0 {
             stream.decoder.buffer = self.spare_buffers.pop().unwrap_or_default();
         }
-        let room = stream.decoder.room(if self.exposures.is_empty() { AHEAD } else { AHEAD_OF_PUT });
+        let expects_long = stream.since_long < LONG_MEMORY || !self.exposures.is_empty();
+        let room = stream.decoder.room(if expects_long { AHEAD_OF_LONG } else { AHEAD });
         let (due, asked) = (place.len(), place.len() + room.len());
         let len = match stream.socket.read([place, room]) {
             Ok(0) => return self.reclaim_buffer(id),
@@ -94,6 +133,9 @@ impl Tcp {
         self.stirs += 1;
         stream.decoder.filled(len.saturating_sub(due));
         let receipt = stream.decoder.landed(len.min(due));
+        if let Some(Landing { filled: Some(filled), .. }) = &mut stream.landing {
+            *filled += len.min(due);
+        }
         (self.current, self.latest, self.was_read_dry) = (Some(id), Some(id), len < asked);
         self.send_receipt(id, receipt);
     }
@@ -104,8 +146,16 @@ impl Tcp {
         while let Some(id) = self.current {
             let stream = &mut self.streams[id];
             let peer = stream.peer;
+            if let Some(Landing { head, place, .. }) =
+                stream.landing.take_if(|landing| landing.filled == Some(landing.place.len))
+            {
+                let payload = slice_from_raw_parts_mut(place.base, place.len);
+                return Some(Event::Packet(Packet { peer, head, payload }));
+            }
             let handled = match stream.decoder.next() {
                 Ok(Some(Frame::Packet(head, payload))) => {
+                    stream.landing.take_if(|landing| landing.head == head);
+                    stream.since_long = stream.since_long.saturating_add(1);
                     return Some(Event::Packet(Packet { peer, head, payload }));
                 }
                 Ok(Some(Frame::Data(chunk, data))) => {
@@ -127,6 +177,7 @@ impl Tcp {
                     Ok(())
                 }
                 Ok(None) => {
+                    stream.landing.iter_mut().for_each(|landing| landing.begin(&mut stream.decoder));
                     self.current = None;
                     self.reclaim_buffer(id);
                     Ok(())

@@ -33,7 +33,8 @@ use self::card::{Contact, host_name};
 use self::exposure::Exposures;
 use self::frame::Leave;
 use self::handshake::{Credentials, guest_secret, random};
-use self::output::Put;
+use self::input::Landing;
+use self::output::{BATCHED, Put};
 pub use self::paths::{Interface, Interfaces};
 use self::routes::{Route, State};
 use self::socket::{Poller, Timer, Token, explain};
@@ -98,6 +99,7 @@ pub struct Tcp {
     latest: Option<usize>,
     streak: u32,
     spare_buffers: Vec<Vec<u8>>,
+    spare_queues: Vec<Vec<u8>>,
 
     clock: Timer,
     tick: Option<Duration>,
@@ -144,6 +146,7 @@ impl Tcp {
             latest: None,
             streak: 0,
             spare_buffers: Vec::new(),
+            spare_queues: Vec::new(),
             clock,
             tick: None,
             watched: Vec::new(),
@@ -254,7 +257,11 @@ impl AsFd for Tcp {
 impl Transport for Tcp {
     fn link(&mut self, _: Peer) -> Link {
         let Settings { eager_limit, fragment, chunk, .. } = self.settings;
-        Link { eager_limit, fragment, overlap: 1, bulk: Bulk::Put, transfer_size: 64 * chunk }
+        // Only puts are striped.
+        let eager_limit =
+            if self.switchboard.may_have_rails() { eager_limit.min(chunk) } else { eager_limit };
+        let whole = fragment.min(BATCHED);
+        Link { eager_limit, fragment, whole, overlap: 1, bulk: Bulk::Put, transfer_size: 64 * chunk }
     }
 
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
@@ -271,6 +278,13 @@ impl Transport for Tcp {
                 self.next_event(Some(*main))
             }
             _ => self.poll(),
+        }
+    }
+
+    unsafe fn expect(&mut self, peer: Peer, head: Head, place: Region) {
+        if let Some(&Route { state: State::Open { main }, .. }) = self.routes.get(&peer) {
+            let stream = &mut self.streams[main];
+            (stream.landing, stream.since_long) = (Some(Landing::new(head, place)), 0);
         }
     }
 

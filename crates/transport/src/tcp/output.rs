@@ -4,11 +4,14 @@ use super::Tcp;
 use super::frame::{Chunk, Header, Malformed};
 use super::routes::State;
 use super::socket::explain;
-use super::stream::{SMALL, append};
+use super::stream::{SMALL, append, bytes_of};
 use crate::{Busy, Event, Head, Pace, Payload, Peer, Refusal, Started, Transfer};
 
 /// What control packets may add to a full backlog.
 const CONTROL_ROOM: usize = 16 << 10;
+
+/// The longest payload that waits for company. Copying more would cost what sharing a write saves.
+pub(super) const BATCHED: usize = 48 << 10;
 
 /// A put that is not done.
 pub(super) struct Put {
@@ -38,12 +41,22 @@ impl Tcp {
         if stream.queued() >= limit {
             return Err(Busy);
         }
-        if payload.len > SMALL
-            && let Some(base) = payload.buffer.contiguous()
+        if payload.len > SMALL || stream.queued() > SMALL {
+            stream.borrow_queue(&mut self.spare_queues);
+        }
+        let queued = stream.queued() + Header::LEN + payload.len;
+        let waits = match pace {
+            // The packet that follows must not be refused.
+            Pace::Followed => payload.len <= SMALL && queued < limit,
+            Pace::Batched if payload.len <= BATCHED && queued < self.settings.batch && !stream.is_blocked => {
+                self.batches.hold(id, &mut stream.burst)
+            }
+            _ => false,
+        };
+        if !waits
+            && payload.len > SMALL
+            && let Some(data) = bytes_of(payload)
         {
-            assert!(payload.offset + payload.len <= payload.buffer.len());
-            // SAFETY: the range lies within the buffer, whose maker lent it the memory.
-            let data = unsafe { std::slice::from_raw_parts(base.add(payload.offset), payload.len) };
             match stream.write_through(header, data) {
                 Ok(()) => self.after_write(id),
                 Err(error) => self.lose(id, &explain(error)),
@@ -51,8 +64,7 @@ impl Tcp {
             return Ok(());
         }
         stream.push(header, payload);
-        let may_wait = pace == Pace::Batched && payload.len <= SMALL && stream.queued() < self.settings.batch;
-        if !(stream.is_blocked || may_wait && self.batches.hold(id, &mut stream.burst)) {
+        if !(waits || stream.is_blocked) {
             self.write(id);
         }
         Ok(())
@@ -108,6 +120,7 @@ impl Tcp {
     fn after_write(&mut self, id: usize) {
         let stream = &mut self.streams[id];
         let is_blocked = !stream.is_drained();
+        stream.return_queue(&mut self.spare_queues);
         if stream.heard_goodbye && !is_blocked {
             return self.retire(id);
         }

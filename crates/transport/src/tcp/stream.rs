@@ -4,18 +4,24 @@ use rustix::io::Result;
 
 use super::batch::Burst;
 use super::frame::{Decoder, Header};
+use super::input::Landing;
 use super::socket::{Socket, Token};
 use crate::{Payload, Peer};
 
 /// Payloads up to this size are copied behind their header, which is cheaper than a gathering write.
 pub(super) const SMALL: usize = 4 << 10;
 /// The most memory that an idle connection keeps for output.
-const KEPT: usize = 64 << 10;
+const KEPT: usize = 16 << 10;
+/// How many larger queues are kept for all connections to share.
+const SPARE_QUEUES: usize = 4;
 
 pub(super) struct Stream {
     pub socket: Socket,
     pub peer: Peer,
     pub decoder: Decoder,
+    pub landing: Option<Landing>,
+    /// The packets that have come since a landing was last announced.
+    pub since_long: u8,
     pub burst: Burst,
     /// It waits for the socket to have room.
     pub is_blocked: bool,
@@ -46,6 +52,8 @@ impl Stream {
             socket,
             peer,
             decoder: Decoder::default(),
+            landing: None,
+            since_long: u8::MAX,
             burst: Burst::default(),
             is_blocked: false,
             is_watched: false,
@@ -67,6 +75,25 @@ impl Stream {
     #[inline]
     pub fn is_drained(&self) -> bool {
         self.chunk.is_none() && self.queued() == 0
+    }
+
+    /// Takes a queue that has room for much, if there is one to spare. Fresh memory would cost page faults.
+    pub fn borrow_queue(&mut self, spares: &mut Vec<Vec<u8>>) {
+        if self.queue.capacity() <= KEPT
+            && let Some(mut spare) = spares.pop()
+        {
+            spare.extend_from_slice(&self.queue);
+            self.queue = spare;
+        }
+    }
+
+    /// Gives up a large queue that is empty.
+    #[inline]
+    pub fn return_queue(&mut self, spares: &mut Vec<Vec<u8>>) {
+        if self.queue.capacity() > KEPT && self.queue.is_empty() {
+            spares.truncate(SPARE_QUEUES - 1);
+            spares.push(std::mem::take(&mut self.queue));
+        }
     }
 
     /// Queues a frame without writing anything.
@@ -134,15 +161,24 @@ impl Stream {
             self.queue.drain(..self.sent);
             self.sent = 0;
         }
-        if self.queue.is_empty() && self.queue.capacity() > KEPT {
-            self.queue = Vec::new();
-        }
     }
+}
+
+/// The payload, if it is contiguous.
+#[inline]
+pub(super) fn bytes_of(payload: Payload<'_>) -> Option<&[u8]> {
+    let base = payload.buffer.contiguous().filter(|_| payload.len > 0)?;
+    assert!(payload.offset + payload.len <= payload.buffer.len());
+    // SAFETY: the range lies within the buffer, whose maker lent it the memory.
+    Some(unsafe { std::slice::from_raw_parts(base.add(payload.offset), payload.len) })
 }
 
 #[inline]
 pub(super) fn append(queue: &mut Vec<u8>, header: Header, payload: Payload<'_>) {
     queue.extend_from_slice(header.bytes());
+    if let Some(data) = bytes_of(payload) {
+        return queue.extend_from_slice(data);
+    }
     let start = queue.len();
     queue.resize(start + payload.len, 0);
     payload.buffer.pack(payload.offset, &mut queue[start..]);

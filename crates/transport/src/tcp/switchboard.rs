@@ -186,6 +186,14 @@ impl Switchboard {
         self.adopted.remove(&identity);
     }
 
+    /// Whether a peer could be reached by more than one connection.
+    pub fn may_have_rails(&self) -> bool {
+        let mut outward = self.card.addresses.iter().filter(|address| !address.socket.ip().is_loopback());
+        let first = outward.next();
+        self.settings.connections > 1
+            || outward.any(|other| Some(other.interface) != first.map(|it| it.interface))
+    }
+
     /// Whether [`Self::handle_time`] has anything to watch.
     pub fn is_busy(&self) -> bool {
         !self.calls.is_empty()

@@ -2,7 +2,7 @@
 
 use dunlin_datatype::Buffer;
 use dunlin_transport::{
-    Access, Bulk, Event, Link, Pace, Payload, Peer, Refusal, Region, Started, Transfer, Transport,
+    Access, Bulk, Event, Head, Link, Pace, Payload, Peer, Refusal, Region, Started, Transfer, Transport,
 };
 
 use crate::job::{Job, bytes, head};
@@ -14,6 +14,8 @@ macro_rules! conformance {
             every_size_arrives_intact,
             a_payload_may_be_part_of_a_buffer,
             a_payload_stays_until_the_next_poll,
+            an_expected_packet_is_whole_and_keeps_to_its_place,
+            a_lent_payload_arrives_and_comes_back,
             all_may_start_to_send_to_all_at_once,
             a_flood_is_held_back_and_nothing_is_lost,
             a_batch_leaves_at_a_flush,
@@ -82,6 +84,56 @@ pub fn a_payload_stays_until_the_next_poll<T: Transport>(make: impl Fn(u32) -> J
     }
     job.ends[1].record(Some(event));
     job.ends[1].expect_numbered(1);
+}
+
+pub fn an_expected_packet_is_whole_and_keeps_to_its_place<T: Transport>(make: impl Fn(u32) -> Job<T>) {
+    let mut job = make(2);
+    job.signal(0, 1);
+    let fragment = job.ends[0].transport.link(Peer(1)).fragment;
+    job.ends[1].transport.link(Peer(0));
+    for (round, len) in (0..).zip([fragment, 1, fragment / 3, fragment - 1]) {
+        let mut room = vec![0; len + 2];
+        let expected = Head { words: [1, round, 0], ..head(1) };
+        // SAFETY: `room` is kept until the packet has been polled.
+        unsafe { job.ends[1].transport.expect(Peer(0), expected, Region { base: &raw mut room[1], len }) };
+        job.send(0, 1, head(0), &bytes(0, len), Pace::Followed);
+        job.send(0, 1, expected, &bytes(1, len), Pace::Now);
+        job.send(0, 1, head(2), &bytes(2, len), Pace::Now);
+        job.until(|job| job.ends[1].packets.len() == 3);
+        job.ends[1]
+            .packets
+            .iter_mut()
+            .filter(|packet| packet.1 == expected)
+            .for_each(|packet| packet.1 = head(1));
+        job.ends[1].expect_numbered(3);
+        assert!([vec![0; len], bytes(1, len)].iter().any(|data| room == [&[0], &data[..], &[0]].concat()));
+    }
+}
+
+pub fn a_lent_payload_arrives_and_comes_back<T: Transport>(make: impl Fn(u32) -> Job<T>) {
+    const COUNT: usize = 40;
+    let mut job = make(2);
+    let fragment = job.ends[0].transport.link(Peer(1)).fragment;
+    let mut payloads: Vec<_> = (0..COUNT).map(|number| bytes(number as u64, fragment - number)).collect();
+    let mut lent = Vec::new();
+    for (number, data) in (0..).zip(&mut payloads) {
+        let payload = Region { base: data.as_mut_ptr(), len: data.len() };
+        job.until(|job| {
+            // SAFETY: `payloads` outlives all polling.
+            match unsafe { job.ends[0].transport.lend(Peer(1), head(number), payload, number) } {
+                Ok(()) => {
+                    lent.push((number, true));
+                    true
+                }
+                Err(Refusal::Busy) => false,
+                Err(Refusal::Failed) => job.ends[0].try_send(1, head(number), data, Pace::Now).is_ok(),
+            }
+        });
+    }
+    job.until(|job| job.ends[1].packets.len() == COUNT && job.ends[0].transfers.len() == lent.len());
+    job.ends[0].transfers.sort();
+    assert_eq!(job.ends[0].transfers, lent);
+    job.ends[1].expect_numbered(COUNT);
 }
 
 pub fn all_may_start_to_send_to_all_at_once<T: Transport>(make: impl Fn(u32) -> Job<T>) {

@@ -16,6 +16,7 @@ pub struct End<T> {
     pub transport: T,
     pub packets: Vec<(Peer, Head, Vec<u8>)>,
     pub transfers: Vec<(u64, bool)>,
+    pub matched: Vec<u32>,
     pub breaks: Vec<String>,
 }
 
@@ -52,7 +53,13 @@ impl<T: Transport> Job<T> {
 
 impl<T: Transport> End<T> {
     pub fn new(transport: T) -> Self {
-        Self { transport, packets: Vec::new(), transfers: Vec::new(), breaks: Vec::new() }
+        Self {
+            transport,
+            packets: Vec::new(),
+            transfers: Vec::new(),
+            matched: Vec::new(),
+            breaks: Vec::new(),
+        }
     }
 
     pub fn try_send(&mut self, to: usize, head: Head, data: &[u8], pace: Pace) -> Result<(), Busy> {
@@ -79,7 +86,7 @@ impl<T: Transport> End<T> {
             }
             Some(Event::Transferred { token, succeeded }) => self.transfers.push((token, succeeded)),
             Some(Event::Broken(text)) => self.breaks.push(text.into()),
-            Some(Event::Matched(_)) => unreachable!("no tagged receive is posted"),
+            Some(Event::Matched(token)) => self.matched.push(token),
             None => {}
         }
     }

@@ -5,6 +5,8 @@ mod conformance;
 #[cfg(feature = "full")]
 mod fabrics;
 mod job;
+#[macro_use]
+mod matching;
 #[cfg(feature = "full")]
 mod ofi;
 #[cfg(feature = "full")]

@@ -1,11 +1,14 @@
 //! The software providers of libfabric 1.17, on loopback.
 
+use std::path::Path;
+use std::process::Command;
+
 use dunlin_params::settings::ofi::{Ofi as Settings, Protocol};
 use dunlin_transport::Peer;
 use dunlin_transport::ofi::{Config, Ofi, Survey};
 
-use crate::fabrics::{debian, strict};
-use crate::ofi_job::{job, on};
+use crate::fabrics::{debian, strict, version_2};
+use crate::ofi_job::{job, on, tagged_job};
 
 conformance!(rxm_of_1_17, |ranks| job(ranks, on(debian(), "tcp;ofi_rxm")));
 conformance!(net_of_1_17, |ranks| job(ranks, on(debian(), "net")));
@@ -15,6 +18,25 @@ conformance!(strict_with_gets, |ranks| job(
     ranks,
     Settings { protocol: Protocol::Get, ..on(strict(false), "tcp") }
 ));
+
+matching!(tags_on_rxm_of_1_17, |ranks| tagged_job(ranks, on(debian(), "tcp;ofi_rxm")));
+matching!(tags_of_48_bits, |ranks| tagged_job(ranks, on(strict(false), "tcp")));
+
+/// The reason why offload refuses that provider, shown without Dunlin.
+#[test]
+fn shm_of_1_17_forgets_the_wildcards_of_a_late_receive() {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("late-wildcard");
+    let source = xtask::root().join("crates/transport/tests/suite/late_wildcard.c");
+    let libraries = [(debian(), "missed\n"), (version_2(), "matched\n")];
+    assert!(
+        Command::new("cc").arg(source).arg("-lfabric").arg("-o").arg(&program).status().unwrap().success()
+    );
+    for (library, expected) in libraries {
+        let output =
+            Command::new("timeout").arg("60").arg(&program).env("LD_PRELOAD", library).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{output:?}");
+    }
+}
 
 fn low(settings: Settings) -> Settings {
     Settings {

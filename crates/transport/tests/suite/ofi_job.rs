@@ -13,6 +13,14 @@ pub fn on(library: String, provider: &str) -> Settings {
 }
 
 pub fn job(size: u32, settings: Settings) -> Job<Ofi> {
+    open(size, settings, false)
+}
+
+pub fn tagged_job(size: u32, settings: Settings) -> Job<Ofi> {
+    open(size, settings, true)
+}
+
+fn open(size: u32, settings: Settings, matches_tags: bool) -> Job<Ofi> {
     let cards = Arc::new(Mutex::new(Vec::<String>::new()));
     Job::new((0..size).map(|rank| {
         let known = Arc::clone(&cards);
@@ -24,7 +32,7 @@ pub fn job(size: u32, settings: Settings) -> Job<Ofi> {
             settings: settings.clone(),
             directory,
         });
-        ofi.open(Survey::take(&settings, false).unwrap()).unwrap();
+        ofi.open(Survey::take(&settings, matches_tags).unwrap()).unwrap();
         cards.lock().unwrap().push(ofi.card().into());
         ofi
     }))

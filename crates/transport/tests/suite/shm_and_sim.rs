@@ -27,6 +27,7 @@ conformance!(shm_with_low_limits, |ranks| {
 });
 conformance!(shm_without_rings, |ranks| node(ranks, Settings { rings: 0, ..Settings::default() }));
 conformance!(sim_in_rough_weather, |ranks| world(ranks, Weather { failures: 0.0, ..Weather::rough(5) }));
+matching!(tags_on_sim, |ranks| world(ranks, Weather::rough(5)));
 
 /// Has each of `senders` in turn send a long packet to the other end. Returns the senders and where the packets lay.
 fn places(job: &mut Job<Shm>, senders: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {

@@ -19,32 +19,48 @@ fn between_hosts(job: Job, library: &str) -> Job {
 
 const BOTH: [&str; 2] = ["software", "fabric"];
 
-fn point_to_point(library: &str, provider: &str, matchings: &[&str]) {
+/// Runs the point-to-point tests, and Intel's benchmarks at sizes on both sides of every limit.
+fn point_to_point(launcher: impl Fn() -> Job, matchings: &[&str]) {
     let benchmarks = packages::venv(&["impi-rt==2021.18.1"]).join("bin/IMB-MPI1");
     for matching in matchings {
-        let on = |job| on(job, library, provider).set("matching", matching);
+        let launcher = || launcher().set("matching", matching);
         for program in POINT_TO_POINT {
-            on(mpi(program, 2)).run().assert_no_stderr();
+            launcher().arg(Program::new(program).build()).run().assert_no_stderr();
         }
-        let job = on(mpiexec()).args(["-n", "2"]).arg(&benchmarks).args(["-iter", "2", "-msglog", "14:17"]);
-        job.run().assert_prints("All processes entering MPI_Finalize");
+        let outcome = launcher().arg(&benchmarks).args(["-iter", "2", "-msglog", "3:19"]).run();
+        outcome.assert_prints("Benchmarking Barrier").assert_prints("All processes entering MPI_Finalize");
     }
+}
+
+fn on_loopback(library: &str, provider: &str, matchings: &[&str]) {
+    point_to_point(|| on(mpiexec(), library, provider).args(["-n", "2"]), matchings);
     on(mpi(TRAFFIC, 3), library, provider).set("ofi_protocol", "put").arg("everyone").run();
 }
 
 #[test]
 fn point_to_point_works_on_version_1() {
-    point_to_point(&debian(), "tcp;ofi_rxm", &BOTH);
-    point_to_point(&debian(), "shm", &["software"]);
+    on_loopback(&debian(), "tcp;ofi_rxm", &BOTH);
+    on_loopback(&debian(), "net", &["software"]);
+    on_loopback(&debian(), "shm", &["software"]);
     let offloaded = on(mpi(TRAFFIC, 2), &debian(), "shm").set("matching", "fabric");
-    offloaded.arg("everyone").outcome().assert_failed_with("no provider `shm`");
+    offloaded.arg("everyone").outcome().assert_failed_with("a receive with a wildcard misses");
 }
 
 #[test]
 fn point_to_point_works_on_version_2() {
-    ["tcp", "tcp;ofi_rxm", "shm"]
-        .into_iter()
-        .for_each(|provider| point_to_point(&version_2(), provider, &BOTH));
+    for provider in ["tcp", "tcp;ofi_rxm", "shm"] {
+        on_loopback(&version_2(), provider, &BOTH);
+    }
+}
+
+#[test]
+fn point_to_point_works_between_hosts() {
+    let hosts = Hosts::new(2, 2);
+    for (library, provider) in [(debian(), "tcp;ofi_rxm"), (version_2(), "tcp"), (version_2(), "tcp;ofi_rxm")]
+    {
+        let launcher = || between_hosts(hosts.mpiexec(1), &library).set("ofi_provider", provider);
+        point_to_point(|| launcher().set("transports", "ofi"), &BOTH);
+    }
 }
 
 #[test]
@@ -64,6 +80,18 @@ fn an_epoch_clears_an_overflow_under_offload() {
     // A rank that counts as blocked would sweep of itself.
     let job = on(mpi(TRAFFIC, 3), &version_2(), "tcp").set("matching", "fabric").set("stall_time", "1h");
     job.arg("overflow").run().assert_no_stderr();
+}
+
+#[test]
+fn a_flood_under_offload_stays_within_the_budget() {
+    let flood = |case, messages| {
+        let job = on(mpi("flow/flood.c", 3), &version_2(), "tcp").set("matching", "fabric");
+        job.set("unexpected_budget", "4M").args([case, messages]).run().assert_no_stderr().stdout.clone()
+    };
+    // 128 MiB in messages that come with their envelopes.
+    let grown_kib: u64 = flood("medium", "8000").trim().parse().unwrap();
+    assert!(grown_kib < 16 << 10, "{grown_kib} KiB");
+    flood("last_first", "30000");
 }
 
 #[test]
