@@ -129,15 +129,11 @@ impl<T: Transport> Engine<T> {
             && self.unexpected.find(pattern).is_none()
     }
 
-    /// Polls once for a message from `from`, or from anyone, and takes it with no request.
+    /// Polls once for a message from `from`, and takes it with no request.
     /// [`may_receive_directly`](Self::may_receive_directly) must hold, and goes on holding after `Nothing`.
     #[inline(always)]
-    pub fn receive_directly(&mut self, from: Option<Peer>, pattern: &Pattern, buffer: &Buffer) -> Direct {
-        let event = match from {
-            Some(peer) => self.transport.poll_from(peer),
-            None => self.transport.poll(),
-        };
-        let Some(event) = event else { return Direct::Nothing };
+    pub fn receive_directly(&mut self, from: Peer, pattern: &Pattern, buffer: &Buffer) -> Direct {
+        let Some(event) = self.transport.poll_from(from) else { return Direct::Nothing };
         if let Event::Packet(packet) = event
             && let envelope = wire::envelope(&packet.head)
             && pattern.matches(&envelope)

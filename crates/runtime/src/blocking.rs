@@ -26,8 +26,7 @@ pub fn recv(from: Option<Peer>, pattern: Pattern, buffer: &Buffer, why: impl Fn(
     let mut engine = enter();
     let id = 'posted: {
         // A network is best asked for one peer's packets. Shared memory is polled as quickly with a request.
-        let is_remote = from.is_some_and(|peer| !engine.transport().shm().is_linked(peer));
-        if is_remote
+        if let Some(from) = from.filter(|&peer| !engine.transport().shm().is_linked(peer))
             && engine.is_biased()
             && engine.tasks().is_empty()
             && engine.may_receive_directly(&pattern)

@@ -122,13 +122,10 @@ impl Transport for Network {
 
     #[inline(always)]
     fn poll_from(&mut self, peer: Peer) -> Option<Event> {
-        if let Some(remote) = &mut self.remote {
-            if !self.shm.is_linked(peer) && remote.serves(peer) {
-                return remote.poll_from(peer);
-            }
-            remote.note_local_traffic();
+        match &mut self.remote {
+            Some(remote) if !self.shm.is_linked(peer) && remote.serves(peer) => remote.poll_from(peer),
+            _ => self.poll(),
         }
-        self.shm.poll_from(peer)
     }
 
     #[inline(always)]
@@ -187,6 +184,7 @@ impl Transport for Network {
     }
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
+        dunlin_profile::moving(transfer.local.len);
         // SAFETY: the caller's promise.
         unsafe { self.way_to(peer).transfer(peer, transfer) }
     }

@@ -339,11 +339,6 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn poll_from(&mut self, peer: Peer) -> Option<Event> {
-        self.take(self.ports.get(peer.index()).and_then(Option::as_ref).map_or(NO_RING, |port| port.inbox))
-    }
-
-    #[inline(always)]
     fn is_silent(&self) -> bool {
         !self.queue.is_ready() && !self.rings.iter().any(Ring::is_ready)
     }
