@@ -72,7 +72,11 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
 
     #[inline(always)]
     fn get(&self, index: usize) -> Option<RequestRef<'_>> {
-        self.0.get(index).unwrap_or(Some(RequestRef::Operation(&Invalid)))
+        if self.0.raw(index) == handle::encode::<A, kind::Request>(0) {
+            return None;
+        }
+        let other = || self.0.get(index).unwrap_or(Some(RequestRef::Operation(&Invalid)));
+        self.transfer(index).map(RequestRef::Transfer).or_else(other)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 
 use dunlin_datatype::Buffer;
 use dunlin_transport::Head;
-use dunlin_transport::shm::{Burst, Ring, parcels};
+use dunlin_transport::shm::{Burst, Ring};
 
 use crate::receive::{deliver, keep};
 use crate::{Context, Engine, Envelope, Pace, Pattern, Peer, RequestId, Status, Transport, wire};
@@ -70,7 +70,7 @@ impl<T: Transport> Engine<T> {
         room: *mut [u8],
         polls: u32,
     ) -> Option<Status> {
-        if self.has_chores || !self.requests.queue.is_empty() {
+        if self.has_chores || !self.requests.queue.is_empty() || self.rendezvous.has_exposed_sends() {
             return None;
         }
         if !self.unexpected.is_empty() && self.has_unexpected(pattern.context, pattern.source, pattern.tag) {
@@ -137,7 +137,7 @@ impl<T: Transport> Engine<T> {
         moved
     }
 
-    /// Ends receives for as long as each packet is for the oldest, and short and plain.
+    /// Ends receives for as long as each packet is for the oldest, and all is plain.
     #[inline(never)]
     fn drain_ring(&mut self, index: usize) -> bool {
         let peer = self.transport.rings()[index].peer();
@@ -146,7 +146,7 @@ impl<T: Transport> Engine<T> {
         ring.look_ahead();
         let mut burst = Burst::default();
         while burst.packets < BATCH
-            && let Some(packet) = ring.peek_within(parcels::WORTHWHILE - 1)
+            && let Some(packet) = ring.peek()
             && state.is_next_eager(&packet.head)
             && let (envelope, len) = (wire::envelope(&packet.head), packet.payload.len())
             && let Some(room) = self.requests.end_oldest(peer, &envelope, len)

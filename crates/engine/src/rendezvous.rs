@@ -14,8 +14,11 @@ use crate::request::{Phase, Request};
 use crate::wire::{self, Offer, Range};
 use crate::{Busy, Engine, Pace, Payload, Peer, RequestId, Transport};
 
-/// The polls for which a receiver hopes that an absent sender will come and share the copying.
-const PATIENCE: u32 = 64;
+/// The polls for which a receiver hopes that an absent sender will come and share the copying: a few, and one for
+/// so many bytes, up to a limit. That is a fraction of the time that it would take alone.
+const PATIENCE: usize = 64;
+const BYTES_PER_POLL: usize = 1024;
+const MOST_PATIENCE: usize = 4096;
 /// How many wanted ranges one poll looks at.
 const TURNS: usize = 4;
 /// Both ends copy a `FRAG`, and a transport may hold one for each peer. Longer ones would only take more memory.
@@ -49,7 +52,7 @@ pub(crate) struct Want {
 
 #[derive(Clone, Copy)]
 enum Method {
-    Undecided { patience: u32 },
+    Undecided { polls: usize },
     Get,
     Put { failures: usize },
     Copy,
@@ -75,6 +78,12 @@ impl Rendezvous {
         }
     }
 
+    /// Whether a peer may be deciding how to fetch a send, for which it looks at what this rank is doing.
+    #[inline(always)]
+    pub fn has_exposed_sends(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
     /// The gets and puts that the transport is carrying out for this rank.
     pub fn transfers_under_way(&self) -> usize {
         self.gets_under_way + self.pushes.len() + self.lent
@@ -97,8 +106,8 @@ impl<T: Transport> Engine<T> {
         }
         let method = match (self.peers[peer].link.bulk, key) {
             _ if !is_contiguous || !offer.has(Offer::CONTIGUOUS) => Method::Copy,
-            (Bulk::CopyOrGet, Some(key)) if key.is_mapped() || offer.has(Offer::SPREAD) => Method::Get,
-            (Bulk::CopyOrGet, Some(_)) => Method::Undecided { patience: PATIENCE },
+            (Bulk::CopyOrGet, Some(_)) if offer.has(Offer::SPREAD) => Method::Get,
+            (Bulk::CopyOrGet, Some(_)) => Method::Undecided { polls: 0 },
             (Bulk::Get, Some(_)) => Method::Get,
             (Bulk::Get | Bulk::Put, _) => Method::Put { failures: 0 },
             (Bulk::Copy | Bulk::CopyOrGet, _) => Method::Copy,
@@ -131,14 +140,20 @@ impl<T: Transport> Engine<T> {
     /// Takes one step: asks for the front of the range, or changes the method.
     fn ask(&mut self, want: &mut Want) -> Result<(), Busy> {
         match want.method {
-            Method::Undecided { patience } => match self.transport.presence(want.peer) {
-                Presence::Polling => want.method = Method::Copy,
-                Presence::Computing if patience > 0 => {
-                    want.method = Method::Undecided { patience: patience - 1 };
-                    return Err(Busy);
+            Method::Undecided { polls } => {
+                match self.transport.presence(want.peer, &want.key, want.range.len) {
+                    Presence::Polling => want.method = Method::Copy,
+                    // The first look may be news of long ago.
+                    Presence::Testing if polls > 0 => want.method = Method::Copy,
+                    Presence::Testing | Presence::Computing
+                        if polls < MOST_PATIENCE.min(PATIENCE + want.range.len / BYTES_PER_POLL) =>
+                    {
+                        want.method = Method::Undecided { polls: polls + 1 };
+                        return Err(Busy);
+                    }
+                    _ => want.method = Method::Get,
                 }
-                Presence::Computing | Presence::Absent => want.method = Method::Get,
-            },
+            }
             Method::Put { failures } if failures > self.settings.rdma_put_retries => {
                 want.method = Method::Copy
             }
@@ -239,7 +254,7 @@ impl<T: Transport> Engine<T> {
             unsafe { self.transport.expose(peer, region, Access::Get) }.ok()
         });
         let flags = if is_held { Offer::HELD } else { whole.map_or(0, |_| Offer::CONTIGUOUS) };
-        let has_company = !self.rendezvous.keys.is_empty() && self.rendezvous.last_offered != peer;
+        let has_company = self.rendezvous.has_exposed_sends() && self.rendezvous.last_offered != peer;
         let spread = if has_company && self.requests.queue.is_empty() { Offer::SPREAD } else { 0 };
         let offer = Offer { len: len as u64, send: id, flags: flags | spread };
         if offer.encode(key, |payload| self.transmit_ordered(peer, head, payload, Pace::Now)).is_err() {

@@ -57,7 +57,7 @@ pub fn test_in_vain(id: RequestId) -> Option<()> {
 fn in_vain(is_fruitless: impl FnOnce(&Engine) -> bool) -> Option<()> {
     let mut engine = enter_as_owner()?;
     let is_idle = is_fruitless(&engine) && engine.tasks().is_empty() && !node().is_crowded();
-    (is_idle && wait::count_fruitless_test()).then(helper::stand_down)
+    (is_idle && wait::count_plain_test()).then(helper::stand_down)
 }
 
 /// Counts a blocking receive.

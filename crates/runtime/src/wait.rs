@@ -1,7 +1,5 @@
 //! Waiting: spin, then yield, then sleep. One routine serves every call that blocks.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::life::node;
@@ -24,10 +22,8 @@ const LONGEST_NAP: Duration = Duration::from_millis(100);
 const LONGEST_BUSY_NAP: Duration = Duration::from_millis(2);
 /// After this long, a sender that has left its message unfinished is taken to be computing.
 const SUMMON_AFTER: Duration = Duration::from_micros(300);
-/// Fruitless tests between looks at the clock.
+/// Tests between looks at the clock.
 const TESTS_PER_LOOK: u32 = 64;
-
-static FRUITLESS_TESTS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes progress until `ready` gives a value. `why` is asked only if the wait grows long.
 #[inline(always)]
@@ -74,11 +70,11 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
     if let Some(value) = ready() {
         return Some(value);
     }
+    let is_look_due = node().own().count_test().is_multiple_of(TESTS_PER_LOOK);
     if progress() {
         return ready();
     }
-    if !count_fruitless_test() {
-        FRUITLESS_TESTS.store(0, Relaxed);
+    if is_look_due {
         stall::polling();
     }
     if node().is_crowded() {
@@ -88,12 +84,12 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
     None
 }
 
-/// Counts a test that found nothing, unless it is time to look at the clock.
+/// Counts a test, unless it is one that should look at the clock.
 #[inline(always)]
-pub(crate) fn count_fruitless_test() -> bool {
-    let tests = FRUITLESS_TESTS.load(Relaxed) + 1;
-    FRUITLESS_TESTS.store(tests, Relaxed);
-    tests < TESTS_PER_LOOK
+pub(crate) fn count_plain_test() -> bool {
+    let own = node().own();
+    let is_plain = !own.tests().wrapping_add(1).is_multiple_of(TESTS_PER_LOOK);
+    is_plain.then(|| own.count_test()).is_some()
 }
 
 /// Whether spinning would keep another rank or thread from its work.

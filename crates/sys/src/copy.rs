@@ -138,7 +138,7 @@ unsafe fn avx2<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
         if at != 0 {
             ptr::copy_nonoverlapping(from, to, 64);
         }
-        if !STREAM && len >= BRAIDED {
+        if len >= BRAIDED {
             // An odd number of lines keeps the strands in different sets of the cache.
             let strand = (((len - at) / 3 / 64 - 1) | 1) * 64;
             for at in (at..at + strand).step_by(64) {

@@ -69,8 +69,9 @@ pub trait Transport {
     /// The local region stays valid until the transfer is done.
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal>;
 
-    /// How soon `peer` would answer, for a link that has the choice of [`Bulk::CopyOrGet`].
-    fn presence(&mut self, _peer: Peer) -> Presence {
+    /// How soon `peer` would send the `len` bytes behind `key`, for a link that has the choice of
+    /// [`Bulk::CopyOrGet`].
+    fn presence(&mut self, _peer: Peer, _key: &Key, _len: usize) -> Presence {
         Presence::Polling
     }
 
@@ -176,7 +177,7 @@ impl Link {
 pub enum Bulk {
     /// In packets.
     Copy,
-    /// In packets, unless the key [is mapped](Key::is_mapped) or the sender is away: then by get.
+    /// In packets, unless the sender's [`Presence`] speaks for a get.
     CopyOrGet,
     /// The receiver gets.
     Get,
@@ -188,10 +189,14 @@ pub enum Bulk {
 pub enum Presence {
     /// It is in the library, or there is nothing for it but to wait until it is.
     Polling,
+    /// It has tested for something since the last time that this was asked.
+    Testing,
     /// It runs outside the library, and may be back in a moment.
     Computing,
     /// It sleeps, or has more to compute and waits for a CPU.
     Absent,
+    /// No matter: its data is at hand, and one copy takes less time than two could.
+    Needless,
 }
 
 /// The fixed part of a packet, which means nothing to a transport.

@@ -6,7 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::Mode;
+use dunlin_engine::{Mode, Pace};
 use dunlin_runtime::{self as runtime, Blocked};
 use parking_lot::Mutex;
 
@@ -113,6 +113,11 @@ impl Pool {
                 "a message of {len} bytes does not fit: {} of the attached {size} bytes are free",
                 room()
             );
+        }
+        // SAFETY: a buffer's memory is lent.
+        let send = |data: *mut [u8]| runtime::express::send(peer, &envelope, unsafe { &*data }, Pace::Now);
+        if buffer.as_slice().and_then(send).is_some() {
+            return Ok(());
         }
         let data = Packed::new(buffer)?;
         let mut copies = self.copies.lock();

@@ -8,6 +8,8 @@ mod persistent;
 mod probe;
 mod sendrecv;
 
+use std::mem::MaybeUninit;
+
 use dunlin_datatype::Buffer;
 pub use dunlin_engine::SHORT_MESSAGE;
 use dunlin_engine::{Envelope, Mode, Pattern, Peer};
@@ -200,15 +202,21 @@ fn bad_tag(tag: i32) -> Error {
 }
 
 /// A message's bytes in memory of the library's own.
-pub(crate) struct Packed(Vec<u8>);
+pub(crate) struct Packed(Vec<MaybeUninit<u8>>);
 
 impl Packed {
     pub(crate) fn new(buffer: &Buffer) -> Result<Self> {
-        let (mut bytes, len) = (Vec::new(), buffer.len());
+        let copy = Self::room(buffer.len())?;
+        // SAFETY: `copy` outlives the buffer.
+        unsafe { copy.buffer() }.copy_from(buffer, buffer.len());
+        Ok(copy)
+    }
+
+    /// Room for `len` bytes, which must be written before they are read.
+    pub(crate) fn room(len: usize) -> Result<Self> {
+        let mut bytes = Vec::new();
         ensure!(bytes.try_reserve_exact(len).is_ok(), NoMem, "no memory for a copy of {len} bytes");
-        // SAFETY: the capacity is reserved, and nothing else refers to it.
-        unsafe { Buffer::bytes(bytes.as_mut_ptr(), len) }.copy_from(buffer, len);
-        // SAFETY: the copy has initialised that many bytes.
+        // SAFETY: the capacity is reserved, and the elements need no value.
         unsafe { bytes.set_len(len) };
         Ok(Self(bytes))
     }
@@ -218,9 +226,9 @@ impl Packed {
     }
 
     /// # Safety
-    /// The buffer is only read, and this value outlives its use.
+    /// This value outlives the buffer's use.
     pub(crate) unsafe fn buffer(&self) -> Buffer {
         // SAFETY: as the caller promises; moving a vector does not move its bytes.
-        unsafe { Buffer::bytes(self.0.as_ptr(), self.0.len()) }
+        unsafe { Buffer::bytes(self.0.as_ptr().cast(), self.0.len()) }
     }
 }

@@ -28,10 +28,22 @@ impl Comm {
         Ok(completion)
     }
 
+    /// The message goes by way of a copy only if the send does not end at once.
     pub fn sendrecv_replace(&self, buffer: &Buffer, to: (i32, i32), from: (i32, i32)) -> Result<Completion> {
-        let copy = Packed::new(buffer)?;
-        // SAFETY: the copy is only sent, and the send is over when the call returns.
-        self.sendrecv(&unsafe { copy.buffer() }, to, buffer, from)
+        const CALL: &str = "MPI_Sendrecv_replace";
+        let (route, _) = (self.route(to.0, to.1)?, self.pattern(from.0, from.1)?);
+        // Taken first, since a send that has begun cannot be taken back.
+        let copy = Packed::room(buffer.len())?;
+        let send = Request::Transfer(self.start_send(route, buffer, SendMode::Standard)?);
+        if send.as_ref().poll().is_some() {
+            return self.recv_in(CALL, buffer, from.0, from.1);
+        }
+        // SAFETY: the receive is over before the copy is dropped.
+        let room = unsafe { copy.buffer() };
+        let completion = self.recv_in(CALL, &room, from.0, from.1)?;
+        let _ = send.wait(CALL);
+        buffer.copy_from(&room, completion.status.bytes);
+        Ok(completion)
     }
 
     pub fn isendrecv(

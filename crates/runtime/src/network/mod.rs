@@ -193,7 +193,7 @@ impl Transport for Network {
         self.remote.as_mut()?.way_to(Peer(0)).matcher()
     }
 
-    fn presence(&mut self, peer: Peer) -> Presence {
-        self.way_to(peer).presence(peer)
+    fn presence(&mut self, peer: Peer, key: &Key, len: usize) -> Presence {
+        self.way_to(peer).presence(peer, key, len)
     }
 }

@@ -183,6 +183,11 @@ impl Writer {
         let (offset, next) = self.vacancy(payload.len(), pace)?;
         // SAFETY: we are the only writer, and the place is vacant.
         unsafe { self.channel.write(self.at, offset, 0, head, payload) };
+        if pace == Pace::Batched && (INLINE + 1..=1024).contains(&payload.len()) {
+            // As for the slots, two packets ahead.
+            let (size, next) = (payload.len().next_multiple_of(LINE), self.channel.payload_at(next));
+            (size..2 * size).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
+        }
         self.advance(next, pace);
         Ok(())
     }

@@ -90,6 +90,8 @@ struct Port {
     queue: Channel,
     /// Packets queued since the last try for a ring.
     queued: usize,
+    /// The peer's count of tests, when last seen.
+    tests: u32,
 }
 
 impl Port {
@@ -137,8 +139,15 @@ impl Shm {
             let local = self.local(peer).expect("the peer is on this node");
             self.ports.resize_with(self.ports.len().max(peer.index() + 1), || None);
             let (station, queue) = (self.node.station(local).into(), self.node.channel(local, QUEUE));
-            self.ports[peer.index()] =
-                Some(Box::new(Port { ring: None, station, local, inbox: NO_RING, queue, queued: 0 }));
+            self.ports[peer.index()] = Some(Box::new(Port {
+                ring: None,
+                station,
+                local,
+                inbox: NO_RING,
+                queue,
+                queued: 0,
+                tests: 0,
+            }));
         }
         self.ports[peer.index()].as_mut().expect("made above")
     }
@@ -345,7 +354,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send_express(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> bool {
-        if data.len() < parcels::WORTHWHILE {
+        if data.len() < parcels::WORTHWHILE || data.len() < STREAMED_FROM && self.parcels.is_bare() {
             return self.send_by_ring(peer, head, data, pace) == Some(Ok(()));
         }
         // SAFETY: the buffer is only read, and does not outlive `data`.
@@ -386,14 +395,20 @@ impl Transport for Shm {
         unsafe { self.single_copy.get(&self.node, local, transfer) }.map(|()| Started::Done)
     }
 
-    fn presence(&mut self, peer: Peer) -> Presence {
+    fn presence(&mut self, peer: Peer, key: &Key, len: usize) -> Presence {
         let local = self.port(peer).local;
+        if key.is_mapped() && self.single_copy.is_at_hand(&self.node, local, key, len) {
+            return Presence::Needless;
+        }
+        let tests = self.node.station(local).tests();
+        let has_tested = std::mem::replace(&mut self.port(peer).tests, tests) != tests;
         match self.node.station(local) {
-            _ if !self.single_copy.may_read(local) => Presence::Polling,
+            _ if !key.is_mapped() && !self.single_copy.may_read(local) => Presence::Polling,
             station if station.is_asleep() => Presence::Absent,
             // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
             station if station.is_waiting() => Presence::Polling,
             _ if self.node.is_crowded() => Presence::Absent,
+            _ if has_tested => Presence::Testing,
             _ => Presence::Computing,
         }
     }

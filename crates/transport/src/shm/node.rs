@@ -309,6 +309,8 @@ pub struct Station {
     asleep: Line<AtomicU32>,
     /// Written around every wait, and read once for a large message.
     waiting: Line<AtomicBool>,
+    /// Likewise, but counts the calls that poll without waiting.
+    tests: Line<AtomicU32>,
     claimed_rings: Line<AtomicU64>,
     /// A bit for each of the rank's parcels that some rank holds.
     drawn_parcels: Line<AtomicU64>,
@@ -335,6 +337,19 @@ impl Station {
     #[inline]
     pub fn set_waiting(&self, waiting: bool) {
         self.waiting.0.store(waiting, Relaxed);
+    }
+
+    #[inline]
+    pub fn tests(&self) -> u32 {
+        self.tests.0.load(Relaxed)
+    }
+
+    /// Counts a test, and returns the count. Threads may lose each other's, but it still changes.
+    #[inline(always)]
+    pub fn count_test(&self) -> u32 {
+        let tests = self.tests().wrapping_add(1);
+        self.tests.0.store(tests, Relaxed);
+        tests
     }
 
     /// Asks for the rank's helper thread, and tells whether the caller must knock to wake it.

@@ -14,7 +14,7 @@ use super::Node;
 /// The capacity of a parcel, which no payload exceeds.
 pub const SIZE: usize = 32 << 10;
 /// A shorter payload is quicker in the ring, where its reader can fetch it together with the slot.
-pub const WORTHWHILE: usize = 1 << 10;
+pub const WORTHWHILE: usize = 384;
 
 /// To a far CPU, a payload of this size or more is quicker by way of memory, even than in a parcel.
 pub const FAR_LIMIT: usize = 7 << 10;
@@ -47,6 +47,12 @@ pub struct Parcels {
 impl Parcels {
     pub(super) fn new(node: Arc<Node>) -> Self {
         Self { node, warm: Vec::new(), in_hand: None, allowance: 0, reserved: 0 }
+    }
+
+    /// Whether [`take`](Self::take) is sure to give none.
+    #[inline(always)]
+    pub(super) fn is_bare(&self) -> bool {
+        self.warm.is_empty() && self.allowance < WORTHWHILE
     }
 
     /// A parcel for a payload of `len` bytes, if that is likely to pay.

@@ -59,12 +59,6 @@ impl Inbox<'_> {
         self.reader.peek()
     }
 
-    /// The next packet, unless its payload is longer than `limit`.
-    #[inline(always)]
-    pub fn peek_within(&self, limit: usize) -> Option<Arrival> {
-        self.reader.peek_within(limit)
-    }
-
     /// Polls up to `polls` times for the next packet, and returns it if its payload is at most `room`.
     #[inline(always)]
     pub fn watch(&self, room: usize, mut polls: u32) -> Option<Arrival> {

@@ -276,7 +276,10 @@ impl Transport for Sim {
         Some(self)
     }
 
-    fn presence(&mut self, peer: Peer) -> Presence {
-        [Presence::Polling, Presence::Computing, Presence::Absent][peer.index() % 3]
+    fn presence(&mut self, peer: Peer, key: &Key, _len: usize) -> Presence {
+        if key.is_mapped() {
+            return Presence::Needless;
+        }
+        [Presence::Polling, Presence::Computing, Presence::Absent, Presence::Testing][peer.index() % 4]
     }
 }
