@@ -7,6 +7,7 @@
 
 use std::ffi::c_void;
 
+use dunlin_datatype::{Element, Operator};
 use dunlin_mpi::datatype::Predefined;
 use dunlin_mpi::request::RequestRef;
 use dunlin_mpi::{Comm, Request, p2p::SHORT_MESSAGE};
@@ -108,26 +109,47 @@ unsafe fn deny<A: Abi>(
 fn convert<A: Abi, const SHORT: bool>(
     [base, count, datatype, rank, tag, comm]: Message,
 ) -> Option<(*mut [u8], i32, i32, &'static Comm)> {
-    let size = Predefined::dense_size(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
-    let len = u32::try_from(count).ok()? as usize * size;
-    if SHORT && len > SHORT_MESSAGE {
-        return None;
-    }
-    // The sentinels, such as `MPI_IN_PLACE`, are all within a page of null.
-    let base = match base {
-        4096.. => base as *mut u8,
-        _ if len == 0 => std::ptr::dangling_mut(),
-        _ => return None,
-    };
+    let len = dense_len::<A>(count, datatype).filter(|&len| !SHORT || len <= SHORT_MESSAGE)?;
+    let base = plain_address(base).or_else(|| (len == 0).then(std::ptr::dangling_mut))?;
     let (rank, tag, comm) = address::<A>(rank, tag, comm)?;
     Some((std::ptr::slice_from_raw_parts_mut(base, len), rank, tag, comm))
 }
 
 #[inline(always)]
 fn address<A: Abi>(rank: i64, tag: i64, comm: i64) -> Option<(i32, i32, &'static Comm)> {
-    let is_world = comm == A::handle::<kind::Comm>(row::COMM_WORLD);
-    let id = if is_world { WORLD } else { handle::decode_quickly::<A, kind::Comm>(comm)? };
-    let comm = kind::Comm::table().get_quickly(id)?;
-    let (rank, tag) = (arg::decode::<A, kind::Rank>(rank)?, arg::decode::<A, kind::Tag>(tag)?);
-    Some((rank as i32, tag as i32, comm))
+    let comm = communicator::<A>(comm)?;
+    Some((arg::decode::<A, kind::Rank>(rank)? as i32, arg::decode::<A, kind::Tag>(tag)? as i32, comm))
+}
+
+#[inline(always)]
+pub(crate) fn communicator<A: Abi>(handle: i64) -> Option<&'static Comm> {
+    let is_world = handle == A::handle::<kind::Comm>(row::COMM_WORLD);
+    let id = if is_world { WORLD } else { handle::decode_quickly::<A, kind::Comm>(handle)? };
+    Some(kind::Comm::table().get_quickly(id)?)
+}
+
+/// The bytes in `count` items of a predefined type without gaps.
+#[inline(always)]
+pub(crate) fn dense_len<A: Abi>(count: i64, datatype: i64) -> Option<usize> {
+    let size = Predefined::dense_size(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
+    Some(u32::try_from(count).ok()? as usize * size)
+}
+
+/// An address that is no sentinel, such as `MPI_IN_PLACE`. Those are all within a page of null.
+#[inline(always)]
+pub(crate) fn plain_address(address: i64) -> Option<*mut u8> {
+    (address >= 4096).then_some(address as *mut u8)
+}
+
+/// The machine type of a predefined type that operators apply to.
+#[inline(always)]
+pub(crate) fn element<A: Abi>(datatype: i64) -> Option<Element> {
+    let datatype = Predefined::from_id(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
+    datatype.element().filter(|_| datatype != Predefined::Packed)
+}
+
+/// A predefined operator. Its id is one more than its place.
+#[inline(always)]
+pub(crate) fn operator<A: Abi>(op: i64) -> Option<Operator> {
+    Operator::ALL.get(handle::predefined_id::<A, kind::Op>(op)?.checked_sub(1)? as usize).copied()
 }

@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::Poll;
 
 use dunlin_datatype::Buffer;
@@ -107,7 +108,7 @@ impl Network for Process {
     }
 
     fn supply(&self) -> &Supply {
-        static SUPPLY: Supply = Supply::new();
+        static SUPPLY: LazyLock<Supply> = LazyLock::new(Supply::default);
         &SUPPLY
     }
 

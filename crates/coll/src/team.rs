@@ -186,6 +186,18 @@ impl Team {
         }
     }
 
+    /// Like [`run`](Self::run), if that takes next to no waiting and nothing goes wrong. If not, `call` may have
+    /// begun, and must be the next that is run. It is inlined whole, so that all that the caller knows of the call
+    /// shapes the code. No profile sees it.
+    #[inline(always)]
+    pub fn run_express(&self, call: &Call) -> Option<()> {
+        let turn = self.turns.load(Relaxed);
+        route::express(self, turn, call, SPINS)?;
+        count(&self.calls);
+        self.turns.store(turn + 1, Relaxed);
+        Some(())
+    }
+
     #[inline(never)]
     fn wait_for(&self, why: &dyn Fn() -> Blocked, ticket: Ticket, call: &Call) -> Result {
         let everyone = || self.members.iter().chain(self.remote.iter().flat_map(Members::iter));

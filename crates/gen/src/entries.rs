@@ -12,6 +12,9 @@ const POLLING: [&str; 2] = ["Iprobe", "Test"];
 /// Those that `win::express` has a first try at.
 const ONE_SIDED: [&str; 4] = ["Put", "Get", "Fetch_and_op", "Win_flush"];
 
+/// Those that `coll::express` has a first try at, unless there is a profile.
+const COLLECTIVE: [&str; 6] = ["Barrier", "Bcast", "Reduce", "Allreduce", "Allgather", "Alltoall"];
+
 /// The source of the `PMPI_` function of a call.
 pub(crate) fn entry(call: &Call) -> String {
     let params =
@@ -23,7 +26,12 @@ pub(crate) fn entry(call: &Call) -> String {
         None => Entry::new(call).body(),
     };
     let is_express = [&EXPRESS[..], &POLLING, &ONE_SIDED].iter().any(|calls| calls.contains(&call.name));
-    let body = site(call) + &if is_express { express(call, &params, &body) } else { body };
+    let body = match call.name {
+        _ if is_express => express(call, &params, &body),
+        name if COLLECTIVE.contains(&name) => express_collective(call, &params, &body),
+        _ => body,
+    };
+    let body = site(call) + &body;
     let name = call.c_name();
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
@@ -56,9 +64,20 @@ fn express(call: &Call, params: &str, general: &str) -> String {
     )
 }
 
+fn express_collective(call: &Call, params: &str, general: &str) -> String {
+    let (function, all) = (call.name.to_lowercase(), join(&call.params, ", ", |param| param.name.into()));
+    let attempt = format!("capi::coll::express::{function}::<A>([{}]).is_some()", words(&call.params));
+    stage("general", params, general)
+        + &format!("if !capi::profile::is_on() && {attempt} {{ 0 }} else {{ general({all}) }}")
+}
+
+/// The arguments, each widened to 64 bits.
+fn words(params: &[Param]) -> String {
+    join(params, ", ", |param| format!("{}.into()", param.name))
+}
+
 /// The condition that an express function has done the call's work.
 fn attempt(call: &Call, short: bool, witness: &str) -> String {
-    let words = |params| join(params, ", ", |param: &Param| format!("{}.into()", param.name));
     let function = call.name.to_lowercase();
     if POLLING.contains(&call.name) {
         let arguments = join(&call.params, ", ", |param| param.name.into());
@@ -67,7 +86,7 @@ fn attempt(call: &Call, short: bool, witness: &str) -> String {
     if ONE_SIDED.contains(&call.name) {
         return format!(
             "capi::win::express::{function}::<A>([{}], {witness}).is_some()",
-            words(&call.params[..])
+            words(&call.params)
         );
     }
     let (message, rest) = call.params.split_at(6);

@@ -166,7 +166,7 @@ fn constant<A: Abi, K: Kind>(row: usize) -> i64 {
 }
 
 #[inline]
-fn none_of<A: Abi, K: Kind>() -> Option<i64> {
+pub(crate) fn none_of<A: Abi, K: Kind>() -> Option<i64> {
     K::NONE.map(constant::<A, K>)
 }
 

@@ -1,5 +1,6 @@
 //! Collective communication. Each function describes its call once, and its [`Form`] performs that.
 
+pub mod express;
 mod moves;
 mod neighbors;
 mod reductions;

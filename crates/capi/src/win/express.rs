@@ -1,11 +1,10 @@
 //! A first try at the commonest one-sided calls, on the terms of [`crate::express`]: predefined datatypes, valid
 //! arguments and mapped memory. A rank that is a constant is negative in every ABI, and so names no member.
 
-use dunlin_mpi::datatype::Predefined;
-use dunlin_mpi::op::Operator;
 use dunlin_mpi::win::Win;
 use dunlin_profile::Witness;
 
+use crate::express::{dense_len, element, operator, plain_address};
 use crate::handle::{self, Stored};
 use crate::{Abi, kind};
 
@@ -28,10 +27,8 @@ pub unsafe fn fetch_and_op<A: Abi>(
     [origin, result, datatype, rank, disp, op, win]: [i64; 7],
     witness: impl Witness,
 ) -> Option<()> {
-    let element = Predefined::from_id(handle::predefined_id::<A, kind::Datatype>(datatype)?)?.element()?;
-    // An operator's id is one more than its place.
-    let operator = *Operator::ALL.get(handle::predefined_id::<A, kind::Op>(op)?.checked_sub(1)? as usize)?;
-    let (origin, result, win) = (address(origin)?, address(result)?, window::<A>(win)?);
+    let (element, operator) = (element::<A>(datatype)?, operator::<A>(op)?);
+    let (origin, result, win) = (plain_address(origin)?, plain_address(result)?, window::<A>(win)?);
     // SAFETY: the C caller's buffers.
     unsafe { win.try_fetch(operator, element, (origin, result), rank as i32, disp as usize, witness) }
         .then_some(())
@@ -50,15 +47,13 @@ fn transfer<A: Abi>(
     if (count, datatype) != (target_count, target_datatype) {
         return None;
     }
-    let size = Predefined::dense_size(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
-    let len = u32::try_from(count).ok()? as usize * size;
-    Some((address(origin)?, len, rank as i32, disp as usize, window::<A>(win)?))
-}
-
-/// The sentinels are all within a page of null.
-#[inline(always)]
-fn address(address: i64) -> Option<*mut u8> {
-    (address >= 4096).then_some(address as *mut u8)
+    Some((
+        plain_address(origin)?,
+        dense_len::<A>(count, datatype)?,
+        rank as i32,
+        disp as usize,
+        window::<A>(win)?,
+    ))
 }
 
 #[inline(always)]

@@ -28,15 +28,15 @@ impl Board {
             return Ok(None);
         }
         let lent = network.supply().lend(network);
-        let extent = lent.as_ref().map_or_else(Extent::zeroed, |(_, extent)| *extent);
+        let extent = lent.as_ref().map_or_else(Extent::zeroed, |lane| lane.extent);
         let offer = Offer { extent, has_lane: lent.is_some().into(), crowded: network.is_crowded().into() };
         match (lent, Self::attach(party, offer).await) {
-            (Some((own, _)), Ok(Some((mut lanes, crowded)))) => {
+            (Some(own), Ok(Some((mut lanes, crowded)))) => {
                 lanes.insert(party.rank, own);
                 Ok(Some(Box::new(Self::new(party, lanes, crowded, turn))))
             }
             (lent, outcome) => {
-                if let Some((own, _)) = lent {
+                if let Some(own) = lent {
                     // After an error, the others may believe in the board.
                     network.supply().retire(own, if outcome.is_ok() { 0 } else { party.size });
                 }
@@ -52,8 +52,9 @@ impl Board {
             return Ok(None);
         }
         let others = offers.iter().enumerate().filter(|&(rank, _)| rank != party.rank);
+        let network = party.team.network();
         let lanes: Option<Vec<_>> =
-            others.map(|(_, offer)| party.team.network().attach(offer.extent).map(Mapped::new)).collect();
+            others.map(|(_, offer)| network.supply().attach(network, offer.extent)).collect();
         let all_mapped = !message::share(party, u8::from(lanes.is_some())).await?.contains(&0);
         let crowded = offers.iter().any(|offer| offer.crowded != 0);
         Ok(lanes.filter(|_| all_mapped).map(|lanes| (lanes, crowded)))

@@ -138,6 +138,11 @@ impl Board {
     }
 
     #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
+    #[inline]
     pub fn is_turn(&self, turn: u64) -> bool {
         // Acquires what the call before released in `pass_turn`, perhaps on another thread.
         self.turn.load(Acquire) == turn
@@ -202,7 +207,7 @@ impl Board {
     }
 
     /// Whether `rank_at` of each of `places` has posted in `step`, and in the same collective. This rank's own
-    /// post is taken for granted. It looks up to `spins` more times.
+    /// post is taken for granted. It looks up to `spins` more times, and if so leaves an error to the next call.
     #[inline(always)]
     pub(super) fn arrival(
         &self,
@@ -211,6 +216,7 @@ impl Board {
         (places, rank_at): (Range<usize>, impl Fn(usize) -> usize),
         mut spins: u32,
     ) -> Poll<Result> {
+        let is_hasty = spins > 0;
         for place in places.start + self.arrived.get()..places.end {
             let rank = rank_at(place);
             if rank == self.rank {
@@ -231,7 +237,11 @@ impl Board {
             }
             let theirs = Signature(slot.signature.load(Relaxed));
             if theirs.0 != signature.0 {
-                return Poll::Ready(Err(self.disagreement(signature, rank, theirs)));
+                return if is_hasty {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(Err(self.disagreement(signature, rank, theirs)))
+                };
             }
         }
         self.arrived.set(0);
@@ -333,6 +343,7 @@ impl Drop for Board {
     fn drop(&mut self) {
         self.lanes.iter().for_each(Mapped::leave);
         self.network.supply().retire(self.lanes.swap_remove(self.rank), self.size);
+        self.network.supply().detach(std::mem::take(&mut self.lanes));
     }
 }
 

@@ -24,30 +24,27 @@ impl Board {
         if is_last { SPINS } else { 0 }
     }
 
-    /// Gives `out` a result of `len` bytes that is the same for all ranks. The first to get here makes it
-    /// with `make` and puts it at `place` behind its post, from where the others copy it.
+    /// Gives `out` a result of `len` bytes that is the same for all ranks, if one has [shared](Self::share_result) it.
     ///
     /// # Safety
     /// All ranks have posted in `step`, which has room for the result at `place`. `out` is writable.
-    #[inline]
-    pub(super) unsafe fn share_result(
-        &self,
-        step: Step,
-        place: usize,
-        (out, len): (*mut u8, usize),
-        make: impl FnOnce(),
-    ) {
-        // Acquires the result that the store below released.
+    pub(super) unsafe fn copy_result(&self, step: Step, place: usize, (out, len): (*mut u8, usize)) -> bool {
+        // Acquires the result that `share_result` released.
         let maker =
             self.others().find(|&rank| self.slot(rank, step).result_stamp.load(Acquire) == step.stamp());
+        // SAFETY: the caller's promise.
+        maker
+            .inspect(|&maker| unsafe { dunlin_sys::copy(out, self.payload(maker, step).add(place), len) })
+            .is_some()
+    }
+
+    /// Puts the result in `out` at `place` behind this rank's post, from where the others copy it.
+    ///
+    /// # Safety
+    /// As for [`copy_result`](Self::copy_result).
+    pub(super) unsafe fn share_result(&self, step: Step, place: usize, (out, len): (*mut u8, usize)) {
         // SAFETY: the caller's promise. No rank reads this one's result before it is stamped.
-        unsafe {
-            if let Some(maker) = maker {
-                return dunlin_sys::copy(out, self.payload(maker, step).add(place), len);
-            }
-            make();
-            dunlin_sys::copy(self.payload(self.rank, step).add(place).cast_mut(), out, len);
-        }
+        unsafe { dunlin_sys::copy(self.payload(self.rank, step).add(place).cast_mut(), out, len) };
         self.slot(self.rank, step).result_stamp.store(step.stamp(), Release);
     }
 

@@ -37,7 +37,7 @@ impl Operands<'_> {
 #[inline(always)]
 pub(super) fn barrier(attempt: Attempt<'_>) -> Poll<Result> {
     let stream =
-        Stream { len: 0, width: 1, unit: 1, mutual: true, posts: true, sources: 0..attempt.board.size };
+        Stream { len: 0, width: 1, unit: 1, mutual: false, posts: true, sources: 0..attempt.board.size };
     stream.at_once(attempt, |_, _| (), |_, _| ())
 }
 
@@ -62,17 +62,22 @@ pub(super) fn reduce(attempt: Attempt<'_>, operands: Operands<'_>, root: Option<
     .advance(
         attempt,
         // SAFETY: the post has room for the range.
+        #[inline(always)]
         move |range, post| unsafe { post.write(0, send, range) },
+        #[inline(always)]
         move |range, step| {
             if reads {
                 let operand = |rank| operands.of(board, rank, range.start, step, 0);
                 let (out, len) = (recv.base().wrapping_add(range.start), range.len());
-                // SAFETY: all have posted the range, which lies within both buffers.
-                let make = || unsafe { fold(board, op, board.size, operand, out, len) };
-                match shares {
-                    // SAFETY: all have posted, with room for two pieces.
-                    true => unsafe { board.share_result(step, len, (out, len), make) },
-                    false => make(),
+                // SAFETY: all have posted the range, which lies within both buffers; with room for two pieces, if
+                // they share results.
+                unsafe {
+                    if !(shares && board.copy_result(step, len, (out, len))) {
+                        fold(board, op, board.size, operand, out, len);
+                        if shares {
+                            board.share_result(step, len, (out, len));
+                        }
+                    }
                 }
             }
         },

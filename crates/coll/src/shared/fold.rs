@@ -19,7 +19,7 @@ pub(super) fn spare_len(size: usize) -> usize {
 /// # Safety
 /// The operands are readable and `out` is writable for `len` bytes. `out` equals or does not overlap each
 /// operand. The caller holds the board's turn.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn fold(
     board: &Board,
     op: &Reduction,

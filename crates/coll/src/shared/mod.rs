@@ -36,6 +36,8 @@ use crate::note::Note;
 use crate::party::Party;
 use crate::{Blocks, Call, Result, message};
 
+/// Data up to this long is posted beside its flag.
+pub const SHORT: usize = lane::INLINE;
 /// Up to this many ranks, reading every flag is quicker than waiting twice.
 const FEW: usize = 16;
 /// A scatter's longer blocks go as messages, which all ranks fetch at once, while a root would post one by one.

@@ -18,7 +18,9 @@ pub(super) fn bcast(attempt: Attempt<'_>, buffer: &Buffer, root: usize) -> Poll<
     Stream { len: buffer.len(), width: 1, unit: 1, mutual: false, posts, sources: root..root + 1 }.advance(
         attempt,
         // SAFETY: the post has room for the range.
+        #[inline(always)]
         move |range, post| unsafe { post.write(0, buffer, range) },
+        #[inline(always)]
         move |range, step| {
             if !posts {
                 // SAFETY: the root has posted the range.
@@ -53,11 +55,13 @@ pub(super) fn gather(
     Stream { len, width: 1, unit: 1, mutual: root.is_none(), posts: root != Some(me), sources: 0..readers }
         .advance(
             attempt,
+            #[inline(always)]
             move |range, post| {
                 let (buffer, block) = send.map_or_else(|| recv.locate(me), |send| (send, 0..send.len()));
                 // SAFETY: the post has room for the range.
                 unsafe { post.write(0, buffer, within(block, &range)) }
             },
+            #[inline(always)]
             move |range, step| {
                 for rank in 0..readers {
                     let (buffer, block) = recv.locate(rank);
@@ -93,7 +97,9 @@ pub(super) fn scatter(
     ready!(stream.advance(
         attempt,
         // SAFETY: the post has room for a piece for each other rank.
+        #[inline(always)]
         move |range, post| unsafe { post_others(board, send, range, post) },
+        #[inline(always)]
         move |range, step| {
             if let Some(recv) = recv.filter(|_| me != root) {
                 let piece = board.payload(root, step).wrapping_add(place(me, root) * range.len());
@@ -122,7 +128,9 @@ pub(super) fn alltoall(
     Stream { len, width: board.size - 1, unit: 1, mutual: true, posts: true, sources: 0..board.size }.advance(
         attempt,
         // SAFETY: the post has room for a piece for each other rank.
+        #[inline(always)]
         move |range, post| unsafe { post_others(board, send.unwrap_or(recv), range, post) },
+        #[inline(always)]
         move |range, step| {
             for rank in 0..board.size {
                 let (buffer, block) = recv.locate(rank);

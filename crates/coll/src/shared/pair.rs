@@ -8,13 +8,11 @@ use dunlin_runtime::memory::{self, parcels};
 use super::board::{Board, Post, Step};
 use super::lane::INLINE;
 
-const _: () = assert!(parcels::WORTHWHILE > INLINE);
-
 impl Board {
     /// Whether a post of `room` bytes may come in a parcel.
     #[inline(always)]
     pub(super) fn may_use_parcel(&self, room: usize) -> bool {
-        (parcels::WORTHWHILE..=parcels::SIZE).contains(&room) && self.is_pair
+        (INLINE + 1..=parcels::SIZE).contains(&room) && self.is_pair
     }
 
     /// Turns the vacant `post` of `step` into a parcel, if `is_wanted` and one is at hand.

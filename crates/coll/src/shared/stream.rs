@@ -42,13 +42,17 @@ impl Stream {
     /// range. No range is drained before it has been filled. It goes on from where the last attempt stopped.
     #[inline(always)]
     pub fn advance(
-        self,
+        mut self,
         attempt: Attempt<'_>,
         fill: impl Fn(Range<usize>, Post),
         drain: impl Fn(Range<usize>, Step),
     ) -> Poll<Result> {
         if self.len > SHORT || self.len * self.width > MAX_POST {
             return self.in_pieces(attempt, &fill, &drain);
+        }
+        if self.mutual && self.len == 0 {
+            // There is nothing to wait for. A rank that disagrees will see this one's post.
+            self.sources = 0..0;
         }
         self.at_once(attempt, fill, drain)
     }

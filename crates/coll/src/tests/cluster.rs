@@ -59,7 +59,7 @@ impl Cluster {
         let mut simulation = Simulation::new(size, self.weather, &Default::default(), size as u64);
         // The engines cannot see ranks move on in shared memory.
         simulation.stall_ticks = 5000;
-        let supplies = (0..size).map(|_| Supply::new()).collect();
+        let supplies = (0..size).map(|_| Supply::default()).collect();
         let job = Job { simulation, cluster: self, supplies, blocks: RefCell::default() };
         // SAFETY: here and below, the references reach only the programs, which end before this function.
         let job = unsafe { &*std::ptr::from_ref(&job) };
@@ -92,9 +92,9 @@ impl Process {
         self.job.simulation.world().now()
     }
 
-    /// How many blocks of shared memory the whole job holds.
+    /// How many blocks of shared memory the whole job has ever had.
     pub fn blocks(self) -> usize {
-        self.job.blocks.borrow().iter().filter(|block| block.strong_count() > 0).count()
+        self.job.blocks.borrow().len()
     }
 }
 

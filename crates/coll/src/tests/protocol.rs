@@ -86,7 +86,7 @@ fn all_fall_back_to_messages_if_one_rank_cannot_map() {
             verify(process, &team, SUM).await;
         }
         assert!(matches!(team.board.get(), Some(None)));
-        assert_eq!(process.blocks(), 0);
+        assert_eq!(process.blocks(), 4, "each rank keeps its lane for another team");
     });
 }
 
@@ -107,6 +107,7 @@ fn the_supply_is_bounded_and_a_lane_outlives_its_slowest_reader() {
             drop(teams);
             verify(process, &world, SUM).await;
         }
+        assert_eq!(process.blocks(), 2 * 3, "each generation has the lanes of the one before");
     });
 }
 
