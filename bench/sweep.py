@@ -25,12 +25,12 @@ from compare import CACHE, FAR, HERE, LEAST_LEAD, PEERS, Library, dunlin_at, ins
 
 PORTABLE = "p2p.pingpong p2p.ring coll.barrier coll.bcast coll.allreduce coll.alltoall"
 CASES = {interface: names.split() for interface, names in {
-    "c": f"""{PORTABLE} p2p.synchronous p2p.persistent p2p.probed p2p.wildcard p2p.tested p2p.sendrecv p2p.stream
-        datatype.strided progress.overlap progress.wake
-        threads.pingpong coll.reduce coll.iallreduce coll.scan coll.reduce_scatter coll.gather
-        coll.scatter coll.allgather coll.alltoallv coll.neighbours comm.dup comm.split rma.put rma.get
-        rma.accumulate rma.fence rma.created_put rma.created_get rma.created_accumulate rma.created_fence
-        rma.busy_target io.write_all""",
+    "c": f"""{PORTABLE} p2p.synchronous p2p.persistent p2p.probed p2p.wildcard p2p.tested p2p.buffered p2p.stream
+        p2p.stream_any p2p.stream_some p2p.sendrecv p2p.replace p2p.self datatype.strided datatype.pack
+        progress.overlap progress.wake threads.pingpong coll.reduce coll.iallreduce coll.scan coll.reduce_scatter
+        coll.gather coll.scatter coll.allgather coll.allgatherv coll.alltoallv coll.neighbours comm.dup comm.split
+        comm.brief rma.put rma.get rma.accumulate rma.swap rma.fence rma.pscw rma.busy_target rma.new_window
+        rma.created_put rma.created_get rma.created_accumulate rma.created_fence io.write_all""",
     "fortran": PORTABLE,
     "mpi4py": f"{PORTABLE} p2p.pickled",
     "rust": f"{PORTABLE} p2p.stream",
@@ -38,7 +38,7 @@ CASES = {interface: names.split() for interface, names in {
     "imb": "p2p.P2P coll.MPI1 coll.NBC rma.RMA",
 }.items()}
 FAMILIES = sorted({case.split(".")[0] for cases in CASES.values() for case in cases})
-UNSIZED = re.compile("barrier|comm|threads|wake|fetch_add|lock")
+UNSIZED = re.compile("barrier|comm|threads|wake|fetch_add|lock|swap")
 # These hold a message for each rank.
 WIDE = re.compile("gather|scatter|alltoall|MPI1|NBC")
 # A point is left out if the messages of all its ranks together would be larger.
@@ -46,6 +46,9 @@ MOST_BYTES = 2 << 30
 QUICK = {"interfaces": "c,rust,shmem", "ranks": "2", "transports": "shm", "sizes": "13,5003,300007"}
 ALL = {"interfaces": ",".join(CASES), "ranks": "2,3,8,32", "transports": "shm,tcp",
        "sizes": "0,1,13,100,777,5003,40009,300007,2500009,20000003,268435456"}
+
+# How often a library runs cases again because its CPUs were placed unlike the others'.
+RETRIES = 2
 
 Command = list[str | Path]
 Row = tuple[str, float, float]  # CASE:BYTES, nanoseconds, distance between the CPUs
@@ -124,6 +127,14 @@ class Sweep:
             print(f"{library.name} failed on {program[-1]}: {errors.strip()[-300:]}", file=sys.stderr)
         return output
 
+    def distance(self) -> float:
+        """The nanoseconds that a cache line takes between two CPUs just now."""
+        binary, probe = self.folder / "distance", self.folder / "probe"
+        if not binary.exists():
+            subprocess.run(["cc", "-O2", "-w", "-o", binary, HERE / "sweep/distance.c"], check=True)
+        probe.write_bytes(bytes(4096))
+        return float(subprocess.check_output([binary], env={"YARDSTICK_PROBE": str(probe)}, timeout=self.limit))
+
     def sizes_of(self, case: str, ranks: int) -> list[int]:
         copies = ranks * (ranks if WIDE.search(case) else 1)
         return [8] if UNSIZED.search(case) else [size for size in self.sizes if size * copies <= MOST_BYTES]
@@ -144,18 +155,38 @@ class Sweep:
         points = [f"{case}:{size}" for case in cases for size in self.sizes_of(case, ranks)]
         for line in self.launch(library, transport, ranks, [*program, *points]).splitlines():
             if match := re.fullmatch(r"(\S+:\d+) ([\d.]+) (\d+)", line):
-                # The peers' side of "rust" knows the distance, but the Rust program does not.
-                yield match[1], float(match[2]), 0 if interface == "rust" else float(match[3])
+                yield match[1], float(match[2]), float(match[3])
+
+    def sample(self, library: Library, interface: str, transport: str, ranks: int,
+               cases: list[str]) -> Iterable[tuple[Point, float]]:
+        """A row that lacks its distance gets that from around its job, and is dropped if the CPUs moved."""
+        was_far = self.distance() > FAR
+        rows = list(self.rows(library, interface, transport, ranks, cases))
+        is_far = self.distance() > FAR
+        for name, nanoseconds, distance in rows:
+            case, size = name.split(":")
+            if distance or was_far == is_far:
+                yield Point(interface, transport, ranks, case, int(size), distance > FAR if distance else is_far), nanoseconds
 
     def measure(self, interface: str, transport: str, ranks: int, cases: list[str], rounds: int) -> Times:
+        """Repeats the cases until all libraries have had the same placement, or the retries are spent."""
+        entrants = [library for library in self.libraries if self.program(library, interface) is not None]
         samples: dict[Point, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for _, library in itertools.product(range(rounds), self.libraries):
-            for name, nanoseconds, distance in self.rows(library, interface, transport, ranks, cases):
-                case, size = name.split(":")
-                point = Point(interface, transport, ranks, case, int(size), distance > FAR)
-                samples[point][library.name].append(nanoseconds)
+        whole: list[Point] = []
+        for done in range(1, rounds + RETRIES + 1):
+            for library in entrants:
+                for point, nanoseconds in self.sample(library, interface, transport, ranks, cases):
+                    samples[point][library.name].append(nanoseconds)
+            whole = [point for point, row in samples.items() if len(row) == len(entrants)]
+            if done >= rounds and interface != "imb":
+                settled = {(point.case, point.size) for point in whole}
+                cases = [case for case in cases if any((case, size) not in settled for size in self.sizes_of(case, ranks))]
+            if done >= rounds and (whole if interface == "imb" else not cases):
+                break
+        # A point that some library never had in one placement stands without that library.
+        settled = {(point.case, point.size) for point in whole}
         return {point: {name: statistics.median(times) for name, times in row.items()}
-                for point, row in samples.items()}
+                for point, row in samples.items() if point in whole or (point.case, point.size) not in settled}
 
 
 def mpi4py() -> Path:

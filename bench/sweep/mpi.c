@@ -8,13 +8,14 @@
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
 enum { STREAM_BYTES = 4 << 20, THREAD_TRIPS = 200 };
-static int size, peer, leader, *counts, *places;
+static int size, peer, leader, attached, *counts, *shares, *places;
 static char *out, *in, *exposed, *own;
 static MPI_Request requests[WINDOW], persistent[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
 static MPI_Datatype strided = MPI_DATATYPE_NULL;
 static MPI_Win window = MPI_WIN_NULL;
 static MPI_File file = MPI_FILE_NULL;
 static MPI_Comm ring;
+static MPI_Group everyone, next, previous;
 
 static double slowest(double seconds) {
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, WORLD);
@@ -57,17 +58,31 @@ static long probed(long bytes) { return trip(bytes, put_plain, take_probed); }
 static long wildcard(long bytes) { return trip(bytes, put_plain, take_any); }
 static long tested(long bytes) { return trip(bytes, put_plain, take_tested); }
 
-static long stream(long bytes) {
+static void put_buffered(long bytes) { MPI_Bsend(out, bytes, MPI_BYTE, peer, 1, WORLD); }
+static long buffered(long bytes) { return trip(bytes, put_buffered, take_plain); }
+
+static long window_of(long bytes, void (*complete)(int)) {
     long room = (bytes + 63) / 64 * 64, count = room * WINDOW > STREAM_BYTES ? STREAM_BYTES / room + 1 : WINDOW;
     if (leader) dirty(count * room);
     for (int i = 0; i < count; i++)
         if (leader) MPI_Isend(out + i * room, bytes, MPI_BYTE, peer, 1, WORLD, &requests[i]);
         else MPI_Irecv(in + i * room, bytes, MPI_BYTE, peer, 1, WORLD, &requests[i]);
-    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    complete(count);
     if (leader) take_plain(0);
     else arrived(bytes), put_plain(0);
     return count;
 }
+static void wait_all(int count) { MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); }
+static void wait_any(int count) {
+    for (int left = count, index; left > 0; left--) MPI_Waitany(count, requests, &index, IGNORE);
+}
+static void test_some(int count) {
+    int indices[WINDOW], done = 0;
+    while (done != MPI_UNDEFINED) MPI_Testsome(count, requests, &done, indices, MPI_STATUSES_IGNORE);
+}
+static long stream(long bytes) { return window_of(bytes, wait_all); }
+static long stream_any(long bytes) { return window_of(bytes, wait_any); }
+static long stream_some(long bytes) { return window_of(bytes, test_some); }
 
 static long shift(long bytes, double busy) {
     dirty(bytes);
@@ -105,11 +120,19 @@ static long datatype(long bytes) {
     return dirty(2 * bytes), MPI_Sendrecv(out, 1, strided, peer, 1, in, 1, strided, peer, 1, WORLD, IGNORE), 1;
 }
 
+static long pack(long bytes) {
+    int packed = 0, unpacked = 0;
+    MPI_Pack(out, 1, strided, in, bytes, &packed, WORLD);
+    return MPI_Unpack(in, bytes, &unpacked, out, 1, strided, WORLD), 1;
+}
+
 #define BYTES(buffer) buffer, bytes, MPI_BYTE
 #define SUMS out, in, (bytes + 7) / 8, MPI_INT64_T, MPI_SUM
 #define STEP(name, sent, call) \
     static long name(long bytes) { return dirty(sent), call, 1; }
 STEP(sendrecv, bytes, MPI_Sendrecv(BYTES(out), peer, 1, BYTES(in), peer, 1, WORLD, IGNORE))
+STEP(replace, bytes, MPI_Sendrecv_replace(BYTES(out), peer, 1, peer, 1, WORLD, IGNORE))
+STEP(to_self, bytes, MPI_Sendrecv(BYTES(out), rank, 1, BYTES(in), rank, 1, WORLD, IGNORE))
 STEP(barrier, 0, MPI_Barrier(WORLD))
 STEP(bcast, bytes, MPI_Bcast(BYTES(out), stamp % size, WORLD))
 STEP(reduce, bytes, MPI_Reduce(SUMS, stamp % size, WORLD))
@@ -120,6 +143,7 @@ STEP(reduce_scatter, bytes * size, MPI_Reduce_scatter_block(SUMS, WORLD))
 STEP(gather, bytes, MPI_Gather(BYTES(out), BYTES(in), stamp % size, WORLD))
 STEP(scatter, bytes, MPI_Scatter(BYTES(out), BYTES(in), stamp % size, WORLD))
 STEP(allgather, bytes, MPI_Allgather(BYTES(out), BYTES(in), WORLD))
+STEP(allgatherv, bytes, MPI_Allgatherv(out, shares[rank], MPI_BYTE, in, shares, places, MPI_BYTE, WORLD))
 STEP(alltoall, bytes * size, MPI_Alltoall(BYTES(out), BYTES(in), WORLD))
 STEP(alltoallv, bytes * size, MPI_Alltoallv(out, counts, places, MPI_BYTE, in, counts, places, MPI_BYTE, WORLD))
 STEP(neighbours, bytes, MPI_Neighbor_allgather(BYTES(out), BYTES(in), ring))
@@ -134,6 +158,14 @@ static long split(long unused) {
     return MPI_Comm_split(WORLD, rank % 2, -rank, &half), MPI_Comm_free(&half), 1;
 }
 
+/* A communicator that lives for a few collectives. */
+static long brief(long unused) {
+    MPI_Comm copy;
+    MPI_Comm_dup(WORLD, &copy);
+    for (int i = 0; i < 20; i++) MPI_Allreduce(out, in, 1, MPI_INT64_T, MPI_SUM, copy);
+    return MPI_Comm_free(&copy), 1;
+}
+
 #define NEXT ((rank + 1) % size)
 #define LOCKED(call) (MPI_Win_lock(MPI_LOCK_SHARED, NEXT, 0, window), call, MPI_Win_unlock(NEXT, window))
 #define PUT MPI_Put(BYTES(out), NEXT, 0, bytes, MPI_BYTE, window)
@@ -142,6 +174,15 @@ STEP(get, 0, LOCKED(MPI_Get(BYTES(in), NEXT, 0, bytes, MPI_BYTE, window)))
 STEP(accumulate, bytes,
      LOCKED(MPI_Accumulate(out, bytes / 8, MPI_INT64_T, NEXT, 0, bytes / 8, MPI_INT64_T, MPI_SUM, window)))
 STEP(fence, bytes, (MPI_Win_fence(MPI_MODE_NOPRECEDE, window), PUT, MPI_Win_fence(MPI_MODE_NOSUCCEED, window)))
+STEP(pscw, bytes,
+     (MPI_Win_post(previous, 0, window), MPI_Win_start(next, 0, window), PUT, MPI_Win_complete(window), MPI_Win_wait(window)))
+STEP(swap, 0, LOCKED(MPI_Compare_and_swap(out, out + 8, in, MPI_INT64_T, NEXT, 0, window)))
+
+static long new_window(long bytes) {
+    MPI_Win brief;
+    MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, WORLD, &exposed, &brief);
+    return fill((int64_t *)exposed, bytes, stamp), MPI_Win_free(&brief), 1;
+}
 
 /* Rank 0 puts 16 times while the others compute for 200 us, which are part of the figure. */
 static long busy_target(long bytes) {
@@ -158,8 +199,9 @@ static void release(void) {
     if (strided != MPI_DATATYPE_NULL) MPI_Type_free(&strided);
     if (window != MPI_WIN_NULL) MPI_Win_free(&window);
     if (file != MPI_FILE_NULL) MPI_File_close(&file);
+    if (attached) MPI_Buffer_detach(&own, &attached);
     free(out), free(in), free(own);
-    own = NULL;
+    own = NULL, attached = 0;
 }
 
 static void prepare(const char *name, long bytes) {
@@ -168,7 +210,9 @@ static void prepare(const char *name, long bytes) {
     long room = (bytes + 64) * size + 2 * STREAM_BYTES;
     out = calloc(room, 1), in = calloc(room, 1);
     require(out && in, "allocation");
-    for (int r = 0; r < size; r++) counts[r] = (rank + r) % 3 ? bytes : bytes / 2, places[r] = r * bytes;
+    for (int r = 0; r < size; r++)
+        counts[r] = (rank + r) % 3 ? bytes : bytes / 2, shares[r] = r % 3 ? bytes : bytes / 2, places[r] = r * bytes;
+    if (!strcmp(name, "p2p.buffered")) MPI_Buffer_attach(own = malloc(2 * bytes + 4096), 2 * bytes + 4096), attached = 1;
     MPI_Send_init(BYTES(out), peer, 1, WORLD, &persistent[0]);
     MPI_Recv_init(BYTES(in), peer, 1, WORLD, &persistent[1]);
     MPI_Type_vector(bytes / 8, 1, 2, MPI_INT64_T, &strided);
@@ -180,17 +224,21 @@ static void prepare(const char *name, long bytes) {
 }
 
 static const Named CASES[] = {
-    {"p2p.pingpong", pingpong}, {"p2p.synchronous", synchronous}, {"p2p.persistent", reused},
-    {"p2p.probed", probed}, {"p2p.stream", stream}, {"p2p.ring", around}, {"datatype.strided", datatype},
+    {"p2p.pingpong", pingpong}, {"p2p.synchronous", synchronous}, {"p2p.persistent", reused}, {"p2p.probed", probed},
+    {"p2p.wildcard", wildcard}, {"p2p.tested", tested}, {"p2p.buffered", buffered}, {"p2p.stream", stream},
+    {"p2p.stream_any", stream_any}, {"p2p.stream_some", stream_some}, {"p2p.ring", around},
+    {"p2p.sendrecv", sendrecv}, {"p2p.replace", replace}, {"p2p.self", to_self},
+    {"datatype.strided", datatype}, {"datatype.pack", pack},
     {"progress.overlap", overlap}, {"progress.wake", wake}, {"threads.pingpong", threads},
-    {"p2p.wildcard", wildcard}, {"p2p.tested", tested}, {"p2p.sendrecv", sendrecv},
     {"coll.barrier", barrier}, {"coll.bcast", bcast}, {"coll.reduce", reduce}, {"coll.allreduce", allreduce},
     {"coll.iallreduce", iallreduce}, {"coll.scan", scan}, {"coll.reduce_scatter", reduce_scatter},
-    {"coll.gather", gather}, {"coll.scatter", scatter}, {"coll.allgather", allgather}, {"coll.alltoall", alltoall},
-    {"coll.alltoallv", alltoallv}, {"coll.neighbours", neighbours}, {"comm.dup", duplicate}, {"comm.split", split},
-    {"rma.put", put}, {"rma.get", get}, {"rma.accumulate", accumulate}, {"rma.fence", fence},
+    {"coll.gather", gather}, {"coll.scatter", scatter}, {"coll.allgather", allgather}, {"coll.allgatherv", allgatherv},
+    {"coll.alltoall", alltoall}, {"coll.alltoallv", alltoallv}, {"coll.neighbours", neighbours},
+    {"comm.dup", duplicate}, {"comm.split", split}, {"comm.brief", brief},
+    {"rma.put", put}, {"rma.get", get}, {"rma.accumulate", accumulate}, {"rma.swap", swap}, {"rma.fence", fence},
+    {"rma.pscw", pscw}, {"rma.busy_target", busy_target}, {"rma.new_window", new_window},
     {"rma.created_put", put}, {"rma.created_get", get}, {"rma.created_accumulate", accumulate},
-    {"rma.created_fence", fence}, {"rma.busy_target", busy_target}, {"io.write_all", write_all}, {NULL, NULL},
+    {"rma.created_fence", fence}, {"io.write_all", write_all}, {NULL, NULL},
 };
 
 int main(int argc, char **argv) {
@@ -199,7 +247,9 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     peer = (rank ^ 1) < size ? rank ^ 1 : MPI_PROC_NULL, leader = rank % 2 == 0;
-    counts = calloc(size, sizeof *counts), places = calloc(size, sizeof *places);
+    counts = calloc(size, sizeof *counts), shares = calloc(size, sizeof *shares), places = calloc(size, sizeof *places);
+    MPI_Comm_group(WORLD, &everyone);
+    MPI_Group_incl(everyone, 1, (int[]){NEXT}, &next), MPI_Group_incl(everyone, 1, (int[]){(rank + size - 1) % size}, &previous);
     MPI_Cart_create(WORLD, 1, &size, (int[]){1}, 0, &ring);
     measure_points(CASES, argc - 1, argv + 1);
     release();
