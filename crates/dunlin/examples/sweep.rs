@@ -1,7 +1,6 @@
 //! The Rust side of `cargo xtask bench`, which times the same steps as its C side. Each argument, `CASE:BYTES`, is
 //! a point to time.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use dunlin::op::{Max, Sum};
@@ -71,11 +70,11 @@ fn step(case: &str) -> Step {
 }
 
 /// As in a real program, a word of every cache line is written before it is sent, and read once it has come.
-fn for_each_line(bytes: usize, mut visit: impl FnMut(Range<usize>)) {
-    let mut start = 0;
-    while start + 8 <= bytes {
-        visit(start..start + 8);
-        start += LINE;
+fn for_each_line(words: usize, mut visit: impl FnMut(usize)) {
+    let mut word = 0;
+    while word < words {
+        visit(word);
+        word += LINE / 8;
     }
 }
 
@@ -92,14 +91,15 @@ impl Bench {
     }
 
     fn dirty(&mut self, bytes: usize) -> &mut Self {
-        for_each_line(bytes, |word| self.sent[word].copy_from_slice(&self.stamp.to_ne_bytes()));
+        let (sent, stamp) = (self.sent[..bytes].as_chunks_mut().0, self.stamp.to_ne_bytes());
+        for_each_line(sent.len(), |word| sent[word] = stamp);
         self
     }
 
     fn check(&self) {
-        for_each_line(self.bytes, |word| {
-            assert!(self.got[word] == self.stamp.to_ne_bytes() || self.peer.is_none())
-        });
+        let (got, mut difference) = (self.got[..self.bytes].as_chunks().0, 0);
+        for_each_line(got.len(), |word| difference |= usize::from_ne_bytes(got[word]) ^ self.stamp);
+        assert!(difference == 0 || self.peer.is_none());
     }
 
     fn pingpong(&mut self) -> Result<usize> {

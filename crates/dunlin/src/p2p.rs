@@ -28,11 +28,10 @@ impl Comm {
     pub fn send(&self, data: &(impl Source + ?Sized), dest: impl Into<Dest>, tag: u32) -> Result<()> {
         // SAFETY: the send is over when the call returns.
         let (data, dest, tag) = (unsafe { data.source() }, dest.into().0, raw(tag));
-        match bytes(&data) {
-            // SAFETY: as above.
-            Some(bytes) => unsafe { self.send_bytes(bytes, dest, tag) },
-            None => self.send_any(data, dest, tag),
-        }
+        let Some(bytes) = bytes(&data) else { return self.send_any(data, dest, tag) };
+        drop(data);
+        // SAFETY: as above.
+        unsafe { self.send_bytes::<true>(bytes, dest, tag) }
     }
 
     /// As [`send`](Self::send), but returns only once the receive has begun.
@@ -83,11 +82,10 @@ impl Comm {
     ) -> Result<Status> {
         // SAFETY: the receive is over when the call returns.
         let (room, source, tag) = (unsafe { room.sink() }, source.into().0, tag.into().0);
-        match bytes(&room) {
-            // SAFETY: as above.
-            Some(bytes) => unsafe { self.recv_bytes(bytes, source, tag) },
-            None => self.recv_any(room, source, tag),
-        }
+        let Some(bytes) = bytes(&room) else { return self.recv_any(room, source, tag) };
+        drop(room);
+        // SAFETY: as above.
+        unsafe { self.recv_bytes::<true>(bytes, source, tag) }
     }
 
     /// Sends and receives at once, so that ranks in a ring cannot block each other.
@@ -121,8 +119,8 @@ impl Comm {
     }
 }
 
-/// Each call first tries the library's express path for a short message. What that declines takes the general path,
-/// which tries it for longer ones.
+/// Each call first tries the library's express path for a `SHORT` message, which needs no call to copy it, then for a
+/// longer one, and then takes the general path.
 ///
 /// A nonblocking call inlines the express path, and no closure may hold that: without link-time optimisation, the
 /// compiler would keep the closure apart and pass its result through memory. A blocking call does not, since the
@@ -130,7 +128,7 @@ impl Comm {
 impl Comm {
     #[inline(always)]
     pub(crate) fn start_send_express(&self, data: &Buffer, dest: i32, tag: i32) -> Option<()> {
-        let data = bytes(data).filter(|&data| is_express(data))?;
+        let data = bytes(data).filter(|&data| is_express::<true>(data))?;
         // SAFETY: a buffer's memory is lent for as long as it is used, and holds no padding.
         self.raw.send_express(unsafe { &*data }, dest, tag, false, Off)
     }
@@ -144,7 +142,7 @@ impl Comm {
     /// # Safety
     /// `data` may be read.
     #[inline(never)]
-    unsafe fn send_bytes(&self, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
+    unsafe fn send_bytes<const SHORT: bool>(&self, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
         /// Takes its arguments in registers, so that the express path needs no stack.
         #[inline(never)]
         unsafe fn general(comm: &Comm, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
@@ -153,17 +151,17 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if is_express(data) && self.raw.send_express(&*data, dest, tag, true, Off).is_some() {
+            if is_express::<SHORT>(data) && self.raw.send_express(&*data, dest, tag, true, Off).is_some() {
                 return Ok(());
             }
-            general(self, data, dest, tag)
+            if SHORT { self.send_bytes::<false>(data, dest, tag) } else { general(self, data, dest, tag) }
         }
     }
 
     /// # Safety
     /// `room` may be written.
     #[inline(never)]
-    unsafe fn recv_bytes(&self, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
+    unsafe fn recv_bytes<const SHORT: bool>(&self, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
         #[inline(never)]
         unsafe fn general(comm: &Comm, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
             // SAFETY: the caller's promise.
@@ -171,12 +169,12 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if is_express(room)
+            if is_express::<SHORT>(room)
                 && let Some(status) = self.raw.recv_express(room, source, tag, Off)
             {
                 return Ok(Status(status));
             }
-            general(self, room, source, tag)
+            if SHORT { self.recv_bytes::<false>(room, source, tag) } else { general(self, room, source, tag) }
         }
     }
 
@@ -213,8 +211,8 @@ fn bytes(buffer: &Buffer) -> Option<*mut [u8]> {
 
 /// A profile must see the call on the general path.
 #[inline(always)]
-fn is_express(message: *mut [u8]) -> bool {
-    message.len() <= SHORT_MESSAGE && !is_on()
+fn is_express<const SHORT: bool>(message: *mut [u8]) -> bool {
+    (!SHORT || message.len() <= SHORT_MESSAGE) && !is_on()
 }
 
 fn name<T>() -> &'static str {
