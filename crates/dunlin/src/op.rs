@@ -65,13 +65,18 @@ pub(crate) mod sealed {
     }
 
     pub trait Number {
+        /// The unsigned integer of its size.
+        type Word: dunlin_shmem::Word + super::Number;
+
         const ELEMENT: super::Element;
     }
 }
 
 macro_rules! numbers {
-    ($($number:ty: $element:ident $($integer:ident)?,)+) => {$(
+    ($($number:ty: $element:ident $word:ident $($integer:ident)?,)+) => {$(
         impl sealed::Number for $number {
+            type Word = $word;
+
             const ELEMENT: Element = Element::$element;
         }
         impl Number for $number {}
@@ -82,9 +87,9 @@ macro_rules! numbers {
 const _: () = assert!(usize::BITS == 64);
 
 numbers! {
-    i8: I8 Integer, i16: I16 Integer, i32: I32 Integer, i64: I64 Integer, isize: I64 Integer,
-    u8: U8 Integer, u16: U16 Integer, u32: U32 Integer, u64: U64 Integer, usize: U64 Integer,
-    f32: F32, f64: F64,
+    i8: I8 u8 Integer, i16: I16 u16 Integer, i32: I32 u32 Integer, i64: I64 u64 Integer, isize: I64 u64 Integer,
+    u8: U8 u8 Integer, u16: U16 u16 Integer, u32: U32 u32 Integer, u64: U64 u64 Integer, usize: U64 u64 Integer,
+    f32: F32 u32, f64: F64 u64,
 }
 
 macro_rules! operators {

@@ -70,22 +70,6 @@ pub struct Symmetric<T> {
 #[repr(transparent)]
 pub struct Slot<T>(UnsafeCell<T>);
 
-/// Evaluates an expression with `$word` as the unsigned integer of a number's size.
-macro_rules! with_word {
-    ($number:ty, $word:ident => $body:expr) => {
-        match size_of::<$number>() {
-            1 => with_word!(@ u8, $word, $body),
-            2 => with_word!(@ u16, $word, $body),
-            4 => with_word!(@ u32, $word, $body),
-            _ => with_word!(@ u64, $word, $body),
-        }
-    };
-    (@ $type:ty, $word:ident, $body:expr) => {{
-        type $word = $type;
-        $body
-    }};
-}
-
 impl<T: Data> Symmetric<T> {
     /// Makes an array of `len` items on each rank. It is a collective of [`world`](crate::world), with the same
     /// length on every rank.
@@ -212,7 +196,7 @@ impl<T: Number> Symmetric<T> {
             return self.fetch_op(value, rank, index, op).map(drop);
         };
         let offset = self.locate(rank, index, 1)?;
-        with_word!(T, W => self.raw.apply::<W>(atomic, offset, cast(value), rank as i32));
+        self.raw.apply::<T::Word>(atomic, offset, cast(value), rank as i32);
         Ok(())
     }
 
@@ -250,7 +234,7 @@ impl<T: Number> Symmetric<T> {
 
     #[inline(always)]
     fn fetch(&self, atomic: Atomic, offset: usize, value: T, rank: usize) -> T {
-        with_word!(T, W => cast(self.raw.fetch::<W>(atomic, offset, cast(value), rank as i32)))
+        cast(self.raw.fetch::<T::Word>(atomic, offset, cast(value), rank as i32))
     }
 }
 
@@ -300,14 +284,14 @@ fn instruction<T: Number, O: Predefined<T>>() -> Option<Atomic> {
 
 #[inline(always)]
 fn cast<A: Number, B: Number>(number: A) -> B {
-    assert!(size_of::<A>() == size_of::<B>());
+    const { assert!(size_of::<A>() == size_of::<B>()) };
     // SAFETY: the sizes are equal, and any bytes make a number.
     unsafe { std::mem::transmute_copy(&number) }
 }
 
 #[inline(always)]
 fn bits<T: Number>(number: T) -> u64 {
-    with_word!(T, W => Into::into(cast::<T, W>(number)))
+    cast::<T, T::Word>(number).into()
 }
 
 fn refused(cause: shmem::Error) -> Error {
