@@ -81,7 +81,14 @@ pub unsafe fn iprobe<A: Abi>(
 ) -> Option<()> {
     let (source, tag, comm) = address::<A>(source.into(), tag.into(), comm.into())?;
     // SAFETY: the C caller's promise.
-    unsafe { deny::<A>(flag, status, || comm.iprobe_in_vain(source, tag)) }
+    unsafe {
+        deny::<A>(
+            flag,
+            status,
+            #[inline(always)]
+            || comm.iprobe_in_vain(source, tag),
+        )
+    }
 }
 
 #[inline(always)]
@@ -89,7 +96,12 @@ pub unsafe fn test<A: Abi>(request: *mut A::Handle, flag: *mut i32, status: *mut
     // SAFETY: the C caller's promise.
     unsafe {
         let id = crate::request::transfer::<A>((*request.as_ref()?).into())?;
-        deny::<A>(flag, status, || RequestRef::Transfer(id).test_in_vain())
+        deny::<A>(
+            flag,
+            status,
+            #[inline(always)]
+            || RequestRef::Transfer(id).test_in_vain(),
+        )
     }
 }
 

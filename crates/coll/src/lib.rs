@@ -36,5 +36,4 @@ pub use call::{Call, Root};
 pub use error::{Difference, Error, Result};
 pub use members::Members;
 pub use note::Kind;
-pub use shared::SHORT;
 pub use team::{Team, Ticket};

@@ -15,24 +15,10 @@ use crate::{Call, Difference, Error, Result, Team, Ticket, check, inter, message
 /// and it has the turn there. That allocates nothing.
 #[inline(never)]
 pub(crate) fn advance(team: &Team, ticket: &Ticket, call: &Call, spins: u32) -> Option<Poll<Result>> {
-    let turn = ticket.turn?;
-    on_board(board_for(team, turn)?, turn, call, spins)
-}
-
-/// [`advance`] to the end, outside a crowd. Since it spins, it leaves any error to a later attempt.
-#[inline(always)]
-pub(crate) fn express(team: &Team, turn: u64, call: &Call, spins: u32) -> Option<()> {
-    let board = board_for(team, turn).filter(|board| !board.is_crowded())?;
-    matches!(on_board(board, turn, call, spins)?, Poll::Ready(Ok(()))).then_some(())
-}
-
-#[inline(always)]
-fn board_for(team: &Team, turn: u64) -> Option<&Board> {
-    team.board.get()?.as_deref().filter(|board| board.is_enough() && board.is_turn(turn))
-}
-
-#[inline(always)]
-fn on_board(board: &Board, turn: u64, call: &Call, spins: u32) -> Option<Poll<Result>> {
+    let (board, turn) = (team.board.get()?.as_deref()?, ticket.turn?);
+    if !board.is_enough() || !board.is_turn(turn) {
+        return None;
+    }
     let poll = shared::advance(board, call, None, spins)?;
     if poll.is_ready() {
         board.pass_turn(turn);

@@ -16,7 +16,7 @@ use crate::tiers::Shape;
 use crate::{Blocks, Call, Members, Result, Root, route};
 
 /// How often a call looks for a missing post, some 20 ns apart, before it turns to the waiting routine.
-const SPINS: u32 = 32;
+pub(crate) const SPINS: u32 = 32;
 
 /// A group of processes that perform collectives together, each in the same order.
 ///
@@ -186,18 +186,6 @@ impl Team {
         }
     }
 
-    /// Like [`run`](Self::run), if that takes next to no waiting and nothing goes wrong. If not, `call` may have
-    /// begun, and must be the next that is run. It is inlined whole, so that all that the caller knows of the call
-    /// shapes the code. No profile sees it.
-    #[inline(always)]
-    pub fn run_express(&self, call: &Call) -> Option<()> {
-        let turn = self.turns.load(Relaxed);
-        route::express(self, turn, call, SPINS)?;
-        count(&self.calls);
-        self.turns.store(turn + 1, Relaxed);
-        Some(())
-    }
-
     #[inline(never)]
     fn wait_for(&self, why: &dyn Fn() -> Blocked, ticket: Ticket, call: &Call) -> Result {
         let everyone = || self.members.iter().chain(self.remote.iter().flat_map(Members::iter));
@@ -235,6 +223,19 @@ impl Team {
         let recv = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), size_of_val(words)) };
         let op = Reduction::User { function: Arc::new(Words(op)), unit: size_of::<u64>(), commutes: true };
         self.run(name, &Call::Allreduce { send: recv.clone(), recv, op })
+    }
+
+    /// The turn of the next call that involves all ranks.
+    #[inline(always)]
+    pub(crate) fn next_turn(&self) -> u64 {
+        self.turns.load(Relaxed)
+    }
+
+    /// Counts such a call, which has done without its ticket.
+    #[inline(always)]
+    pub(crate) fn count_call(&self) {
+        count(&self.calls);
+        count(&self.turns);
     }
 
     pub(crate) fn network(&self) -> &'static dyn Network {

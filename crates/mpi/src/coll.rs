@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-pub use dunlin_coll::{Blocks, Call, Root, SHORT, Shares};
+pub use dunlin_coll::{Blocks, Call, Root, Shares};
 use dunlin_coll::{Difference, Team, Ticket};
 use dunlin_datatype::Buffer;
 
@@ -16,13 +16,6 @@ impl Comm {
     #[inline(always)]
     pub fn collective(&self, name: &'static str, call: &Call) -> Result<()> {
         Ok(self.team().run_as(&|| self.blocked(name), call)?)
-    }
-
-    /// Performs a [short](SHORT) call of contiguous data, if that takes next to no waiting. If not, it may have
-    /// begun, and must be the next [`collective`](Self::collective).
-    #[inline(always)]
-    pub fn collective_express(&self, call: Call) -> Option<()> {
-        self.team().run_express(&call)
     }
 
     /// Starts `call`.

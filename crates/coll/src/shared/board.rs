@@ -42,6 +42,8 @@ pub(crate) struct Board {
     pub(super) settings: &'static Coll,
     /// The board holds the whole team, and nothing is to be done before a call.
     enough: bool,
+    /// That, and it is not crowded, and no setting asks for messages.
+    pub(super) is_plain: bool,
     /// The turn of the call that may use the board now. That call alone touches the fields up to `spare`.
     turn: AtomicU64,
     /// Where the oldest unfinished step starts.
@@ -102,6 +104,7 @@ impl Board {
     pub(super) fn new(party: Party<'_>, lanes: Vec<Mapped>, crowded: bool, turn: u64) -> Self {
         let network = party.team.network();
         let others = (0..party.size).filter(|&rank| rank != party.rank && network.is_real());
+        let enough = party.size == party.team.size() && !party.settings().check;
         // In a crowd, some readers are on the writer's own CPU.
         let measures = network.may_write_past_cache() && !crowded;
         let spare =
@@ -113,7 +116,8 @@ impl Board {
             crowded,
             is_pair: party.size == 2 && network.is_real(),
             settings: party.settings(),
-            enough: party.size == party.team.size() && !party.settings().check,
+            enough,
+            is_plain: enough && !crowded && !super::is_overruled(party.settings()),
             turn: AtomicU64::new(turn),
             position: Local::default(),
             published: Local::default(),
@@ -135,11 +139,6 @@ impl Board {
     #[inline]
     pub fn is_enough(&self) -> bool {
         self.enough
-    }
-
-    #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
     }
 
     #[inline]
@@ -425,7 +424,12 @@ impl Post {
 impl Signature {
     #[inline(always)]
     pub fn of(call: &Call, note: Note) -> Self {
-        Self(u64::from(note.0) << 32 | call.len().min(u32::MAX as usize) as u64)
+        Self::new(note, call.len())
+    }
+
+    #[inline(always)]
+    pub fn new(note: Note, len: usize) -> Self {
+        Self(u64::from(note.0) << 32 | len.min(u32::MAX as usize) as u64)
     }
 
     fn claim(self, rank: usize) -> Claim {

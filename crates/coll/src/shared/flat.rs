@@ -48,7 +48,7 @@ pub(super) fn reduce(attempt: Attempt<'_>, operands: Operands<'_>, root: Option<
     let Operands { send, recv, op } = operands;
     let reads = root.is_none_or(|root| root == board.rank);
     // In a crowd, ranks come by one after another, and the first can do the work for the rest.
-    let shares = board.crowded && root.is_none() && board.size > 3 && send.len() * board.size > 4 << 10;
+    let shares = attempt.crowded && root.is_none() && board.size > 3 && send.len() * board.size > 4 << 10;
     assert!(!reads || recv.len() == send.len());
     let sources = 0..if reads { board.size } else { 0 };
     Stream {

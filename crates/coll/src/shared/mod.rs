@@ -2,7 +2,8 @@
 //!
 //! `agree` sets up a `board` of `lane`s. `flat`, `moves` and `cells` are the flat algorithms, which share the
 //! pipeline in `stream`; they are plain functions that resume where they stopped, so that a short call needs
-//! no future. `grouped` and `sliced` are the reductions for many ranks and for long vectors.
+//! no future; `express` has them for the shortest. `grouped` and `sliced` are the reductions for many ranks and
+//! for long vectors. `pair` and `crowd` have savings for two ranks, and for more ranks than CPUs.
 //!
 //! In each file's costs, `p` is the number of ranks and `n` the length of the vector.
 
@@ -10,6 +11,7 @@ mod agree;
 mod board;
 mod cells;
 mod crowd;
+mod express;
 mod flat;
 mod fold;
 mod grouped;
@@ -24,7 +26,7 @@ use std::task::Poll;
 
 use dunlin_datatype::Reduction;
 use dunlin_params::settings::coll::{
-    Allgather, Allreduce, Alltoall, Barrier, Bcast, Gather, Reduce, ReduceScatter, SharedReduce,
+    Allgather, Allreduce, Alltoall, Barrier, Bcast, Coll, Gather, Reduce, ReduceScatter, SharedReduce,
 };
 
 pub(crate) use self::board::Board;
@@ -36,8 +38,6 @@ use crate::note::Note;
 use crate::party::Party;
 use crate::{Blocks, Call, Result, message};
 
-/// Data up to this long is posted beside its flag.
-pub const SHORT: usize = lane::INLINE;
 /// Up to this many ranks, reading every flag is quicker than waiting twice.
 const FEW: usize = 16;
 /// A scatter's longer blocks go as messages, which all ranks fetch at once, while a root would post one by one.
@@ -95,6 +95,13 @@ impl Board {
     }
 }
 
+/// Whether a setting keeps any call that has an express form off the board.
+fn is_overruled(settings: &Coll) -> bool {
+    let Coll { barrier, bcast, reduce, allreduce, allgather, alltoall, .. } = *settings;
+    (barrier, bcast, reduce, allreduce, allgather, alltoall)
+        != (Barrier::Auto, Bcast::Auto, Reduce::Auto, Allreduce::Auto, Allgather::Auto, Alltoall::Auto)
+}
+
 /// Brings `call` as near its end as it can come now, if a flat algorithm serves it as it stands. `note`
 /// describes the collective that it is part of, if that is another.
 ///
@@ -111,7 +118,7 @@ pub(crate) fn advance(board: &Board, call: &Call, note: Option<Note>, spins: u32
                 Some(note) => note,
                 None => call.note(),
             };
-            Attempt { board, signature: Signature::of(call, note), spins, wraps: true }
+            Attempt::new(board, Signature::of(call, note), spins)
         }};
     }
     Some(match call {
@@ -163,7 +170,7 @@ pub(crate) async fn perform(party: Party<'_>, board: &Board, call: &Call) -> Res
     }
     let signature = Signature::of(call, note);
     if let Some(limit) = board.cell_limit(call) {
-        poll_fn(|_| cells::exchange(Attempt { board, signature, spins: 0, wraps: true }, call)).await?;
+        poll_fn(|_| cells::exchange(Attempt::new(board, signature, 0), call)).await?;
         return message::perform(party.for_blocks_over(limit), call).await;
     }
     let operands = call.operands().map(|(send, recv, op)| Operands { send, recv, op });

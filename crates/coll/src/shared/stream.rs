@@ -20,6 +20,17 @@ pub(super) struct Attempt<'a> {
     pub spins: u32,
     /// Whether this rank's posts may leave in parcels, after which it cannot read them.
     pub wraps: bool,
+    /// The board's, or a constant.
+    pub crowded: bool,
+    /// Whether the caller knows that a post fits in its slot.
+    pub is_short: bool,
+}
+
+impl<'a> Attempt<'a> {
+    #[inline(always)]
+    pub fn new(board: &'a Board, signature: Signature, spins: u32) -> Self {
+        Self { board, signature, spins, wraps: true, crowded: board.crowded, is_short: false }
+    }
 }
 
 /// The shape of a flat collective. All ranks agree on the first four fields.
@@ -47,7 +58,7 @@ impl Stream {
         fill: impl Fn(Range<usize>, Post),
         drain: impl Fn(Range<usize>, Step),
     ) -> Poll<Result> {
-        if self.len > SHORT || self.len * self.width > MAX_POST {
+        if !attempt.is_short && (self.len > SHORT || self.len * self.width > MAX_POST) {
             return self.in_pieces(attempt, &fill, &drain);
         }
         if self.mutual && self.len == 0 {
@@ -98,7 +109,7 @@ impl Stream {
     #[inline(always)]
     fn post(
         &self,
-        Attempt { board, signature, wraps, .. }: Attempt<'_>,
+        Attempt { board, signature, wraps, crowded, is_short, .. }: Attempt<'_>,
         range: Range<usize>,
         step: Step,
         fill: impl Fn(Range<usize>, Post),
@@ -108,10 +119,17 @@ impl Stream {
             let room = range.len() * self.width;
             // Between far CPUs, a long post gains from a parcel only while data crosses both ways.
             let wraps = wraps && (self.mutual || !post.past_cache || room < parcels::FAR_LIMIT);
-            fill(range, if board.may_use_parcel(room) { board.wrap(step, room, post, wraps) } else { post });
+            fill(
+                range,
+                if !is_short && board.may_use_parcel(room) {
+                    board.wrap(step, room, post, wraps)
+                } else {
+                    post
+                },
+            );
             board.publish(step, signature);
             // In a crowd, the time to spare is while the other ranks run.
-            if board.crowded {
+            if crowded {
                 board.prepare_after(step);
             }
         }
@@ -121,13 +139,13 @@ impl Stream {
     #[inline(always)]
     fn read(
         &self,
-        Attempt { board, signature, spins, .. }: Attempt<'_>,
+        Attempt { board, signature, spins, crowded, is_short, .. }: Attempt<'_>,
         range: Range<usize>,
         step: Step,
         drain: impl Fn(Range<usize>, Step),
     ) -> Poll<Result> {
         let awaits_all = self.sources.len() == board.size;
-        let spins = match (board.crowded, awaits_all && spins > 0) {
+        let spins = match (crowded, awaits_all && spins > 0) {
             (false, _) => spins,
             (true, true) => board.patience(step),
             (true, false) => 0,
@@ -136,11 +154,11 @@ impl Stream {
         if range.start == 0 && awaits_all {
             board.note_all_reached(step);
         }
-        if !board.crowded {
+        if !crowded {
             board.prepare_after(step);
         }
         let room = range.len() * self.width;
-        if board.may_use_parcel(room) && self.sources.contains(&(1 - board.rank)) {
+        if !is_short && board.may_use_parcel(room) && self.sources.contains(&(1 - board.rank)) {
             board.unwrap(step, room, &|| drain(range.clone(), step));
         } else {
             drain(range, step);

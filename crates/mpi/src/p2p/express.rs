@@ -65,6 +65,7 @@ impl Comm {
     /// An `MPI_Iprobe` that finds nothing.
     #[inline(always)]
     pub fn iprobe_in_vain(&self, source: i32, tag: i32) -> Option<()> {
-        self.plain_pattern(source, tag).and_then(|_| express::probe_in_vain())
+        self.plain_pattern(source, tag)?;
+        express::probe_in_vain()
     }
 }
