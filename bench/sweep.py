@@ -110,7 +110,7 @@ class Sweep:
         probe.write_bytes(bytes(4096))
         env = {**os.environ, "LD_LIBRARY_PATH": str(lib), "MPI4PY_LIBMPI": str(lib),
                "SHMEM_SYMMETRIC_SIZE": str(2 * max(self.sizes) + (64 << 20)), **library.env,
-               **(library.tcp if transport == "tcp" else {}),
+               **({**library.tcp, "OMPI_MCA_osc": "^sm"} if transport == "tcp" else {}),
                **({"YARDSTICK_PROBE": str(probe)} if ranks == 2 else {})}
         flags = library.crowded if ranks > len(os.sched_getaffinity(0)) else library.pinned
         job = subprocess.Popen([library.prefix / "bin/mpiexec", *flags, "-n", str(ranks), *program], env=env,
@@ -165,8 +165,9 @@ class Sweep:
         is_far = self.distance() > FAR
         for name, nanoseconds, distance in rows:
             case, size = name.split(":")
+            far = distance > FAR if distance else is_far
             if distance or was_far == is_far:
-                yield Point(interface, transport, ranks, case, int(size), distance > FAR if distance else is_far), nanoseconds
+                yield Point(interface, transport, ranks, case, int(size), far), nanoseconds
 
     def measure(self, interface: str, transport: str, ranks: int, cases: list[str], rounds: int) -> Times:
         """Repeats the cases until all libraries have had the same placement, or the retries are spent."""
@@ -180,7 +181,7 @@ class Sweep:
             whole = [point for point, row in samples.items() if len(row) == len(entrants)]
             if done >= rounds and interface != "imb":
                 settled = {(point.case, point.size) for point in whole}
-                cases = [case for case in cases if any((case, size) not in settled for size in self.sizes_of(case, ranks))]
+                cases = [case for case in cases if {(case, size) for size in self.sizes_of(case, ranks)} - settled]
             if done >= rounds and (whole if interface == "imb" else not cases):
                 break
         # A point that some library never had in one placement stands without that library.
