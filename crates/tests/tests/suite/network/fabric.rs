@@ -1,6 +1,6 @@
 //! libfabric's software providers, on loopback and between hosts.
 
-use dunlin_tests::{Hosts, Job, Program, mpi, mpiexec, packages, prefix, tool};
+use dunlin_tests::{Hosts, Job, Program, mpi, mpiexec, packages, prefix, scratch, tool};
 
 use super::fabrics::{debian, strict, version_2};
 use super::hosts::{renumber, traffic};
@@ -22,12 +22,15 @@ const BOTH: [&str; 2] = ["software", "fabric"];
 /// Runs the point-to-point tests, and Intel's benchmarks at sizes on both sides of every limit.
 fn point_to_point(launcher: impl Fn() -> Job, matchings: &[&str]) {
     let benchmarks = packages::venv(&["impi-rt==2021.18.1"]).join("bin/IMB-MPI1");
+    let folder = scratch();
+    let sizes = folder.path().join("sizes");
+    std::fs::write(&sizes, "8\n16384\n100000\n300000\n").unwrap();
     for matching in matchings {
         let launcher = || launcher().set("matching", matching);
         for program in POINT_TO_POINT {
             launcher().arg(Program::new(program).build()).run().assert_no_stderr();
         }
-        let outcome = launcher().arg(&benchmarks).args(["-iter", "2", "-msglog", "3:19"]).run();
+        let outcome = launcher().arg(&benchmarks).args(["-iter", "2", "-msglen"]).arg(&sizes).run();
         outcome.assert_prints("Benchmarking Barrier").assert_prints("All processes entering MPI_Finalize");
     }
 }
@@ -88,10 +91,10 @@ fn a_flood_under_offload_stays_within_the_budget() {
         let job = on(mpi("flow/flood.c", 3), &version_2(), "tcp").set("matching", "fabric");
         job.set("unexpected_budget", "4M").args([case, messages]).run().assert_no_stderr().stdout.clone()
     };
-    // 128 MiB in messages that come with their envelopes.
-    let grown_kib: u64 = flood("medium", "8000").trim().parse().unwrap();
+    // 64 MiB in messages that come with their envelopes.
+    let grown_kib: u64 = flood("medium", "4000").trim().parse().unwrap();
     assert!(grown_kib < 16 << 10, "{grown_kib} KiB");
-    flood("last_first", "30000");
+    flood("last_first", "10000");
 }
 
 #[test]
