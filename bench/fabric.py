@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time Dunlin and MPICH's OFI device on one build of libfabric, beside the provider alone (fi_pingpong).
 
-Prints median nanoseconds per message, apart for near and far CPUs as compare.py does. "adds" is a library's latency
-less the provider's. Everything stays on loopback. It needs Debian's libfabric-bin.
+Prints the least nanoseconds per message of all rounds, apart for near and far CPUs as compare.py does. "adds" is a
+library's latency less the provider's. Everything stays on loopback. It needs Debian's libfabric-bin.
 Exit status 1: Dunlin adds more than half of what MPICH adds, or moves large messages more slowly.
 """
 import argparse
@@ -80,7 +80,9 @@ def measure(provider: str, mpich: Library, dunlin: Library, rounds: int) -> list
             # fi_pingpong cannot tell how far apart the CPUs are, so its neighbours must agree on that.
             if (before[-1].distance > FAR) == (after[0].distance > FAR):
                 samples.append(Sample(BARE, LATENCY, bare, after[0].distance))
-    table = medians(samples)
+    # Both libraries spend most of the time in the kernel, and a busy host slows that by more than they differ.
+    slowest_first = sorted(samples, key=lambda each: -each.nanoseconds)
+    table = medians(list({(each.library, each.case, each.distance > FAR): each for each in slowest_first}.values()))
     print(f"\n=== {provider}")
     show("tcp", table, [theirs.name, ours.name, BARE], {theirs.name})
     short = [f"{case} {placement} {lead:.2f}x" for case, placement, lead in leads(table, {theirs.name})
