@@ -138,10 +138,7 @@ impl Waiter {
         if progress() {
             self.is_gambling &= self.polls != 0;
             self.polls = 1;
-        } else if self.is_gambling && self.polls < gamble::STAKE {
-            self.polls += 1;
-            std::hint::spin_loop();
-        } else if self.polls < if lock::is_shared() { SHARED_SPINS } else { SPINS } && !node().is_crowded() {
+        } else if self.polls < self.spins() {
             self.polls += 1;
             if self.polls == SPINS / 2 {
                 node().step_aside();
@@ -149,6 +146,17 @@ impl Waiter {
             std::hint::spin_loop();
         } else {
             self.rest(why);
+        }
+    }
+
+    /// How many fruitless polls are worth making before a rest.
+    #[inline(always)]
+    fn spins(&self) -> u32 {
+        match node().is_crowded() {
+            true if self.is_gambling => gamble::STAKE,
+            true => 0,
+            false if lock::is_shared() => SHARED_SPINS,
+            false => SPINS,
         }
     }
 

@@ -107,10 +107,8 @@ impl Operation for PersistentTransfer {
         Ok(())
     }
 
-    fn hand_over(&self) -> Option<RequestId> {
-        let RequestRef::Transfer(id) = self.active()? else { return None };
-        self.deactivate();
-        Some(id)
+    fn transfer(&self) -> Option<RequestId> {
+        if let RequestRef::Transfer(id) = self.active()? { Some(id) } else { None }
     }
 
     fn cancel(&self) -> Result<()> {

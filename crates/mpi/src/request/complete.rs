@@ -118,7 +118,9 @@ impl<L: RequestList> Requests<L> {
     #[inline(never)]
     fn wait_slowly(&mut self, index: usize, failures: &mut Failures) -> Status {
         let is_pending = || self.0.get(index).is_some_and(|request| request.state() == State::Pending);
-        runtime::wait(|| self.blocked("MPI_Waitall", index), || (!is_pending()).then_some(()));
+        let why = || self.blocked("MPI_Waitall", index);
+        self.0.get(index).inspect(|request| request.await_transfer(&why));
+        runtime::wait(why, || (!is_pending()).then_some(()));
         self.finish_done(index, index, failures)
     }
 

@@ -79,8 +79,8 @@ pub trait Operation: Any + Send + Sync {
         Err(error!(Request, "the request is not persistent"))
     }
 
-    /// Makes an active persistent send or receive inactive, and leaves its transfer to the caller to complete.
-    fn hand_over(&self) -> Option<RequestId> {
+    /// The send or receive whose end is all that the operation waits for, if there is one.
+    fn transfer(&self) -> Option<RequestId> {
         None
     }
 
@@ -139,21 +139,29 @@ impl<'a> RequestRef<'a> {
     /// Blocks in `call` until the request is complete. It is then over, unless it is persistent.
     #[inline(always)]
     pub fn wait(self, call: &'static str) -> Completion {
-        let request = match self {
-            Self::Operation(operation) => operation.hand_over().map_or(self, Self::Transfer),
-            _ => self,
-        };
-        if let Self::Transfer(id) = request
-            && let Some(status) = wait_plain(id, || request.blocked(call))
+        if let Self::Transfer(id) = self
+            && let Some(status) = wait_plain(id, || self.blocked(call))
         {
             return status.into();
         }
-        request.wait_slowly(call)
+        self.wait_slowly(call)
     }
 
     #[inline(never)]
     fn wait_slowly(self, call: &'static str) -> Completion {
-        runtime::wait(|| self.blocked(call), || self.poll())
+        let why = || self.blocked(call);
+        self.await_transfer(&why);
+        runtime::wait(why, || self.poll())
+    }
+
+    /// Waits for the transfer behind an operation, if there is one, in the tighter loop that those have.
+    #[inline]
+    fn await_transfer(self, why: &dyn Fn() -> Blocked) {
+        if let Self::Operation(operation) = self
+            && let Some(id) = operation.transfer().filter(|&id| id != RequestId::DONE)
+        {
+            wait_if_pending(id, why);
+        }
     }
 
     /// Like [`wait`](Self::wait), after one step of progress at most.

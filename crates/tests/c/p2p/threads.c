@@ -1,5 +1,6 @@
 /* MPI_THREAD_MULTIPLE: eight threads a rank use the library at once. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "ring.h"
 
@@ -88,11 +89,33 @@ static void each_thread_has_a_partition(void) {
     for (int i = 0; i < 2; i++) MPI_Wait(&halves[i], IGNORE), MPI_Request_free(&halves[i]);
 }
 
+static MPI_Request listening;
+static void *cancel_soon(void *request) {
+    return usleep(20000), MPI_Cancel(request), NULL;
+}
+static void a_waiting_thread_is_freed_by_a_cancel(void) {
+    for (int persistent = 0; persistent < 2; persistent++) {
+        int word, cancelled;
+        pthread_t other;
+        MPI_Status status;
+        if (persistent) MPI_Recv_init(&word, 1, MPI_INT, left, 99, WORLD, &listening), MPI_Start(&listening);
+        else MPI_Irecv(&word, 1, MPI_INT, left, 99, WORLD, &listening);
+        MPI_Request copy = listening;
+        pthread_create(&other, NULL, cancel_soon, &copy);
+        MPI_Wait(&listening, &status);
+        pthread_join(other, NULL);
+        MPI_Test_cancelled(&status, &cancelled);
+        CHECK(cancelled);
+        if (persistent) MPI_Request_free(&listening);
+    }
+}
+
 int main(int argc, char **argv) {
     join_ring(MPI_THREAD_MULTIPLE);
     STEP(each_threads_order_holds);
     STEP(matched_probes_share_out_messages);
     STEP(communicators_are_made_at_once);
     STEP(each_thread_has_a_partition);
+    STEP(a_waiting_thread_is_freed_by_a_cancel);
     return leave_ring();
 }
