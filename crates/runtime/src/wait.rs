@@ -1,5 +1,6 @@
 //! Waiting: spin, then yield, then sleep. One routine serves every call that blocks.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::life::node;
@@ -24,6 +25,11 @@ const LONGEST_BUSY_NAP: Duration = Duration::from_millis(2);
 const SUMMON_AFTER: Duration = Duration::from_micros(300);
 /// Tests between looks at the clock.
 const TESTS_PER_LOOK: u32 = 64;
+/// So many tests take about as long as a switch of processes.
+const MOST_TESTS_PER_YIELD: u32 = 64;
+
+/// In a row, while the node is crowded. Threads may lose one another's counts, which does no harm.
+static FRUITLESS_TESTS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes progress until `ready` gives a value. `why` is asked only if the wait grows long.
 #[inline(always)]
@@ -68,20 +74,30 @@ fn wait_out_of_line<R>(why: &dyn Fn() -> Blocked, ready: &mut dyn FnMut() -> Opt
 #[inline(always)]
 pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
     if let Some(value) = ready() {
+        FRUITLESS_TESTS.store(0, Relaxed);
         return Some(value);
     }
     let is_look_due = node().own().count_test().is_multiple_of(TESTS_PER_LOOK);
     if progress() {
+        FRUITLESS_TESTS.store(0, Relaxed);
         return ready();
     }
     if is_look_due {
         stall::polling();
     }
-    if node().is_crowded() {
+    if node().is_crowded() && is_yield_due() {
         dunlin_profile::lingering();
         std::thread::yield_now();
     }
     None
+}
+
+/// Counts a fruitless test in a crowd. A program that only waits is mostly served after a few yields. One that goes
+/// on testing is likely to work between its tests, and a switch of processes at each would dwarf that work.
+fn is_yield_due() -> bool {
+    let count = FRUITLESS_TESTS.load(Relaxed).wrapping_add(1);
+    FRUITLESS_TESTS.store(count, Relaxed);
+    count <= 4 || count.is_power_of_two() || count.is_multiple_of(MOST_TESTS_PER_YIELD)
 }
 
 /// Counts a test, unless it is one that should look at the clock.
