@@ -103,7 +103,7 @@ fn run_on_dunlin(program: &Path, ranks: usize, folder: &Path) -> Outcome {
     outcome
 }
 
-/// The job begins its standard error with Dunlin's name.
+/// The job tells Dunlin's version on its standard error.
 fn on_dunlin(program: &Path, ranks: usize, folder: &Path) -> Job {
     let job = mpiexec().arg("-n").arg(ranks.to_string()).arg(program).dir(folder).set("verbose", 1);
     job.env("OMP_NUM_THREADS", "1")

@@ -53,7 +53,7 @@ fn run(is_chosen: impl Fn(&str) -> bool) -> usize {
 }
 
 fn check(tester: &str, outcome: &Outcome) {
-    assert!(outcome.stderr.starts_with("dunlin:"), "{outcome}");
+    assert!(outcome.stderr.contains("dunlin: version"), "{outcome}");
     if tester.ends_with("btest") {
         outcome.assert_prints("The final auxiliary test is for BLACS_ABORT").assert_failed_with("MPI_Abort");
     } else {
