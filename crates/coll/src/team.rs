@@ -177,8 +177,7 @@ impl Team {
     /// Performs `call` and waits for it. Reports of a hang show what `why` returns.
     #[inline(always)]
     pub fn run_as(&self, why: &dyn Fn() -> Blocked, call: &Call) -> Result {
-        let name = || dunlin_runtime::profile::name(self.context, self.size());
-        dunlin_profile::collective(&self.ledger, || call.len(), name);
+        self.record(|| call.len());
         let ticket = self.ticket(call);
         match route::advance(self, &ticket, call, SPINS) {
             Some(Poll::Ready(result)) => result,
@@ -223,6 +222,14 @@ impl Team {
         let recv = unsafe { Buffer::bytes(words.as_mut_ptr().cast(), size_of_val(words)) };
         let op = Reduction::User { function: Arc::new(Words(op)), unit: size_of::<u64>(), commutes: true };
         self.run(name, &Call::Allreduce { send: recv.clone(), recv, op })
+    }
+
+    /// Tells any profile of a blocking call.
+    #[inline(always)]
+    pub(crate) fn record(&self, len: impl FnOnce() -> usize) {
+        dunlin_profile::collective(&self.ledger, len, || {
+            dunlin_runtime::profile::name(self.context, self.size())
+        });
     }
 
     /// The turn of the next call that involves all ranks.

@@ -12,7 +12,7 @@ const POLLING: [&str; 2] = ["Iprobe", "Test"];
 /// Those that `win::express` has a first try at.
 const ONE_SIDED: [&str; 4] = ["Put", "Get", "Fetch_and_op", "Win_flush"];
 
-/// Those that `coll::express` has a first try at, unless there is a profile.
+/// Those that `coll::express` has a first try at.
 const COLLECTIVE: [&str; 6] = ["Barrier", "Bcast", "Reduce", "Allreduce", "Allgather", "Alltoall"];
 
 /// The source of the `PMPI_` function of a call.
@@ -68,7 +68,7 @@ fn express_collective(call: &Call, params: &str, general: &str) -> String {
     let (function, all) = (call.name.to_lowercase(), join(&call.params, ", ", |param| param.name.into()));
     let attempt = format!("capi::coll::express::{function}::<A>([{}]).is_some()", words(&call.params));
     stage("general", params, general)
-        + &format!("if !capi::profile::is_on() && {attempt} {{ 0 }} else {{ general({all}) }}")
+        + &format!("let _span = SITE.span();\nif {attempt} {{ 0 }} else {{ general({all}) }}")
 }
 
 /// The arguments, each widened to 64 bits.

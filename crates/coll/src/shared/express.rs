@@ -2,7 +2,7 @@
 //!
 //! Each function performs its collective if that takes next to no waiting and nothing goes wrong. If not, it may have
 //! begun, and the team's next [`run`](Team::run) must be of the same call. They are inlined whole and build no
-//! [`Call`](crate::Call), so that all that the caller knows shapes the code. No profile sees them.
+//! [`Call`](crate::Call), so that all that the caller knows shapes the code.
 
 use std::task::Poll;
 
@@ -23,7 +23,7 @@ impl Team {
     pub fn barrier_express(&self) -> Option<()> {
         let (board, turn) =
             self.express_board(0).filter(|(board, _)| board.barrier() == SharedReduce::Flat)?;
-        self.end_express(board, turn, flat::barrier(attempt(board, Kind::Barrier, None, 0)))
+        self.end_express(board, turn, 0, flat::barrier(attempt(board, Kind::Barrier, None, 0)))
     }
 
     /// # Safety
@@ -36,6 +36,7 @@ impl Team {
         self.end_express(
             board,
             turn,
+            len,
             moves::bcast(attempt(board, Kind::Bcast, Some(root), len), &buffer, root),
         )
     }
@@ -62,7 +63,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let (send, recv) = unsafe { (Buffer::bytes(send, len), Buffer::bytes(recv, len)) };
         let operands = Operands { send: &send, recv: &recv, op: &Reduction::Kernel(kernel) };
-        self.end_express(board, turn, flat::reduce(attempt(board, kind, root, len), operands, root))
+        self.end_express(board, turn, len, flat::reduce(attempt(board, kind, root, len), operands, root))
     }
 
     /// # Safety
@@ -73,7 +74,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let (send, recv) = unsafe { (Buffer::bytes(send, each), blocks(board, recv, each)) };
         let attempt = attempt(board, Kind::Allgather, None, each);
-        self.end_express(board, turn, moves::gather(attempt, Some(&send), &recv, None, each))
+        self.end_express(board, turn, each, moves::gather(attempt, Some(&send), &recv, None, each))
     }
 
     /// # Safety
@@ -84,7 +85,7 @@ impl Team {
         // SAFETY: the caller's promise.
         let (send, recv) = unsafe { (blocks(board, send, each), blocks(board, recv, each)) };
         let attempt = attempt(board, Kind::Alltoall, None, each);
-        self.end_express(board, turn, moves::alltoall(attempt, Some(&send), &recv, each))
+        self.end_express(board, turn, each, moves::alltoall(attempt, Some(&send), &recv, each))
     }
 
     /// The board and the next call's turn on it, if that posts `room` bytes beside its flag.
@@ -96,10 +97,11 @@ impl Team {
 
     /// An attempt that spins leaves any error to a later one.
     #[inline(always)]
-    fn end_express(&self, board: &Board, turn: u64, outcome: Poll<Result>) -> Option<()> {
+    fn end_express(&self, board: &Board, turn: u64, len: usize, outcome: Poll<Result>) -> Option<()> {
         outcome.is_ready().then(|| {
             board.pass_turn(turn);
             self.count_call();
+            self.record(|| len);
         })
     }
 }
