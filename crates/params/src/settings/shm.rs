@@ -13,7 +13,7 @@ super::settings! {
         /// The payload that a queue or ring holds, rounded up to a power of two.
         channel_size: Bytes = 256 << 10, range(1 << 10, 1 << 26), scope(Job);
         /// How many senders may each have a ring to one rank. The others share its queue.
-        rings: usize = 8, range(0, 63), scope(Job), mca(&["btl_sm_fbox_max", "btl_vader_fbox_max"]);
+        rings: usize = 7, range(0, 63), scope(Job), mca(&["btl_sm_fbox_max", "btl_vader_fbox_max"]);
         /// The packets that a sender queues before it asks for a ring.
         ring_threshold: usize = 16, range(1, 1 << 30),
             mca(&["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"]);

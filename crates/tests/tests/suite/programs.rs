@@ -53,6 +53,7 @@ mod full {
         const PACKAGES: [&str; 6] = [MPI4PY, "numpy", "setuptools", "cffi", "dill", "pyyaml"];
 
         /// Runs all of it, and returns the most tests that a rank skipped.
+        #[cfg(feature = "long")]
         fn run(job: Job, ranks: usize) -> usize {
             run_with(job, ranks, &[], 2100)
         }
