@@ -19,7 +19,7 @@ use dunlin_sys::Distance;
 use dunlin_transport::Peer;
 
 use super::fold;
-use super::lane::{self, INLINE, Lane, Mapped, SLOT_DATA, SLOTS, Slot};
+use super::lane::{INLINE, Lane, Mapped, SLOT_DATA, SLOTS, Slot};
 use crate::network::Network;
 use crate::note::{Claim, Note};
 use crate::party::Party;
@@ -312,7 +312,7 @@ impl Board {
 
     #[inline(always)]
     pub(super) fn slot(&self, rank: usize, step: Step) -> &Slot {
-        &self.lane(rank).slots[lane::slot_index(step.start)]
+        &self.lane(rank).slots[step.start % SLOTS]
     }
 
     /// The number that the user knows `rank` by.
@@ -364,7 +364,7 @@ impl Step {
         debug_assert!(room <= MAX_POST);
         let slot = start % SLOTS;
         if room <= INLINE {
-            let offset = lane::slot_index(start) * size_of::<Slot>() + offset_of!(Slot, inline);
+            let offset = slot * size_of::<Slot>() + offset_of!(Slot, inline);
             return Self {
                 start,
                 end: start + 1,

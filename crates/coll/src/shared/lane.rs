@@ -35,14 +35,6 @@ pub(super) struct Lane {
     pub left: Apart<AtomicU32>,
 }
 
-/// The slot of a position. The triangular numbers visit each once a lap, with no stride for a reader's prefetcher
-/// to follow: that would take the next slot from its writer, which has just fetched it.
-#[inline(always)]
-pub(super) fn slot_index(position: usize) -> usize {
-    let step = position % SLOTS;
-    step * (step + 1) / 2 % SLOTS
-}
-
 #[repr(C, align(1024))]
 pub(super) struct Slot {
     /// One more than the position last published here. It releases the rest, and the slot's data.
