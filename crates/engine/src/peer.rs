@@ -11,7 +11,7 @@ use crate::storage::charge;
 use crate::{Engine, Link, Peer, RequestId, Transport, wire};
 
 /// A message is not cut into pieces smaller than this for the sake of overlap.
-const MIN_PIECE: usize = 8192;
+const MIN_PIECE: usize = 16 << 10;
 
 pub(crate) struct PeerState {
     /// The sequence numbers of the next ordered packets to leave and to be handled.

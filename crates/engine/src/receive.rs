@@ -9,9 +9,6 @@ use crate::storage::{Block, INLINE, Storage, charge};
 use crate::wire::{self, Offer, Range};
 use crate::{Engine, Envelope, Pattern, Peer, RequestId, Status, Transport};
 
-/// A message this long would not stay in the caches anyway, so it is stored past them.
-const UNCACHED: usize = 16 << 20;
-
 /// A message that a matched probe took out of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageId(pub u32);
@@ -377,7 +374,7 @@ impl<T: Transport> Engine<T> {
             // The transport was told to expect them there.
             Some(base) if data.as_ptr() == base.wrapping_add(offset) => {}
             // SAFETY: `fitting` lies within the buffer, whose memory is lent.
-            Some(base) if len >= UNCACHED => unsafe {
+            Some(base) if len >= dunlin_sys::UNCACHED => unsafe {
                 dunlin_sys::copy_past_cache(base.add(offset), fitting.as_ptr(), fitting.len());
             },
             _ => buffer.unpack(offset, fitting),

@@ -5,6 +5,9 @@
 
 use std::ptr;
 
+/// So much would not stay in the caches anyway, so it is stored past them.
+pub const UNCACHED: usize = 16 << 20;
+
 /// Copies `len` bytes; up to a cache line, without a call.
 ///
 /// # Safety
@@ -104,6 +107,10 @@ unsafe fn ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
 unsafe fn long<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
+        if !STREAM && len >= UNCACHED {
+            // SAFETY: the caller's promise.
+            return unsafe { copy_past_cache(to, from, len) };
+        }
         // SAFETY: the CPU has AVX2, and the rest is the caller's promise.
         return unsafe { avx2::<STREAM>(to, from, len) };
     }

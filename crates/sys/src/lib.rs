@@ -7,5 +7,5 @@ pub mod memory;
 pub mod process;
 pub mod thread;
 
-pub use copy::{copy, copy_past_cache, end_streaming, prefetch, prefetch_for_write, stream};
+pub use copy::{UNCACHED, copy, copy_past_cache, end_streaming, prefetch, prefetch_for_write, stream};
 pub use distance::Distance;

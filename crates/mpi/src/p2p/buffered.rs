@@ -90,6 +90,8 @@ struct Copies {
     made: u64,
     /// The [weight](Self::weight) after the last sweep. Sweeping when it has doubled costs O(1) a send.
     swept: usize,
+    /// The copy that left last. Fresh pages for a long one would cost more than filling them does.
+    spare: Option<Packed>,
 }
 
 struct Outgoing {
@@ -119,7 +121,10 @@ impl Pool {
         if buffer.as_slice().and_then(send).is_some() {
             return Ok(());
         }
-        let data = Packed::new(buffer)?;
+        let spare = self.copies.lock().spare.take_if(|spare| spare.len() == len);
+        let data = spare.map_or_else(|| Packed::room(len), Ok)?;
+        // SAFETY: `data` outlives the buffer.
+        unsafe { data.buffer() }.copy_from(buffer, len);
         let mut copies = self.copies.lock();
         // SAFETY: the copy is only sent, and is kept until the send is over.
         let send = runtime::enter().isend(peer, envelope, &unsafe { data.buffer() }, Mode::Standard);
@@ -166,7 +171,8 @@ impl Copies {
 
     fn sweep(&mut self) {
         let mut engine = runtime::enter();
-        self.pending.retain(|message| engine.take(message.send).is_none());
+        let sent = self.pending.extract_if(.., |message| engine.take(message.send).is_some());
+        self.spare = sent.last().map(|message| message.data).or(self.spare.take());
         self.bytes = self.pending.iter().map(|message| message.data.len()).sum();
         self.swept = self.weight();
     }

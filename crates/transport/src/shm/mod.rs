@@ -322,7 +322,7 @@ impl Transport for Shm {
         Link {
             eager_limit: self.settings.eager_limit,
             fragment,
-            whole: fragment.min(8 << 10),
+            whole: fragment.min(16 << 10),
             overlap: 8,
             bulk: Bulk::CopyOrGet,
             transfer_size: usize::MAX,
