@@ -18,9 +18,12 @@ pub unsafe fn psend_init(
     _: Info,
 ) -> Result<Request> {
     datatype.check(partitions.saturating_mul(count))?;
-    // SAFETY: the C caller lends that many partitions until the request is freed.
-    let array = unsafe { datatype.array(address) };
-    comm.psend_init((0..partitions).map(|part| array.block((part * count) as isize, count)), dest, tag)
+    let partition = |index: usize| {
+        let start = address.wrapping_offset(datatype.extent().wrapping_mul((index * count) as isize));
+        // SAFETY: the C caller lends that many partitions until the request is freed.
+        unsafe { datatype.buffer(start, count) }
+    };
+    comm.psend_init((0..partitions).map(partition), dest, tag)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]

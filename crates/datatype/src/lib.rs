@@ -3,7 +3,6 @@
 //! A [`Layout`] says where the bytes of one item lie; a [`Buffer`] is some items in memory, seen as the stream
 //! of their packed bytes. Everything above this crate moves and reduces that stream.
 
-mod array;
 mod buffer;
 mod element;
 mod external;
@@ -11,7 +10,6 @@ mod layout;
 mod pack;
 mod reduce;
 
-pub use array::Array;
 pub use buffer::Buffer;
 pub use element::Element;
 pub use layout::{Builder, Layout, Overflow, Stride};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use dunlin_datatype::{Array, Buffer, Builder, Element, Kernel, Layout, Operator, Overflow};
+use dunlin_datatype::{Buffer, Builder, Element, Kernel, Layout, Operator, Overflow};
 use fastrand::Rng;
 
 /// A layout, and the place of each of its packed bytes.
@@ -194,15 +194,6 @@ fn data_is_copied_and_accumulated_between_different_layouts() {
         xor.accumulate(&target.buffer, 0, &source.packed()[..len]);
         assert!(target.bytes == cleared);
     });
-}
-
-#[test]
-fn an_array_of_columns_is_cut_into_blocks() {
-    let matrix: Vec<u8> = (0..12).collect();
-    let column = Arc::new(Layout::dense(1).repeated(3, 4).unwrap().with_extent(1));
-    // SAFETY: the blocks below lie within the matrix.
-    let array = unsafe { Array::typed(matrix.as_ptr(), &column) };
-    assert_eq!(array.block(1, 2).to_vec(), [1, 5, 9, 2, 6, 10]);
 }
 
 #[test]

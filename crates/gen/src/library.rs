@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use crate::calls;
 use crate::constants::{CONSTANTS, Value};
-
-use crate::{Abi, entries, join};
+use crate::{Abi, calls, entries, join};
 
 /// Writes `entries.rs` for the package that is being built, and tells Cargo how to link it.
 ///

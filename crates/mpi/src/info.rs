@@ -62,15 +62,6 @@ impl Info {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.entries.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
-
-    /// Takes from `hints` the values of the keys that this object already has.
-    pub fn update_known(&mut self, hints: &Info) {
-        for (key, value) in &mut self.entries {
-            if let Some(new) = hints.get(key) {
-                new.clone_into(value);
-            }
-        }
-    }
 }
 
 impl<K: AsRef<str>, V: ToString> Extend<(K, V)> for Info {

@@ -117,11 +117,6 @@ impl Job {
         let child = child.unwrap_or_else(|error| panic!("cannot start {command}: {error}"));
         Running { child, command, streams, deadline: Instant::now() + self.limit }
     }
-
-    /// The bare command, for a test that needs pipes or a terminal and keeps its own time limit.
-    pub fn into_command(self) -> Command {
-        self.command
-    }
 }
 
 impl Running {

@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use dunlin_datatype::{Array, Buffer, Element, Layout, Overflow};
+use dunlin_datatype::{Buffer, Element, Layout, Overflow};
 use geometry::{Bounds, Geometry};
 pub use predefined::{Predefined, TypeClass};
 pub use recipe::{Axis, Distribution, Lengths, Order, Recipe, Slice, Unit};
@@ -165,21 +165,6 @@ impl Datatype {
             match self.dense {
                 0 => Buffer::typed(base, count, &self.layout),
                 size => Buffer::bytes(base, count * size),
-            }
-        }
-    }
-
-    /// Items from `base` on, for a collective to cut blocks from.
-    ///
-    /// # Safety
-    /// As for [`Array::typed`].
-    #[inline]
-    pub unsafe fn array(&self, base: *const u8) -> Array {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.dense {
-                0 => Array::typed(base, &self.layout),
-                size => Array::dense(base, size),
             }
         }
     }
