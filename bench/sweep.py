@@ -43,6 +43,8 @@ UNSIZED = re.compile("barrier|comm|threads|wake|fetch_add|lock|swap")
 WIDE = re.compile("gather|scatter|alltoall|MPI1|NBC")
 # A point is left out if the messages of all its ranks together would be larger.
 MOST_BYTES = 2 << 30
+# Peers otherwise keep shared memory for windows and short collectives when told to use TCP.
+NO_SHARED_MEMORY = {"OMPI_MCA_osc": "^sm", "I_MPI_COLL_INTRANODE": "pt2pt"}
 QUICK = {"interfaces": "c,rust,shmem", "ranks": "2", "transports": "shm", "sizes": "13,5003,300007"}
 ALL = {"interfaces": ",".join(CASES), "ranks": "2,3,8,32", "transports": "shm,tcp",
        "sizes": "0,1,13,100,777,5003,40009,300007,2500009,20000003,268435456"}
@@ -110,7 +112,7 @@ class Sweep:
         probe.write_bytes(bytes(4096))
         env = {**os.environ, "LD_LIBRARY_PATH": str(lib), "MPI4PY_LIBMPI": str(lib),
                "SHMEM_SYMMETRIC_SIZE": str(2 * max(self.sizes) + (64 << 20)), **library.env,
-               **({**library.tcp, "OMPI_MCA_osc": "^sm"} if transport == "tcp" else {}),
+               **({**library.tcp, **NO_SHARED_MEMORY} if transport == "tcp" else {}),
                **({"YARDSTICK_PROBE": str(probe)} if ranks == 2 else {})}
         flags = library.crowded if ranks > len(os.sched_getaffinity(0)) else library.pinned
         job = subprocess.Popen([library.prefix / "bin/mpiexec", *flags, "-n", str(ranks), *program], env=env,
