@@ -67,7 +67,9 @@ fn the_crates_can_be_packaged_and_built_from_their_packages() {
     let unpublished =
         metadata["packages"].as_array().unwrap().iter().filter(|each| !each["publish"].is_null());
     let exclusions = unpublished.flat_map(|each| ["--exclude", each["name"].as_str().unwrap()]);
-    let made = repository.building(package).args(exclusions).run();
+    // Cargo takes a packaged version never to change, so a shared folder would serve an earlier run's crates.
+    let target = scratch();
+    let made = repository.building(package).args(exclusions).arg("--target-dir").arg(target.path()).run();
     assert!(made.stderr.contains("Verifying dunlin v"), "{made}");
 }
 
