@@ -109,7 +109,7 @@ impl Foreign {
     }
 
     fn compare_hosts(&self, size: u32) -> Result<NodeMap> {
-        self.publish("host", rustix::system::uname().nodename().to_bytes())?;
+        self.publish("host", dunlin_sys::host_name().as_bytes())?;
         self.fence()?;
         let hosts: Result<Vec<_>> = (0..size).map(|rank| self.require(rank, "host")).collect();
         Ok(NodeMap::from_hosts(hosts?))

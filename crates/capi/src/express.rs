@@ -7,11 +7,10 @@
 
 use std::ffi::c_void;
 
-use dunlin_datatype::{Element, Operator};
 use dunlin_mpi::datatype::Predefined;
 use dunlin_mpi::request::RequestRef;
 use dunlin_mpi::{Comm, Request, p2p::SHORT_MESSAGE};
-use dunlin_profile::Witness;
+use dunlin_observer::Witness;
 
 use crate::handle::{self, Stored};
 use crate::{Abi, arg, kind, row};
@@ -151,17 +150,4 @@ pub(crate) fn dense_len<A: Abi>(count: i64, datatype: i64) -> Option<usize> {
 #[inline(always)]
 pub(crate) fn plain_address(address: i64) -> Option<*mut u8> {
     (address >= 4096).then_some(address as *mut u8)
-}
-
-/// The machine type of a predefined type that operators apply to.
-#[inline(always)]
-pub(crate) fn element<A: Abi>(datatype: i64) -> Option<Element> {
-    let datatype = Predefined::from_id(handle::predefined_id::<A, kind::Datatype>(datatype)?)?;
-    datatype.element().filter(|_| datatype != Predefined::Packed)
-}
-
-/// A predefined operator. Its id is one more than its place.
-#[inline(always)]
-pub(crate) fn operator<A: Abi>(op: i64) -> Option<Operator> {
-    Operator::ALL.get(handle::predefined_id::<A, kind::Op>(op)?.checked_sub(1)? as usize).copied()
 }

@@ -109,7 +109,7 @@ fn environment(words: Vec<OsString>) -> Info {
         info.set("maxprocs", world.comm.size());
         info.set("thread_level", world.thread_level.name());
     }
-    info.set("host", &*crate::env::HOST);
+    info.set("host", dunlin_sys::host_name());
     let launch = dunlin_params::snapshot().unwrap_or_default().settings.runtime;
     info.set("mpi_initial_errhandler", launch.initial_errhandler.word());
     info.set(KINDS_KEY, supported_kinds(&launch.memory_alloc_kinds));

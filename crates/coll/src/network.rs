@@ -33,7 +33,7 @@ pub(crate) trait Network: Messages + Sync {
     fn node_of(&self, peer: Peer) -> Option<u32>;
 
     /// Whether this process shares its CPU with other ranks.
-    fn is_crowded(&self) -> bool;
+    fn is_oversubscribed(&self) -> bool;
 
     /// Whether this is a process, whose peers may sleep and have parcels, and not a simulated rank.
     fn is_real(&self) -> bool;
@@ -95,8 +95,8 @@ impl Network for Process {
         (peer.0 < job.size).then(|| if memory::is_allowed() { job.nodes.node_of(peer.0) } else { peer.0 })
     }
 
-    fn is_crowded(&self) -> bool {
-        dunlin_runtime::is_crowded()
+    fn is_oversubscribed(&self) -> bool {
+        dunlin_runtime::is_oversubscribed()
     }
 
     fn is_real(&self) -> bool {

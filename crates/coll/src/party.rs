@@ -138,7 +138,7 @@ impl Batch<'_> {
             return self;
         }
         let source = self.party.source(team.rank());
-        let envelope = Envelope { context: team.context(), source, tag, note: note.0 };
+        let envelope = Envelope { context: team.context(), source, tag, signature: note.0 };
         let id = team.network().isend(self.party.peer(to), envelope, buffer);
         if id != RequestId::DONE {
             self.sends.push(id);
@@ -163,10 +163,13 @@ impl Batch<'_> {
         let party = self.party;
         for (index, expected) in self.recvs.iter().enumerate() {
             let status = party.completion(expected.id).await;
-            if status.note != party.note.0 || status.sent != expected.len {
+            if status.signature != party.note.0 || status.sent != expected.len {
                 let ours = Claim { rank: party.team.rank(), note: party.note, len: expected.len };
-                let theirs =
-                    Claim { rank: expected.team_rank as usize, note: Note(status.note), len: status.sent };
+                let theirs = Claim {
+                    rank: expected.team_rank as usize,
+                    note: Note(status.signature),
+                    len: status.sent,
+                };
                 self.abandon(index + 1).await;
                 return Err(ours.against(theirs));
             }

@@ -35,7 +35,7 @@ pub struct Team {
     turns: AtomicU64,
     abandoned_sends: AtomicBool,
     background: OnceLock<Box<Team>>,
-    ledger: dunlin_profile::Ledger,
+    ledger: dunlin_observer::Ledger,
     pub(crate) shape: OnceLock<Shape>,
     /// Set once the ranks of this node have agreed whether to use shared memory.
     pub(crate) board: OnceLock<Option<Box<Board>>>,
@@ -227,7 +227,7 @@ impl Team {
     /// Tells any profile of a blocking call.
     #[inline(always)]
     pub(crate) fn record(&self, len: impl FnOnce() -> usize) {
-        dunlin_profile::collective(&self.ledger, len, || {
+        dunlin_observer::collective(&self.ledger, len, || {
             dunlin_runtime::profile::name(self.context, self.size())
         });
     }

@@ -5,7 +5,7 @@
 use dunlin_datatype::{Buffer, Reduction};
 use dunlin_mpi::coll::{Blocks, Call, Root, Shares};
 use dunlin_mpi::{Request, ensure};
-use dunlin_profile::{Site, site};
+use dunlin_observer::{Site, site};
 
 use crate::address::raw;
 use crate::data::sealed::{Memory, MemoryMut};

@@ -3,7 +3,7 @@
 use dunlin_datatype::Buffer;
 use dunlin_mpi::p2p::{SHORT_MESSAGE, SendMode};
 use dunlin_mpi::{Request, ensure};
-use dunlin_profile::{Off, is_on, span};
+use dunlin_observer::{Off, is_on, span};
 
 use crate::address::raw;
 use crate::data::sealed::MemoryMut;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use dunlin_mpi::request::{Request, RequestId, RequestList, RequestRef, Requests};
-use dunlin_profile::span;
+use dunlin_observer::span;
 use smallvec::SmallVec;
 
 use crate::address::raw;

@@ -8,7 +8,7 @@ use std::{fmt, slice};
 
 use dunlin_datatype::Operator;
 use dunlin_mpi::{ensure, error};
-use dunlin_profile::span;
+use dunlin_observer::span;
 use dunlin_runtime::Blocked;
 use dunlin_shmem::{self as shmem, Array, Atomic};
 

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use dunlin_mpi::ensure;
 use dunlin_mpi::topology::{Axis, Cart, DistGraph, Neighbor, fill_dims};
-use dunlin_profile::site;
+use dunlin_observer::site;
 
 use crate::address::raw;
 use crate::data::{self, Data};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 use dunlin_mpi::Info;
 use dunlin_mpi::win::{Remote, Started, Win};
-use dunlin_profile::{Site, site, span};
+use dunlin_observer::{Site, site, span};
 use dunlin_runtime::Blocked;
 
 use crate::address::raw;

@@ -44,7 +44,7 @@ pub struct Envelope {
     pub source: i32,
     pub tag: i32,
     /// Reaches the receiver's [`Status`] at no cost, and plays no part in matching.
-    pub note: u32,
+    pub signature: u32,
 }
 
 /// The envelopes that a receive accepts.
@@ -105,7 +105,7 @@ pub enum Mode {
 pub struct Status {
     pub source: i32,
     pub tag: i32,
-    pub note: u32,
+    pub signature: u32,
     pub cancelled: bool,
     /// The bytes stored.
     pub len: usize,
@@ -115,13 +115,13 @@ pub struct Status {
 
 impl Status {
     pub const EMPTY: Self =
-        Self { source: ANY_SOURCE, tag: ANY_TAG, note: 0, cancelled: false, len: 0, sent: 0 };
+        Self { source: ANY_SOURCE, tag: ANY_TAG, signature: 0, cancelled: false, len: 0, sent: 0 };
 
     /// Of a message of `sent` bytes received into `room` bytes.
     #[inline]
     pub(crate) fn of(envelope: &Envelope, sent: usize, room: usize) -> Self {
-        let Envelope { source, tag, note, .. } = *envelope;
-        Self { source, tag, note, cancelled: false, len: sent.min(room), sent }
+        let Envelope { source, tag, signature, .. } = *envelope;
+        Self { source, tag, signature, cancelled: false, len: sent.min(room), sent }
     }
 }
 

@@ -20,8 +20,9 @@ impl<T: Transport> Engine<T> {
         let mut head = wire::enveloped(wire::EAGER, &request.envelope);
         head.words[2] |= u64::from(state.sending as u32);
         // SAFETY: the send, and so its buffer, lasts until the token has come back.
-        match unsafe { self.transport.lend(peer, head, Region { base, len }, LENT | u64::from(id.to_raw())) }
-        {
+        match unsafe {
+            self.transport.send_zero_copy(peer, head, Region { base, len }, LENT | u64::from(id.to_raw()))
+        } {
             Ok(()) => {}
             Err(Refusal::Busy) => return Err(Busy),
             Err(Refusal::Failed) => return Ok(false),

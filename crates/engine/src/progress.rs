@@ -74,7 +74,7 @@ impl<T: Transport> Engine<T> {
             }
             Event::Transferred { token, succeeded } => self.handle_transferred(token, succeeded),
             Event::Matched(token) => self.handle_matched(token),
-            Event::Broken(cause) => self.notices.push_back(Notice::Fatal(cause)),
+            Event::Failed { cause, .. } => self.notices.push_back(Notice::Fatal(cause)),
         }
     }
 

@@ -263,7 +263,8 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(crate) fn handle_sync(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) {
-        let (waiting, envelope) = (RequestId::from_raw(envelope.note), Envelope { note: 0, ..envelope });
+        let (waiting, envelope) =
+            (RequestId::from_raw(envelope.signature), Envelope { signature: 0, ..envelope });
         if let Some(id) = self.requests.match_posted(&envelope) {
             self.confirm(peer, waiting);
             fill(&mut self.requests, id, peer, &envelope, data);

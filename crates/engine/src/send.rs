@@ -113,9 +113,9 @@ impl<T: Transport> Engine<T> {
             if !is_eager || state.credit < charge(len) || synchronous && self.offload.is_some() {
                 return self.offer(peer, id, is_eager && !synchronous);
             }
-            if len < state.single_below && (!synchronous || envelope.note == 0) {
+            if len < state.single_below && (!synchronous || envelope.signature == 0) {
                 let head = match synchronous {
-                    true => wire::enveloped(wire::SYNC, &Envelope { note: id.to_raw(), ..envelope }),
+                    true => wire::enveloped(wire::SYNC, &Envelope { signature: id.to_raw(), ..envelope }),
                     false => wire::enveloped(wire::EAGER, &envelope),
                 };
                 self.transmit_ordered(peer, head, Payload::all(&buffer), pace)?;

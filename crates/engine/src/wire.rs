@@ -17,7 +17,7 @@ pub(crate) const OFFER: u8 = 1;
 pub(crate) const MORE: u8 = 2;
 /// Ordered. Two words and a payload for the handler in the high half of the third word.
 pub(crate) const ACTIVE: u8 = 3;
-/// Ordered. Like `EAGER`, for a sender that waits for a `FIN`. Its request stands in place of the note.
+/// Ordered. Like `EAGER`, for a sender that waits for a `FIN`. Its request stands in place of the signature.
 pub(crate) const SYNC: u8 = 4;
 /// Ordered. Withdraws the envelope of the send in the first word, if it is still unmatched.
 pub(crate) const CANCEL: u8 = 5;
@@ -64,9 +64,9 @@ pub(crate) fn sequence(head: &Head) -> u32 {
 /// The head of an ordered packet, with its sequence number still to be added.
 #[inline(always)]
 pub(crate) fn enveloped(kind: u8, envelope: &Envelope) -> Head {
-    let Envelope { context, source, tag, note } = *envelope;
+    let Envelope { context, source, tag, signature } = *envelope;
     let address = u64::from(tag as u32) << 32 | u64::from(source as u32);
-    Head { kind, words: [context.0, address, u64::from(note) << 32] }
+    Head { kind, words: [context.0, address, u64::from(signature) << 32] }
 }
 
 #[inline(always)]
@@ -76,7 +76,7 @@ pub(crate) fn envelope(head: &Head) -> Envelope {
         context: Context(context),
         source: address as i32,
         tag: (address >> 32) as i32,
-        note: (last >> 32) as u32,
+        signature: (last >> 32) as u32,
     }
 }
 

@@ -9,11 +9,6 @@ use crate::kinds::Rule;
 const EXPRESS: [&str; 4] = ["Send", "Isend", "Recv", "Irecv"];
 /// Those for which it only tries whether there is nothing to find.
 const POLLING: [&str; 2] = ["Iprobe", "Test"];
-/// Those that `win::express` has a first try at.
-const ONE_SIDED: [&str; 4] = ["Put", "Get", "Fetch_and_op", "Win_flush"];
-
-/// Those that `coll::express` has a first try at.
-const COLLECTIVE: [&str; 6] = ["Barrier", "Bcast", "Reduce", "Allreduce", "Allgather", "Alltoall"];
 
 /// The source of the `PMPI_` function of a call.
 pub(crate) fn entry(call: &Call) -> String {
@@ -25,12 +20,8 @@ pub(crate) fn entry(call: &Call) -> String {
         None if is_profiled(call) => format!("let _span = SITE.span();\n{}", Entry::new(call).body()),
         None => Entry::new(call).body(),
     };
-    let is_express = [&EXPRESS[..], &POLLING, &ONE_SIDED].iter().any(|calls| calls.contains(&call.name));
-    let body = match call.name {
-        _ if is_express => express(call, &params, &body),
-        name if COLLECTIVE.contains(&name) => express_collective(call, &params, &body),
-        _ => body,
-    };
+    let is_express = [&EXPRESS[..], &POLLING].iter().any(|calls| calls.contains(&call.name));
+    let body = if is_express { express(call, &params, &body) } else { body };
     let body = site(call) + &body;
     let name = call.c_name();
     format!(
@@ -49,26 +40,19 @@ fn express(call: &Call, params: &str, general: &str) -> String {
         "if let Some(untimed) = SITE.untimed() && {} {{ untimed.count(); 0 }} else {{ in_span({all}) }}",
         attempt(call, true, "untimed")
     );
-    let in_span = format!("let _span = SITE.span();\n{}", try_or(false, "capi::profile::InSpan", "general"));
+    let in_span = format!("let _span = SITE.span();\n{}", try_or(false, "capi::observer::InSpan", "general"));
     let mut stages = stage("general", params, general)
         + &stage("in_span", params, &in_span)
         + &stage("profiled", params, &untimed);
     let mut next = "general";
     if EXPRESS.contains(&call.name) {
-        stages += &stage("longer", params, &try_or(false, "capi::profile::Off", next));
+        stages += &stage("longer", params, &try_or(false, "capi::observer::Off", next));
         next = "longer";
     }
-    let plain = try_or(true, "capi::profile::Off", next);
+    let plain = try_or(true, "capi::observer::Off", next);
     format!(
-        "{stages}if capi::profile::is_on() {{ std::hint::cold_path(); return profiled({all}); }}\n{plain}"
+        "{stages}if capi::observer::is_on() {{ std::hint::cold_path(); return profiled({all}); }}\n{plain}"
     )
-}
-
-fn express_collective(call: &Call, params: &str, general: &str) -> String {
-    let (function, all) = (call.name.to_lowercase(), join(&call.params, ", ", |param| param.name.into()));
-    let attempt = format!("capi::coll::express::{function}::<A>([{}]).is_some()", words(&call.params));
-    stage("general", params, general)
-        + &format!("let _span = SITE.span();\nif {attempt} {{ 0 }} else {{ general({all}) }}")
 }
 
 /// The arguments, each widened to 64 bits.
@@ -82,12 +66,6 @@ fn attempt(call: &Call, short: bool, witness: &str) -> String {
     if POLLING.contains(&call.name) {
         let arguments = join(&call.params, ", ", |param| param.name.into());
         return format!("capi::express::{function}::<A>({arguments}).is_some()");
-    }
-    if ONE_SIDED.contains(&call.name) {
-        return format!(
-            "capi::win::express::{function}::<A>([{}], {witness}).is_some()",
-            words(&call.params)
-        );
     }
     let (message, rest) = call.params.split_at(6);
     let rest = join(rest, "", |param| param.name.into());
@@ -137,7 +115,10 @@ fn site(call: &Call) -> String {
         return String::new();
     }
     let sampling = if call.chapter == "io" { ".unsampled()" } else { "" };
-    format!("static SITE: capi::profile::Site = capi::profile::Site::new(\"MPI_{}\"){sampling};\n", call.name)
+    format!(
+        "static SITE: capi::observer::Site = capi::observer::Site::new(\"MPI_{}\"){sampling};\n",
+        call.name
+    )
 }
 
 /// A call with no error code takes and returns plain numbers.

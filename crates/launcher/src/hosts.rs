@@ -158,10 +158,6 @@ pub(crate) fn allocation(variable: impl Fn(&str) -> Option<String>) -> Result<Op
     Ok(Some(hosts))
 }
 
-pub(crate) fn this_host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
 /// Whether `name` means the host called `this`. No name is resolved, since that can take seconds or fail.
 pub(crate) fn is_local(name: &str, this: &str) -> bool {
     if let Ok(address) = name.parse::<IpAddr>() {

@@ -62,7 +62,7 @@ type Entry = (usize, u32);
 impl Placement {
     pub(crate) fn new(options: &Options, launcher: Launcher) -> Result<Self> {
         let variable = |name: &str| Some(options.variable(name)?.to_string_lossy().into_owned());
-        let this = hosts::this_host();
+        let this = dunlin_sys::host_name().to_owned();
         let local_names = [Some(this.clone()), variable("SLURMD_NODENAME")].into_iter().flatten();
         let mut roster = Roster {
             hosts: vec![Host { name: this, user: None, slots: 0, limit: None }],

@@ -207,8 +207,12 @@ fn await_knock(call: &'static str, name: &str) -> Result<Link> {
 }
 
 fn refuse(engine: &mut runtime::Engine, peer: Peer, context: Context) {
-    let id =
-        engine.isend(peer, Envelope { context, source: 0, tag: 0, note: 0 }, &Buffer::EMPTY, Mode::Standard);
+    let id = engine.isend(
+        peer,
+        Envelope { context, source: 0, tag: 0, signature: 0 },
+        &Buffer::EMPTY,
+        Mode::Standard,
+    );
     engine.detach(id);
 }
 

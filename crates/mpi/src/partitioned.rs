@@ -125,7 +125,7 @@ impl Sender {
         ensure!(!std::mem::replace(&mut round.ready[index], true), Arg, "partition {index} is ready already");
         round.unready -= 1;
         if let Some(peer) = self.peer {
-            let envelope = Envelope { context: self.context, source: 0, tag: partition, note: 0 };
+            let envelope = Envelope { context: self.context, source: 0, tag: partition, signature: 0 };
             round.sending.push(runtime::enter().isend(peer, envelope, &self.parts[index], Mode::Standard));
         }
         Ok(())

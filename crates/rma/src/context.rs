@@ -223,7 +223,7 @@ pub(crate) fn await_peer<R>(
     let mut polls = 0u32;
     dunlin_runtime::wait_for_input(why, |engine| {
         polls = polls.saturating_add(1);
-        if polls > PATIENCE || polls > CROWDED_PATIENCE && dunlin_runtime::is_crowded() {
+        if polls > PATIENCE || polls > CROWDED_PATIENCE && dunlin_runtime::is_oversubscribed() {
             dunlin_runtime::summon(peer);
         }
         station::held(engine, &mut ready)

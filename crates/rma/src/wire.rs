@@ -147,7 +147,7 @@ impl Header {
 
 impl Bulk {
     pub(crate) fn envelope(self) -> Envelope {
-        Envelope { context: Context(self.context), source: 0, tag: self.tag as i32, note: 0 }
+        Envelope { context: Context(self.context), source: 0, tag: self.tag as i32, signature: 0 }
     }
 
     pub(crate) fn pattern(self) -> Pattern {

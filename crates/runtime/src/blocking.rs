@@ -31,7 +31,7 @@ pub fn recv(from: Option<Peer>, pattern: Pattern, buffer: &Buffer, why: impl Fn(
             && engine.tasks().is_empty()
             && engine.may_receive_directly(&pattern)
         {
-            for _ in 0..if node().is_crowded() { 1 } else { DIRECT_POLLS } {
+            for _ in 0..if node().is_oversubscribed() { 1 } else { DIRECT_POLLS } {
                 match engine.receive_directly(from, &pattern, buffer) {
                     Direct::Received(status) => return status,
                     Direct::Nothing => std::hint::spin_loop(),

@@ -38,7 +38,7 @@ pub unsafe fn recv(from: Peer, pattern: &Pattern, room: *mut [u8]) -> Option<Sta
         return None;
     }
     // SAFETY: the caller's promise.
-    unsafe { engine.receive_express(from, pattern, room, if node().is_crowded() { 0 } else { POLLS }) }
+    unsafe { engine.receive_express(from, pattern, room, if node().is_oversubscribed() { 0 } else { POLLS }) }
 }
 
 /// A probe that finds nothing.
@@ -56,7 +56,7 @@ pub fn test_in_vain(id: RequestId) -> Option<()> {
 #[inline(always)]
 fn in_vain(is_fruitless: impl FnOnce(&Engine) -> bool) -> Option<()> {
     let mut engine = enter_as_owner()?;
-    let is_idle = is_fruitless(&engine) && engine.tasks().is_empty() && !node().is_crowded();
+    let is_idle = is_fruitless(&engine) && engine.tasks().is_empty() && !node().is_oversubscribed();
     (is_idle && wait::count_plain_test()).then(helper::stand_down)
 }
 

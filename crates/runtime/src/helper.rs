@@ -32,7 +32,7 @@ static DRAINED: AtomicBool = AtomicBool::new(false);
 /// Has what was sent to `peer` handled even if it computes. It costs a system call at most once a tick.
 #[inline]
 pub fn summon(peer: Peer) {
-    if memory::local(peer).is_some_and(|local| node().station(local).summon()) {
+    if memory::local(peer).is_some_and(|local| node().control_block(local).summon()) {
         knock(peer);
     }
 }

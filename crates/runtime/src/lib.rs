@@ -29,7 +29,7 @@ pub use self::progress::{Bell, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};
 pub use self::state::{Blocked, Namer, set_namer};
 pub use self::task::{Task, block_on, spawn, until};
-pub use self::wait::{is_crowded, test, wait, wait_for_input};
+pub use self::wait::{is_oversubscribed, test, wait, wait_for_input};
 
 pub type Engine = dunlin_engine::Engine<network::Network>;
 

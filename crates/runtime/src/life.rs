@@ -153,7 +153,7 @@ fn barrier(why: impl Fn() -> Blocked + Copy) {
     let Job { rank, size, .. } = *job();
     let context = Context::RUNTIME;
     let tell = |to| {
-        let envelope = Envelope { context, source: rank as i32, tag: 0, note: 0 };
+        let envelope = Envelope { context, source: rank as i32, tag: 0, signature: 0 };
         send(Peer(to), envelope, &Buffer::EMPTY, Mode::Standard, why);
     };
     let hear = |from| {

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 
 pub use dunlin_sys::memory::Mapping;
 use dunlin_transport::shm::Local;
-pub use dunlin_transport::shm::{Block, Error, Extent, parcels};
+pub use dunlin_transport::shm::{Block, Error, Extent, bounce};
 
 use crate::life::node;
 use crate::{Peer, enter, job};
@@ -28,15 +28,15 @@ pub fn locate(base: *const u8, len: usize) -> Option<(Extent, usize)> {
     node().locate(base, len)
 }
 
-/// The number of a [parcel](parcels) that this rank now holds for `len` bytes, if one is worth using.
+/// The number of a [bounce buffer](bounce) that this rank now holds for `len` bytes, if one is worth using.
 #[inline]
-pub fn take_parcel(len: usize) -> Option<usize> {
+pub fn take_bounce_buffer(len: usize) -> Option<usize> {
     enter().transport().shm().parcels().take(len).map(|parcel| node().number_of(&parcel))
 }
 
 /// The memory of a parcel, for the rank that holds it.
 #[inline]
-pub fn parcel_address(number: usize) -> *mut u8 {
+pub fn bounce_buffer_address(number: usize) -> *mut u8 {
     // SAFETY: the value is only asked for its address.
     unsafe { node().parcel(number) }.as_ptr()
 }
@@ -46,7 +46,7 @@ pub fn parcel_address(number: usize) -> *mut u8 {
 /// # Safety
 /// That rank held the parcel, and has given it up.
 #[inline]
-pub unsafe fn keep_parcel(number: Option<usize>, len: usize) {
+pub unsafe fn keep_bounce_buffer(number: Option<usize>, len: usize) {
     // SAFETY: the caller's promise.
     let parcel = number.map(|number| unsafe { node().parcel(number) });
     enter().transport().shm().parcels().keep(parcel, len);

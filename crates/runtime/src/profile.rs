@@ -2,9 +2,9 @@
 
 use dunlin_datatype::Buffer;
 use dunlin_engine::{Context, Envelope, Mode, Pattern, Peer};
-use dunlin_profile::{Communicator, Record, Report};
+use dunlin_observer::{Communicator, Record, Report};
 
-use crate::state::{NAMER, host};
+use crate::state::NAMER;
 use crate::{Blocked, enter, job, recv, send, wait};
 
 /// Of the records, among the runtime's own messages.
@@ -23,17 +23,17 @@ pub fn name(context: Context, ranks: usize) -> Communicator {
 
 pub(crate) fn start() {
     if dunlin_params::get().runtime.profile {
-        dunlin_profile::start(job().size as usize);
+        dunlin_observer::start(job().size as usize);
     }
 }
 
 /// Collective over the job. Rank 0 makes the report.
 pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
-    let Some(own) = dunlin_profile::stop(host) else { return };
+    let Some(own) = dunlin_observer::stop() else { return };
     let context = Context::RUNTIME;
     if job().rank != 0 {
         let json = serde_json::to_vec(&own).expect("a record has only plain values");
-        let envelope = Envelope { context, source: job().rank as i32, tag: TAG, note: 0 };
+        let envelope = Envelope { context, source: job().rank as i32, tag: TAG, signature: 0 };
         // SAFETY: the send is over when the call returns.
         return send(
             Peer(0),

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_engine::Notice;
-use dunlin_transport::shm::Station;
+use dunlin_transport::shm::ControlBlock;
 
 use crate::life::node;
 use crate::{Engine, Peer, abort, enter, helper, memory, stall, task};
@@ -49,12 +49,12 @@ pub fn wake_all(peers: &[Peer]) {
 
 /// [`wake`] for one peer, looked up beforehand, so that a ring is a single load unless the peer sleeps.
 #[derive(Clone, Copy)]
-pub struct Bell(&'static Station);
+pub struct Bell(&'static ControlBlock);
 
 impl Bell {
     /// A peer on another node has no bell here: its packets wake it. This rank's own stands in.
     pub fn of(peer: Peer) -> Self {
-        Self(memory::local(peer).map_or(node().own(), |local| node().station(local)))
+        Self(memory::local(peer).map_or(node().own(), |local| node().control_block(local)))
     }
 
     /// `peer` is the one that the bell was made for.

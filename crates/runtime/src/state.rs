@@ -67,10 +67,6 @@ impl Drop for Listing {
     }
 }
 
-pub(crate) fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
 pub(crate) fn snapshot() -> Rank {
     let (mut queues, mut communicators) = (enter().dump(), BTreeMap::new());
     for entry in queues.entries_mut() {
@@ -83,7 +79,7 @@ pub(crate) fn snapshot() -> Rank {
     }
     Rank {
         rank: job().rank,
-        host: host(),
+        host: dunlin_sys::host_name().into(),
         pid: std::process::id(),
         calls: CALLS.lock().values().cloned().collect(),
         waiting: node().own().is_waiting(),

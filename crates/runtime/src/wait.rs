@@ -50,13 +50,13 @@ pub fn wait_for_input<R>(why: &dyn Fn() -> Blocked, mut ready: impl FnMut(&mut G
         if let Some(value) = ready(&mut engine) {
             return value;
         }
-        if engine.tasks().is_empty() && !node().is_crowded() {
+        if engine.tasks().is_empty() && !node().is_oversubscribed() {
             let (_waiter, mut polls) = (Waiter::begun(), TIGHT_SPINS);
             while engine.await_input(&mut polls) && progress::poll(&mut engine) {
                 if let Some(value) = ready(&mut engine) {
                     return value;
                 }
-                dunlin_profile::polled();
+                dunlin_observer::polled();
                 let Some(left) = polls.checked_sub(1) else { break };
                 polls = left;
             }
@@ -85,8 +85,8 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
     if is_look_due {
         stall::polling();
     }
-    if node().is_crowded() && is_yield_due() {
-        dunlin_profile::lingering();
+    if node().is_oversubscribed() && is_yield_due() {
+        dunlin_observer::lingering();
         std::thread::yield_now();
     }
     None
@@ -110,8 +110,8 @@ pub(crate) fn count_plain_test() -> bool {
 
 /// Whether spinning would keep another rank or thread from its work.
 #[inline]
-pub fn is_crowded() -> bool {
-    node().is_crowded() || lock::is_shared()
+pub fn is_oversubscribed() -> bool {
+    node().is_oversubscribed() || lock::is_shared()
 }
 
 struct Waiter {
@@ -148,9 +148,9 @@ impl Waiter {
     fn step(&mut self, why: &dyn Fn() -> Blocked) {
         if self.polls == 0 {
             node().own().set_waiting(true);
-            self.is_gambling = node().is_crowded() && gamble::is_due();
+            self.is_gambling = node().is_oversubscribed() && gamble::is_due();
         }
-        dunlin_profile::polled();
+        dunlin_observer::polled();
         if progress() {
             self.is_gambling &= self.polls != 0;
             self.polls = 1;
@@ -168,7 +168,7 @@ impl Waiter {
     /// How many fruitless polls are worth making before a rest.
     #[inline(always)]
     fn spins(&self) -> u32 {
-        match node().is_crowded() {
+        match node().is_oversubscribed() {
             true if self.is_gambling => gamble::STAKE,
             true => 0,
             false if lock::is_shared() => SHARED_SPINS,
@@ -178,7 +178,7 @@ impl Waiter {
 
     #[inline(never)]
     fn rest(&mut self, why: &dyn Fn() -> Blocked) {
-        dunlin_profile::lingering();
+        dunlin_observer::lingering();
         if std::mem::take(&mut self.is_gambling) {
             gamble::settle(false);
         }
@@ -191,7 +191,7 @@ impl Waiter {
         self.polls = SPINS;
         let idle_for = now - idle.since;
         // In a crowd the sender more likely waits for a CPU, and its helper would only compete for one.
-        let patience = if node().is_crowded() { 10 * SUMMON_AFTER } else { SUMMON_AFTER };
+        let patience = if node().is_oversubscribed() { 10 * SUMMON_AFTER } else { SUMMON_AFTER };
         if idle_for >= patience && !idle.has_summoned {
             idle.has_summoned = summon_senders(now);
         }

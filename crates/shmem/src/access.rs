@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
 use dunlin_datatype::Buffer;
-use dunlin_profile::{is_on, sent, span};
+use dunlin_observer::{is_on, sent, span};
 use dunlin_rma::{Atomic, Place, Word};
 
 use crate::context::{ContextHandle, awaiting};

@@ -107,12 +107,12 @@ unsafe fn request<W: Word>(
     if !is_aligned::<W>(dest) {
         fail!(ROUTINE, "{dest:p} is not aligned for an atomic operation on {size} bytes");
     }
-    let _span = dunlin_profile::span!(ROUTINE);
+    let _span = dunlin_observer::span!(ROUTINE);
     let require = if atomic == Atomic::Load { Spot::require_readable } else { Spot::require };
     // SAFETY: the caller's arguments, and the spot is in a live segment.
     unsafe {
         let (stream, spot) = (ctx.stream(ROUTINE), require(ROUTINE, dest, size, ctx.peer(ROUTINE, pe)));
-        dunlin_profile::sent(spot.peer.0, size);
+        dunlin_observer::sent(spot.peer.0, size);
         completion.finish(
             ROUTINE,
             stream,

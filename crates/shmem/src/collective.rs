@@ -5,7 +5,7 @@
 
 use dunlin_coll::{Blocks, Call, Root};
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
-use dunlin_profile::{Site, site, span};
+use dunlin_observer::{Site, site, span};
 
 use crate::context::{self, DEFAULT};
 use crate::team::{Team, TeamHandle};

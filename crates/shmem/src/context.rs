@@ -143,7 +143,7 @@ pub(crate) unsafe fn quiet(handle: ContextHandle) {
     const ROUTINE: &str = "shmem_quiet";
     #[inline(never)]
     unsafe fn await_targets(handle: ContextHandle) {
-        let _span = dunlin_profile::span!(ROUTINE);
+        let _span = dunlin_observer::span!(ROUTINE);
         // SAFETY: the caller's handle.
         unsafe { complete(ROUTINE, handle, None) };
     }

@@ -169,7 +169,7 @@ pub(crate) fn free(address: *mut u8) {
     if address.is_null() {
         return;
     }
-    let _span = dunlin_profile::span!(ROUTINE);
+    let _span = dunlin_observer::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (offset, size) = heap.allocation(ROUTINE, address);
     // Nobody objects to freeing.
@@ -186,7 +186,7 @@ pub(crate) fn realloc(address: *mut u8, size: usize) -> *mut u8 {
         free(address);
         return ptr::null_mut();
     }
-    let _span = dunlin_profile::span!(ROUTINE);
+    let _span = dunlin_observer::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (old, old_size) = heap.allocation(ROUTINE, address);
     let offset = if heap.arena.can_resize(old, size) { old } else { heap.arena.find(size, 1) };
@@ -211,7 +211,7 @@ pub(crate) fn allocate(
     if size == 0 {
         return Ok(ptr::null_mut());
     }
-    let _span = dunlin_profile::span!("shmem_malloc");
+    let _span = dunlin_observer::span!("shmem_malloc");
     let mut heap = enter(routine);
     if !is_alignment(alignment) {
         let cause = format!("the alignment {alignment} is not a power of two up to {MAX_ALIGNMENT}");

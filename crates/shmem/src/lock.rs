@@ -30,7 +30,7 @@ struct Lock<'a> {
 }
 
 pub(crate) unsafe fn set(address: *mut u8) {
-    let _span = dunlin_profile::span!("shmem_set_lock");
+    let _span = dunlin_observer::span!("shmem_set_lock");
     // SAFETY: the caller's lock.
     let lock = unsafe { Lock::at("shmem_set_lock", address) };
     if !lock.claim_node() {
@@ -65,7 +65,7 @@ pub(crate) unsafe fn test(address: *mut u8) -> i32 {
 }
 
 pub(crate) unsafe fn clear(address: *mut u8) {
-    let _span = dunlin_profile::span!("shmem_clear_lock");
+    let _span = dunlin_observer::span!("shmem_clear_lock");
     // SAFETY: the caller's lock.
     let lock = unsafe { Lock::at("shmem_clear_lock", address) };
     if lock.node.load(Relaxed) & IN_USE == 0 {

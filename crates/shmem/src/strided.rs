@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Layout};
-use dunlin_profile::{sent, span};
+use dunlin_observer::{sent, span};
 use dunlin_rma::Place;
 
 use crate::access::Completion::Blocking;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dunlin_coll::{Call, Members};
 use dunlin_engine::{Context, Peer};
-use dunlin_profile::span;
+use dunlin_observer::span;
 use dunlin_runtime::Blocked;
 use parking_lot::Mutex;
 

@@ -153,7 +153,7 @@ impl<I: Integer> Watch<'_, I> {
     fn poll<R>(&self, patience: Patience, ready: impl FnMut() -> Option<R>) -> Option<R> {
         let result = match patience {
             Patience::Wait => {
-                let _span = dunlin_profile::span!("shmem_wait_until");
+                let _span = dunlin_observer::span!("shmem_wait_until");
                 Some(dunlin_runtime::wait(|| self.describe(), ready))
             }
             Patience::Test => dunlin_runtime::test(ready),

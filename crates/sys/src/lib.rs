@@ -3,9 +3,11 @@
 mod copy;
 mod distance;
 pub mod futex;
+mod host;
 pub mod memory;
 pub mod process;
 pub mod thread;
 
 pub use copy::{UNCACHED, copy, copy_past_cache, end_streaming, prefetch, prefetch_for_write, stream};
 pub use distance::Distance;
+pub use host::host_name;

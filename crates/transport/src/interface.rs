@@ -7,7 +7,7 @@ use crate::shm::{Inbox, Ring};
 
 /// Moves packets between processes, reliably but in any order, and lets them reach exposed memory.
 ///
-/// No call blocks. A transport that loses a connection reports [`Event::Broken`].
+/// No call blocks. A transport that loses a connection reports [`Event::Failed`].
 pub trait Transport {
     /// Describes the way to `peer`. The engine asks once, on first use.
     fn link(&mut self, peer: Peer) -> Link;
@@ -21,7 +21,7 @@ pub trait Transport {
     /// # Safety
     /// The payload stays valid until then.
     #[inline]
-    unsafe fn lend(
+    unsafe fn send_zero_copy(
         &mut self,
         _peer: Peer,
         _head: Head,
@@ -256,8 +256,12 @@ pub enum Event {
     },
     /// The [`Matcher`]'s receive with this token has ended.
     Matched(u32),
-    /// The way to a peer is lost for good; the text names the peer and the cause.
-    Broken(Box<str>),
+    /// The way to a peer is lost for good. A fabric cannot always tell to which.
+    Failed {
+        peer: Option<Peer>,
+        /// A sentence for the user that names the peer and the cause.
+        cause: Box<str>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

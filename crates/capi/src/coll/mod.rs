@@ -1,6 +1,5 @@
 //! Collective communication. Each function describes its call once, and its [`Form`] performs that.
 
-pub mod express;
 mod moves;
 mod neighbors;
 mod reductions;

@@ -95,11 +95,8 @@ pub fn get_library_version<A: Abi>() -> Result<String> {
 }
 
 pub fn get_processor_name() -> Result<&'static str> {
-    Ok(&HOST)
+    Ok(dunlin_sys::host_name())
 }
-
-pub(crate) static HOST: LazyLock<String> =
-    LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
 
 pub fn get_hw_resource_info() -> Result<Info> {
     Ok(dunlin_mpi::comm::hardware_info())

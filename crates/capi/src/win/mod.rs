@@ -1,7 +1,5 @@
 //! One-sided communication (MPI 5.0, chapter 12).
 
-pub mod express;
-
 use std::slice;
 use std::sync::Arc;
 

@@ -29,7 +29,8 @@ impl Board {
         }
         let lent = network.supply().lend(network);
         let extent = lent.as_ref().map_or_else(Extent::zeroed, |lane| lane.extent);
-        let offer = Offer { extent, has_lane: lent.is_some().into(), crowded: network.is_crowded().into() };
+        let offer =
+            Offer { extent, has_lane: lent.is_some().into(), crowded: network.is_oversubscribed().into() };
         match (lent, Self::attach(party, offer).await) {
             (Some(own), Ok(Some((mut lanes, crowded)))) => {
                 lanes.insert(party.rank, own);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::task::{Poll, ready};
 
-use dunlin_runtime::memory::parcels;
+use dunlin_runtime::memory::bounce;
 
 use super::board::{Board, MAX_POST, Post, Signature, Step};
 use crate::Result;
@@ -118,7 +118,7 @@ impl Stream {
             let Some(post) = board.vacancy(step) else { return Poll::Pending };
             let room = range.len() * self.width;
             // Between far CPUs, a long post gains from a parcel only while data crosses both ways.
-            let wraps = wraps && (self.mutual || !post.past_cache || room < parcels::FAR_LIMIT);
+            let wraps = wraps && (self.mutual || !post.past_cache || room < bounce::FAR_LIMIT);
             fill(
                 range,
                 if !is_short && board.may_use_parcel(room) {

@@ -115,7 +115,7 @@ impl Network for Process {
         Some(self.job.cluster.nodes[peer.index()])
     }
 
-    fn is_crowded(&self) -> bool {
+    fn is_oversubscribed(&self) -> bool {
         self.job.cluster.crowded
     }
 

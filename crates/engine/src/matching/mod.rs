@@ -34,7 +34,7 @@ impl<R: Receive> Posted<R> {
 
     #[inline(never)]
     fn oldest_of_heads(&mut self, context: Context, source: i32, tag: i32) -> Option<u32> {
-        let (envelope, shapes) = (Envelope { context, source, tag, note: 0 }, self.keep_index(0));
+        let (envelope, shapes) = (Envelope { context, source, tag, signature: 0 }, self.keep_index(0));
         if shapes.is_power_of_two() {
             return self.look_up(0, &Pattern::of(&envelope, shapes.ilog2() as usize));
         }
@@ -73,7 +73,7 @@ impl<M: Filed> Unexpected<M> {
 mod tests {
     use super::*;
 
-    /// As a receive, an envelope holds its pattern, and its order as the note.
+    /// As a receive, an envelope holds its pattern, and its order as the signature.
     impl Filed for Envelope {
         fn pattern(&self, shape: usize) -> Pattern {
             Pattern::of(self, shape)
@@ -82,7 +82,7 @@ mod tests {
 
     impl Receive for Envelope {
         fn order(&self) -> u64 {
-            self.note.into()
+            self.signature.into()
         }
     }
 
@@ -110,13 +110,13 @@ mod tests {
             let (mut posted, mut unexpected) =
                 (Both(Posted::new(0, 1), vec![]), Both(Unexpected::new(3, 2), vec![]));
             let (mut bias, spread) = (0.5, random.i32(1..8));
-            for note in 1..1000 {
-                if note % 100 == 0 {
+            for signature in 1..1000 {
+                if signature % 100 == 0 {
                     bias = random.f64();
                 }
                 let (context, source, tag) =
                     (Context(random.u64(0..2)), random.i32(0..spread), random.i32(0..spread));
-                let envelope = Envelope { context, source, tag, note };
+                let envelope = Envelope { context, source, tag, signature };
                 if let (0, Some(&(place, cancelled))) = (random.u8(0..20), random.choice(&posted.1)) {
                     posted.take(Some(place), |receive| *receive == cancelled);
                 } else if random.f64() < bias {

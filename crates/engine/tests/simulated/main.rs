@@ -21,7 +21,7 @@ fn seeds(quick: u64) -> Range<u64> {
 
 /// Starts a send. `data` must outlive it.
 fn isend(rank: Rank<'_>, to: u32, context: u64, tag: i32, data: &[u8], mode: Mode) -> RequestId {
-    let envelope = Envelope { context: Context(context), source: rank.peer().0 as i32, tag, note: 0 };
+    let envelope = Envelope { context: Context(context), source: rank.peer().0 as i32, tag, signature: 0 };
     // SAFETY: see above.
     let buffer = unsafe { Buffer::bytes(data.as_ptr(), data.len()) };
     rank.with(|engine| engine.isend(Peer(to), envelope, &buffer, mode))

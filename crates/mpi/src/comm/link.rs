@@ -41,7 +41,8 @@ impl Link {
     }
 
     fn sending<R>(&self, message: &[u8], meanwhile: impl FnOnce() -> R) -> R {
-        let envelope = Envelope { context: self.context, source: self.sources[0], tag: self.tag, note: 0 };
+        let envelope =
+            Envelope { context: self.context, source: self.sources[0], tag: self.tag, signature: 0 };
         // SAFETY: the message is only read, and the send is over before the borrow is.
         let buffer = unsafe { Buffer::bytes(message.as_ptr(), message.len()) };
         let send = Request::Transfer(runtime::enter().start_send(

@@ -4,7 +4,7 @@
 //! error. What it has done, it tells the `witness`.
 
 use dunlin_engine::{Mode, Pace};
-use dunlin_profile::Witness;
+use dunlin_observer::Witness;
 use dunlin_runtime::express;
 
 use super::Route;

@@ -13,7 +13,7 @@ use std::mem::MaybeUninit;
 use dunlin_datatype::Buffer;
 pub use dunlin_engine::SHORT_MESSAGE;
 use dunlin_engine::{Envelope, Mode, Pattern, Peer};
-use dunlin_profile::InSpan;
+use dunlin_observer::InSpan;
 use dunlin_runtime as runtime;
 
 pub use self::buffered::{Attachment, SendBuffer};
@@ -58,7 +58,7 @@ impl Comm {
             return Ok(());
         }
         let Some(route) = self.route(dest, tag)? else { return Ok(()) };
-        dunlin_profile::sent(route.peer.0, buffer.len());
+        dunlin_observer::sent(route.peer.0, buffer.len());
         if mode == SendMode::Buffered {
             return self.send_buffered(route, buffer);
         }
@@ -93,7 +93,7 @@ impl Comm {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC.into()) };
         let from = (source >= 0).then(|| self.peers().peer(source as usize));
         let status = runtime::recv(from, pattern, buffer, || self.blocked(call));
-        dunlin_profile::completed(|| Some(self.peers().peer(status.source as usize).0));
+        dunlin_observer::completed(|| Some(self.peers().peer(status.source as usize).0));
         Ok(Outcome::new(status, || Some(pattern.context)).completion())
     }
 
@@ -111,7 +111,7 @@ impl Comm {
 
     #[inline(always)]
     fn start_send(&self, route: Option<Route>, buffer: &Buffer, mode: SendMode) -> Result<crate::RequestId> {
-        route.inspect(|route| dunlin_profile::sent(route.peer.0, buffer.len()));
+        route.inspect(|route| dunlin_observer::sent(route.peer.0, buffer.len()));
         match route {
             Some(route) if mode == SendMode::Buffered => self.send_buffered(route, buffer)?,
             Some(Route { peer, envelope }) => {
@@ -143,8 +143,10 @@ impl Comm {
     #[inline(always)]
     fn plain_route(&self, dest: i32, tag: i32) -> Option<Route> {
         let (peer, source) = (self.peers().get(dest as u32 as usize)?, self.rank() as i32);
-        is_tag(tag)
-            .then_some(Route { peer, envelope: Envelope { context: self.context(), source, tag, note: 0 } })
+        is_tag(tag).then_some(Route {
+            peer,
+            envelope: Envelope { context: self.context(), source, tag, signature: 0 },
+        })
     }
 
     #[inline(always)]
@@ -179,7 +181,7 @@ impl Comm {
 
 #[inline(always)]
 fn start_recv(pattern: Option<Pattern>, buffer: &Buffer) -> Request {
-    dunlin_profile::moving(buffer.len());
+    dunlin_observer::moving(buffer.len());
     match pattern {
         Some(pattern) => Request::Transfer(runtime::enter().irecv(pattern, buffer)),
         None => Request::NoProc,

@@ -37,7 +37,7 @@ impl Outcome {
     pub(super) fn take(engine: &mut Guard, id: RequestId) -> Option<Self> {
         let outcome = Self::peek(engine, id)?;
         if !matches!(outcome.fault, Some(Fault::Stale)) {
-            dunlin_profile::completed(|| Some(engine.peer_of(id)?.0));
+            dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
             engine.take(id);
         }
         Some(outcome)
@@ -97,7 +97,7 @@ pub(super) fn wait_if_pending(id: RequestId, why: &dyn Fn() -> Blocked) -> bool 
         |engine| {
             looks += 1;
             is_over(engine, id).then(|| {
-                dunlin_profile::completed(|| Some(engine.peer_of(id)?.0));
+                dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
                 looks > 1
             })
         },

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use dunlin_datatype::{Element, Operator};
-use dunlin_profile::Witness;
+use dunlin_observer::Witness;
 
 use super::Win;
 use super::member::Member;

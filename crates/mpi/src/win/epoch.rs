@@ -155,7 +155,7 @@ impl Win {
 
     fn notify(&self, call: &'static str, rank: usize, tag: i32) {
         let envelope =
-            Envelope { context: self.comm.context(), source: self.comm.rank() as i32, tag, note: 0 };
+            Envelope { context: self.comm.context(), source: self.comm.rank() as i32, tag, signature: 0 };
         let peer = self.comm.peers().peer(rank);
         runtime::send(peer, envelope, &Buffer::EMPTY, Mode::Standard, || self.blocked_on(call, rank));
     }

@@ -156,10 +156,16 @@ impl Transport for Network {
     }
 
     #[inline(always)]
-    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+    unsafe fn send_zero_copy(
+        &mut self,
+        peer: Peer,
+        head: Head,
+        payload: Region,
+        token: u64,
+    ) -> Result<(), Refusal> {
         self.remote.as_ref().ok_or(Refusal::Failed)?;
         // SAFETY: the caller's promise.
-        unsafe { self.way_to(peer).lend(peer, head, payload, token) }
+        unsafe { self.way_to(peer).send_zero_copy(peer, head, payload, token) }
     }
 
     #[inline(always)]
@@ -184,7 +190,7 @@ impl Transport for Network {
     }
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
-        dunlin_profile::moving(transfer.local.len);
+        dunlin_observer::moving(transfer.local.len);
         // SAFETY: the caller's promise.
         unsafe { self.way_to(peer).transfer(peer, transfer) }
     }

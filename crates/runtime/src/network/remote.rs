@@ -3,6 +3,7 @@
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use dunlin_sys::host_name;
 use dunlin_transport::ofi::{self, Ofi, Survey};
 use dunlin_transport::select::Selection;
 use dunlin_transport::tcp::{self, Identity, Reach, Tcp};
@@ -80,7 +81,7 @@ impl Remote {
                 ));
             }
             (Err(cause), Ok(_)) if selection.expects_fabric && job.nodes.local_index(job.rank) == 0 => {
-                eprintln!("dunlin: {} falls back to TCP, as its fabric is unusable: {cause}", host());
+                eprintln!("dunlin: {} falls back to TCP, as its fabric is unusable: {cause}", host_name());
             }
             _ => {}
         }
@@ -264,17 +265,17 @@ impl Remote {
             (self.gap, self.warmth) = (0, WARM);
         }
         match event {
-            Some(Event::Broken(cause)) => self.handle_break(&cause),
+            Some(Event::Failed { peer, cause }) => self.handle_failure(peer, &cause),
             other => other,
         }
     }
 
     #[cold]
-    fn handle_break(&self, cause: &str) -> Option<Event> {
+    fn handle_failure(&self, peer: Option<Peer>, cause: &str) -> Option<Event> {
         // Once this rank needs nothing more, its peers may close their endpoints.
         self.fence.is_none().then(|| {
             std::thread::sleep(LAUNCHER_FIRST);
-            Event::Broken(format!("rank {} on {}: {cause}", job().rank, host()).into())
+            Event::Failed { peer, cause: format!("rank {} on {}: {cause}", job().rank, host_name()).into() }
         })
     }
 }
@@ -290,8 +291,4 @@ fn directory(which: usize) -> Directory {
         let card = String::from_utf8_lossy(&cards).split(SEPARATOR).nth(which).unwrap_or_default().to_owned();
         if card.is_empty() { Err("it could not open this transport".into()) } else { Ok(card) }
     })
-}
-
-fn host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
 }

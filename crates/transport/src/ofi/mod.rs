@@ -228,7 +228,7 @@ impl Ofi {
                 route.addresses[..route.rails].copy_from_slice(&addresses);
                 route.main = (self.rank.index() + peer.index()) % route.rails;
             }
-            Err(cause) => self.report(format!("cannot reach rank {}", peer.0), &cause),
+            Err(cause) => self.report(Some(peer), format!("cannot reach rank {}", peer.0), &cause),
         }
         self.routes.insert(peer, route);
         route
@@ -262,12 +262,12 @@ impl Ofi {
     fn report_loss(&mut self, peer: Option<Peer>, code: Code) {
         let what =
             peer.map_or("lost a packet".into(), |peer| format!("lost the connection to rank {}", peer.0));
-        self.report(what, &self.explain(code));
+        self.report(peer, what, &self.explain(code));
     }
 
-    fn report(&mut self, what: String, cause: &str) {
-        self.events
-            .push_back(Event::Broken(format!("{what} over libfabric's {}: {cause}", self.describe()).into()));
+    fn report(&mut self, peer: Option<Peer>, what: String, cause: &str) {
+        let cause = format!("{what} over libfabric's {}: {cause}", self.describe()).into();
+        self.events.push_back(Event::Failed { peer, cause });
     }
 
     fn explain(&self, code: Code) -> String {
@@ -300,13 +300,20 @@ impl Transport for Ofi {
         self.check_sent(peer, sent)
     }
 
-    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+    unsafe fn send_zero_copy(
+        &mut self,
+        peer: Peer,
+        head: Head,
+        payload: Region,
+        token: u64,
+    ) -> Result<(), Refusal> {
         let lends = self.lends;
         let Route { addresses, main, .. } =
             lends.then(|| self.route(peer)).flatten().ok_or(Refusal::Failed)?;
         let header = Header::new(self.rank, head);
         // SAFETY: the caller's promise.
-        let sent = unsafe { self.rails[main].lend((peer, addresses[main]), header, payload, token) };
+        let sent =
+            unsafe { self.rails[main].send_zero_copy((peer, addresses[main]), header, payload, token) };
         self.check_sent(peer, sent).map_err(|Busy| Refusal::Busy)
     }
 

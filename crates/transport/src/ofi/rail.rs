@@ -169,7 +169,7 @@ impl Rail {
 
     /// # Safety
     /// The payload stays valid until the token has come back.
-    pub unsafe fn lend(
+    pub unsafe fn send_zero_copy(
         &mut self,
         (peer, address): (Peer, u64),
         header: Header,

@@ -2,13 +2,13 @@
 //!
 //! A packet takes one slot, a cache line that holds its stamp, its head and up to [`INLINE`] bytes. A longer
 //! payload goes into a ring of bytes beside the slots, at a place that both ends work out alike, or else into a
-//! [parcel](super::parcels) that the slot points to. Memory that is all zeros is an empty channel.
+//! [parcel](super::bounce) that the slot points to. Memory that is all zeros is an empty channel.
 
 use std::ptr;
 
 use dunlin_sys::{Distance, prefetch, prefetch_for_write};
 
-use super::parcels::{self, Parcel};
+use super::bounce::{self, BounceBuffer};
 use super::source::Source;
 use super::sync::{AtomicU64, Ordering, UnsafeCell};
 use crate::{Busy, Head, Pace, Payload};
@@ -49,7 +49,7 @@ impl Shape {
     /// The longest payload. A drained channel has room for it, however stale the last report: that leaves
     /// out an eighth and one packet, and a lap skips less than one more.
     pub fn max_payload(self) -> usize {
-        (self.bytes as usize / 4).min(parcels::SIZE)
+        (self.bytes as usize / 4).min(bounce::SIZE)
     }
 }
 
@@ -199,7 +199,7 @@ impl Writer {
         head: Head,
         payload: Payload<'_>,
         pace: Pace,
-        take: impl FnOnce() -> Option<Parcel>,
+        take: impl FnOnce() -> Option<BounceBuffer>,
     ) -> Option<Result<(), Busy>> {
         let Ok((_, next)) = self.vacancy(0, pace) else { return Some(Err(Busy)) };
         let (parcel, slot) = (take()?, self.channel.slot(self.at));
@@ -288,7 +288,7 @@ impl Burst {
     /// About how many bytes it takes of the ring, if those are few enough to fetch ahead.
     #[inline(always)]
     fn in_ring(self) -> usize {
-        if self.bytes > self.packets * INLINE && self.bytes < parcels::WORTHWHILE { self.bytes } else { 0 }
+        if self.bytes > self.packets * INLINE && self.bytes < bounce::WORTHWHILE { self.bytes } else { 0 }
     }
 }
 

@@ -4,10 +4,10 @@
 //! A sender starts on the queue and claims a ring once it has shown itself busy; the receiver recalls rings
 //! that fall idle. So a poll costs the same however many ranks the node has.
 
+pub mod bounce;
 mod channel;
 mod heap;
 mod node;
-pub mod parcels;
 mod ring;
 mod single_copy;
 mod source;
@@ -20,11 +20,11 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 use dunlin_params::settings::shm::Shm as Settings;
 
+use self::bounce::BouncePool;
 pub use self::channel::{Arrival, Burst, INLINE};
 use self::channel::{Channel, Reply, Writer};
 pub use self::heap::{Block, Extent};
-pub use self::node::{Local, Node, Station};
-use self::parcels::Parcels;
+pub use self::node::{ControlBlock, Local, Node};
 pub use self::ring::{Inbox, Ring};
 use self::single_copy::SingleCopy;
 use self::source::{Source, Streamed};
@@ -73,7 +73,7 @@ pub struct Shm {
     /// Packets read since idle rings were last looked for.
     unreviewed: u32,
     settings: Settings,
-    parcels: Parcels,
+    parcels: BouncePool,
     single_copy: SingleCopy,
 }
 
@@ -83,7 +83,7 @@ unsafe impl Send for Shm {}
 /// The way to one peer.
 struct Port {
     ring: Option<Writer>,
-    station: NonNull<Station>,
+    control_block: NonNull<ControlBlock>,
     local: Local,
     /// Which of the open rings the peer writes to, or `NO_RING`.
     inbox: usize,
@@ -111,7 +111,7 @@ impl Shm {
             turn: 0,
             unreviewed: 0,
             settings: settings.clone(),
-            parcels: Parcels::new(node.clone()),
+            parcels: BouncePool::new(node.clone()),
             single_copy: SingleCopy::new(&node, job, peers.len(), settings.kernel_copy),
             peers,
             node,
@@ -119,7 +119,7 @@ impl Shm {
     }
 
     #[inline]
-    pub fn parcels(&mut self) -> &mut Parcels {
+    pub fn parcels(&mut self) -> &mut BouncePool {
         &mut self.parcels
     }
 
@@ -138,10 +138,11 @@ impl Shm {
         if !self.is_linked(peer) {
             let local = self.local(peer).expect("the peer is on this node");
             self.ports.resize_with(self.ports.len().max(peer.index() + 1), || None);
-            let (station, queue) = (self.node.station(local).into(), self.node.channel(local, QUEUE));
+            let (control_block, queue) =
+                (self.node.control_block(local).into(), self.node.channel(local, QUEUE));
             self.ports[peer.index()] = Some(Box::new(Port {
                 ring: None,
-                station,
+                control_block,
                 local,
                 inbox: NO_RING,
                 queue,
@@ -276,10 +277,11 @@ impl Shm {
         };
         let Some(ring) = &mut port.ring else { return self.send_by_queue(peer, head, payload, pace) };
         // In a crowd, the reader may well be next on this very CPU.
-        let may_stream = payload.len >= STREAMED_FROM && self.settings.past_cache && !self.node.is_crowded();
+        let may_stream =
+            payload.len >= STREAMED_FROM && self.settings.past_cache && !self.node.is_oversubscribed();
         let is_far = may_stream && ring.is_far(payload.len);
         let take = || {
-            if is_far && payload.len >= parcels::FAR_LIMIT { None } else { self.parcels.take(payload.len) }
+            if is_far && payload.len >= bounce::FAR_LIMIT { None } else { self.parcels.take(payload.len) }
         };
         let sent = ring.push_parcel(head, payload, pace, take).unwrap_or_else(|| match is_far {
             true => ring.push(head, Streamed(payload), pace),
@@ -300,8 +302,8 @@ impl Shm {
     ) -> Option<Result<(), Busy>> {
         let port = self.ports.get_mut(peer.index())?.as_mut()?;
         let sent = port.ring.as_mut()?.push(head, payload, pace);
-        // SAFETY: the station lies in the node's mapping.
-        if unsafe { port.station.as_ref() }.is_asleep() {
+        // SAFETY: the control block lies in the node's mapping.
+        if unsafe { port.control_block.as_ref() }.is_asleep() {
             self.node.rouse(port.local);
         }
         Some(sent)
@@ -331,7 +333,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        if payload.len >= parcels::WORTHWHILE {
+        if payload.len >= bounce::WORTHWHILE {
             return self.send_long(peer, head, payload, pace);
         }
         match self.send_by_ring(peer, head, payload, pace) {
@@ -354,7 +356,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send_express(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> bool {
-        if data.len() < parcels::WORTHWHILE || data.len() < STREAMED_FROM && self.parcels.is_bare() {
+        if data.len() < bounce::WORTHWHILE || data.len() < STREAMED_FROM && self.parcels.is_bare() {
             return self.send_by_ring(peer, head, data, pace) == Some(Ok(()));
         }
         // SAFETY: the buffer is only read, and does not outlive `data`.
@@ -400,14 +402,14 @@ impl Transport for Shm {
         if key.is_mapped() && self.single_copy.is_at_hand(&self.node, local, key, len) {
             return Presence::Needless;
         }
-        let tests = self.node.station(local).tests();
+        let tests = self.node.control_block(local).tests();
         let has_tested = std::mem::replace(&mut self.port(peer).tests, tests) != tests;
-        match self.node.station(local) {
+        match self.node.control_block(local) {
             _ if !key.is_mapped() && !self.single_copy.may_read(local) => Presence::Polling,
-            station if station.is_asleep() => Presence::Absent,
+            control_block if control_block.is_asleep() => Presence::Absent,
             // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
-            station if station.is_waiting() => Presence::Polling,
-            _ if self.node.is_crowded() => Presence::Absent,
+            control_block if control_block.is_waiting() => Presence::Polling,
+            _ if self.node.is_oversubscribed() => Presence::Absent,
             _ if has_tested => Presence::Testing,
             _ => Presence::Computing,
         }

@@ -1,6 +1,6 @@
 //! The layout of a node's shared memory, and what each rank shows the others there.
 //!
-//! The file holds a header, a station for each rank, each rank's channels, each rank's parcels, and then the
+//! The file holds a header, a control block for each rank, each rank's channels, each rank's parcels, and then the
 //! [`Heap`]. All zeros is the starting state, so no rank waits for another to set it up.
 
 use std::os::fd::OwnedFd;
@@ -14,9 +14,9 @@ use dunlin_sys::memory::{Mapping, page_size};
 use dunlin_sys::{futex, process};
 
 use super::Error;
+use super::bounce::{self, BounceBuffer};
 use super::channel::{Channel, Shape};
 use super::heap::Heap;
-use super::parcels::{self, Parcel};
 
 /// Changes with the layout of anything in shared memory.
 const VERSION: u64 = 2;
@@ -32,7 +32,7 @@ pub struct Node {
     pub(super) heap: Heap,
     mapping: Mapping,
     pub(super) me: Local,
-    /// Where this rank's station lies in the mapping.
+    /// Where this rank's control block lies in the mapping.
     own_offset: usize,
     ranks: usize,
     pub(super) rings: usize,
@@ -48,7 +48,7 @@ impl Node {
     /// Joins the node's memory as rank `me` of `ranks`.
     pub fn join(file: OwnedFd, me: usize, ranks: usize, settings: &Settings) -> Result<Self, Error> {
         assert!(me < ranks);
-        let own_offset = size_of::<Header>() + me * size_of::<Station>();
+        let own_offset = size_of::<Header>() + me * size_of::<ControlBlock>();
         u16::try_from(ranks).map_err(|_| Error::TooManyRanks(ranks))?;
         let shape = Shape {
             slots: settings.slots.next_power_of_two() as u32,
@@ -56,10 +56,10 @@ impl Node {
         };
         let (rings, channel_size) = (settings.rings, shape.size().next_multiple_of(page_size()));
         let channels_start =
-            (size_of::<Header>() + ranks * size_of::<Station>()).next_multiple_of(page_size());
+            (size_of::<Header>() + ranks * size_of::<ControlBlock>()).next_multiple_of(page_size());
         let (parcels, parcels_start) =
             (settings.parcels, channels_start + ranks * (1 + rings) * channel_size);
-        let size = (parcels_start + ranks * parcels * parcels::SIZE).next_multiple_of(page_size());
+        let size = (parcels_start + ranks * parcels * bounce::SIZE).next_multiple_of(page_size());
         let mapping = Mapping::new(&file, 0, size).map_err(|cause| Error::Memory { size, cause })?;
         let heap = Heap::new(file, size as u64);
         heap.reserve(0, channels_start)?;
@@ -89,21 +89,21 @@ impl Node {
     }
 
     #[inline]
-    pub fn station(&self, rank: Local) -> &Station {
+    pub fn control_block(&self, rank: Local) -> &ControlBlock {
         assert!(usize::from(rank.0) < self.ranks);
-        // SAFETY: the stations follow the header, one a rank, and any bits are a valid station.
-        unsafe { &*self.mapping.as_ptr().add(size_of::<Header>()).cast::<Station>().add(rank.0.into()) }
+        // SAFETY: the control blocks follow the header, one a rank, and any bits are a valid control block.
+        unsafe { &*self.mapping.as_ptr().add(size_of::<Header>()).cast::<ControlBlock>().add(rank.0.into()) }
     }
 
     #[inline]
-    pub fn own(&self) -> &Station {
-        // SAFETY: as in `station`.
+    pub fn own(&self) -> &ControlBlock {
+        // SAFETY: as in `control block`.
         unsafe { &*self.mapping.as_ptr().add(self.own_offset).cast() }
     }
 
     /// Whether more ranks want a CPU than there are CPUs, so that spinning would keep one from its work.
     #[inline]
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_oversubscribed(&self) -> bool {
         let header = self.header();
         self.ranks as u32 > header.cpus.load(Relaxed).wrapping_add(header.resting.load(Relaxed))
     }
@@ -124,8 +124,8 @@ impl Node {
             let Some(other) = occupants[cpu % CPUS].load(Relaxed).checked_sub(1).map(Local) else {
                 return false;
             };
-            let station = self.station(other);
-            other != self.me && station.cpu.load(Relaxed) as usize == cpu && !station.is_asleep()
+            let control_block = self.control_block(other);
+            other != self.me && control_block.cpu.load(Relaxed) as usize == cpu && !control_block.is_asleep()
         };
         let mut cpu = process::current_cpu();
         if is_taken(&cpu) {
@@ -146,7 +146,7 @@ impl Node {
     /// the sleeper's first time-out covers that gap.
     #[inline]
     pub fn wake(&self, rank: Local) {
-        if self.station(rank).is_asleep() {
+        if self.control_block(rank).is_asleep() {
             self.rouse(rank);
         }
     }
@@ -173,7 +173,7 @@ impl Node {
 
     #[cold]
     pub(super) fn rouse(&self, rank: Local) {
-        let asleep = &self.station(rank).asleep.0;
+        let asleep = &self.control_block(rank).asleep.0;
         if asleep.swap(0, SeqCst) != 0 {
             self.header().resting.fetch_sub(1, Relaxed);
             futex::wake(asleep);
@@ -189,7 +189,7 @@ impl Node {
 
     /// Makes sure that there is memory behind a rank's queue, even if that rank has not started.
     pub(super) fn reserve_queue(&self, owner: Local) -> Result<(), Error> {
-        let reserved = &self.station(owner).queue_reserved;
+        let reserved = &self.control_block(owner).queue_reserved;
         if !reserved.load(Acquire) {
             self.heap.reserve(self.channel_offset(owner, 0) as u64, self.channel_size)?;
             reserved.store(true, Release);
@@ -199,7 +199,7 @@ impl Node {
 
     /// Takes one of `owner`'s free rings, to write to it.
     pub(super) fn claim_ring(&self, owner: Local) -> Option<usize> {
-        let claimed = &self.station(owner).claimed_rings.0;
+        let claimed = &self.control_block(owner).claimed_rings.0;
         let first_free = |bits: u64| Some(bits.trailing_ones() as usize).filter(|&ring| ring < self.rings);
         // Pairs with the release in `release_ring`.
         let before =
@@ -214,19 +214,19 @@ impl Node {
     }
 
     pub(super) fn release_ring(&self, owner: Local, index: usize) {
-        self.station(owner).claimed_rings.0.fetch_and(!(1 << (index - 1)), Release);
+        self.control_block(owner).claimed_rings.0.fetch_and(!(1 << (index - 1)), Release);
     }
 
     /// One of this rank's own parcels that nobody holds. `reserved` has a bit for each with memory behind it.
     #[inline(never)]
-    pub(super) fn draw_parcel(&self, reserved: &mut u64) -> Option<Parcel> {
+    pub(super) fn draw_parcel(&self, reserved: &mut u64) -> Option<BounceBuffer> {
         let drawn = &self.own().drawn_parcels.0;
         // Only this rank sets bits. Pairs with the release in `return_parcel`.
         let index =
             Some(drawn.load(Acquire).trailing_ones() as usize).filter(|&index| index < self.parcels)?;
         let number = usize::from(self.me.0) * self.parcels + index;
         if *reserved & 1 << index == 0 {
-            self.heap.reserve((self.parcels_start + number * parcels::SIZE) as u64, parcels::SIZE).ok()?;
+            self.heap.reserve((self.parcels_start + number * bounce::SIZE) as u64, bounce::SIZE).ok()?;
             *reserved |= 1 << index;
         }
         drawn.fetch_or(1 << index, Relaxed);
@@ -236,26 +236,26 @@ impl Node {
 
     /// Gives a parcel back to the rank that contributed it.
     #[inline(never)]
-    pub(super) fn return_parcel(&self, parcel: Parcel) {
+    pub(super) fn return_parcel(&self, parcel: BounceBuffer) {
         let number = self.number_of(&parcel);
-        let home = self.station(Local((number / self.parcels) as u16));
+        let home = self.control_block(Local((number / self.parcels) as u16));
         home.drawn_parcels.0.fetch_and(!(1 << (number % self.parcels)), Release);
     }
 
     /// What names a parcel to every rank of the node.
     #[inline]
-    pub fn number_of(&self, parcel: &Parcel) -> usize {
-        (parcel.as_ptr().addr() - self.mapping.as_ptr().addr() - self.parcels_start) / parcels::SIZE
+    pub fn number_of(&self, parcel: &BounceBuffer) -> usize {
+        (parcel.as_ptr().addr() - self.mapping.as_ptr().addr() - self.parcels_start) / bounce::SIZE
     }
 
     /// # Safety
     /// Whoever held the parcel with this number has handed it to the caller.
     #[inline]
-    pub unsafe fn parcel(&self, number: usize) -> Parcel {
+    pub unsafe fn parcel(&self, number: usize) -> BounceBuffer {
         assert!(number < self.ranks * self.parcels);
         // SAFETY: it lies within the mapping.
-        Parcel(unsafe {
-            NonNull::new_unchecked(self.mapping.as_ptr().add(self.parcels_start + number * parcels::SIZE))
+        BounceBuffer(unsafe {
+            NonNull::new_unchecked(self.mapping.as_ptr().add(self.parcels_start + number * bounce::SIZE))
         })
     }
 
@@ -304,7 +304,7 @@ pub(super) struct Header {
 
 /// What a rank shows the others. Words that change at different times lie in different lines.
 #[repr(C)]
-pub struct Station {
+pub struct ControlBlock {
     /// Read after every packet, and written only around a sleep.
     asleep: Line<AtomicU32>,
     /// Written around every wait, and read once for a large message.
@@ -322,7 +322,7 @@ pub struct Station {
     pub(super) badge: AtomicU64,
 }
 
-impl Station {
+impl ControlBlock {
     #[inline(always)]
     pub fn is_asleep(&self) -> bool {
         self.asleep.0.load(Relaxed) != 0

@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
+use super::bounce::{BounceBuffer, BouncePool, WORTHWHILE};
 use super::channel::{Arrival, Burst, Reader, Reply};
-use super::parcels::{Parcel, Parcels, WORTHWHILE};
 use super::{Local, Node};
 use crate::Peer;
 
@@ -24,7 +24,7 @@ pub struct Ring {
 /// A ring while it is being read.
 pub struct Inbox<'a> {
     pub(super) reader: &'a mut Reader,
-    pub(super) parcels: &'a mut Parcels,
+    pub(super) parcels: &'a mut BouncePool,
     pub(super) reply: Reply,
 }
 
@@ -77,7 +77,7 @@ impl Inbox<'_> {
         self.reader.advance(arrival);
         if arrival.payload.len() >= WORTHWHILE {
             let parcel = NonNull::new(arrival.payload.cast::<u8>().cast_mut()).filter(|_| arrival.is_parcel);
-            self.parcels.receive(parcel.map(Parcel), arrival.payload.len());
+            self.parcels.receive(parcel.map(BounceBuffer), arrival.payload.len());
         }
     }
 

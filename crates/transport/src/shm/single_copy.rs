@@ -72,7 +72,7 @@ impl SingleCopy {
     /// cross once for this rank and once more when their owner next writes them; two copies avoid that.
     pub fn is_at_hand(&mut self, node: &Node, from: Local, key: &Key, len: usize) -> bool {
         let [_, offset, mapped_len, start, _] = key.words;
-        if from == node.me || !(2 * PAGE..=CACHED).contains(&len) || node.is_crowded() {
+        if from == node.me || !(2 * PAGE..=CACHED).contains(&len) || node.is_oversubscribed() {
             return true;
         }
         let Ok(base) = self.map(node, Extent { offset, len: mapped_len }) else { return false };
@@ -105,13 +105,14 @@ impl SingleCopy {
     }
 
     unsafe fn read(&mut self, node: &Node, from: Local, address: u64, local: Region) -> Result<(), Refusal> {
-        let station = node.station(from);
+        let control_block = node.control_block(from);
         // Pairs with the release in `new`.
-        let pid = station.pid.load(Acquire);
+        let pid = control_block.pid.load(Acquire);
         let readable = self.readable[usize::from(from.0)].get_or_insert_with(|| {
             let mut badge = [0; 8];
             // SAFETY: `badge` has that length.
-            let read = unsafe { process::read(pid, station.badge.load(Relaxed), badge.as_mut_ptr(), 8) };
+            let read =
+                unsafe { process::read(pid, control_block.badge.load(Relaxed), badge.as_mut_ptr(), 8) };
             read.is_ok() && u64::from_ne_bytes(badge) == self.job.wrapping_add(from.0.into())
         });
         // SAFETY: the caller of `get` vouches for the local region.

@@ -191,7 +191,13 @@ impl Transport for Sim {
         Ok(())
     }
 
-    unsafe fn lend(&mut self, peer: Peer, head: Head, payload: Region, token: u64) -> Result<(), Refusal> {
+    unsafe fn send_zero_copy(
+        &mut self,
+        peer: Peer,
+        head: Head,
+        payload: Region,
+        token: u64,
+    ) -> Result<(), Refusal> {
         let state = &mut *self.world.0.borrow_mut();
         assert!(payload.len <= state.weather.link.fragment, "the payload fits a packet");
         if state.chance(state.weather.refusals) {
@@ -224,7 +230,7 @@ impl Transport for Sim {
                     Event::Packet(Packet { peer, head, payload })
                 }
                 InFlight::Lent(peer, head, Region { base, len }, token) => {
-                    // SAFETY: the caller of `lend` keeps the payload valid until it hears of this.
+                    // SAFETY: the caller of `send_zero_copy` keeps the payload valid until it hears of this.
                     self.current = unsafe { std::slice::from_raw_parts(base, len) }.into();
                     state.launch(peer, InFlight::Returned(token));
                     Event::Packet(Packet { peer, head, payload: &raw const *self.current })

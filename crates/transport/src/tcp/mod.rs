@@ -119,7 +119,7 @@ impl Tcp {
             Ok((poller, clock, Batches::new()?))
         };
         let (poller, clock, batches) = descriptors().map_err(explain)?;
-        let host = host_name(rustix::system::uname().nodename().to_bytes());
+        let host = host_name(dunlin_sys::host_name().as_bytes());
         let credentials = Credentials { identity, host, job_secret: secret, guest_key: random() };
         Ok(Self {
             switchboard: Switchboard::new(credentials, settings.clone(), poller.clone()),

@@ -142,7 +142,7 @@ impl Tcp {
                 }
                 Outcome::Deaf(error) => {
                     let text = format!("cannot accept a TCP connection: {}", explain(error));
-                    self.events.push_back(Event::Broken(text.into()));
+                    self.events.push_back(Event::Failed { peer: None, cause: text.into() });
                 }
             }
         }
@@ -254,7 +254,7 @@ impl Tcp {
             let job = if peer.0 < self.size { "" } else { " of a connected job" };
             let host = if host.is_empty() { String::new() } else { format!(" on {host}") };
             let text = format!("{what} rank {}{job}{host} over TCP: {cause}", identity.rank);
-            self.events.push_back(Event::Broken(text.into()));
+            self.events.push_back(Event::Failed { peer: Some(peer), cause: text.into() });
         }
     }
 

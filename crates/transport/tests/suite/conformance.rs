@@ -120,7 +120,7 @@ pub fn a_lent_payload_arrives_and_comes_back<T: Transport>(make: impl Fn(u32) ->
         let payload = Region { base: data.as_mut_ptr(), len: data.len() };
         job.until(|job| {
             // SAFETY: `payloads` outlives all polling.
-            match unsafe { job.ends[0].transport.lend(Peer(1), head(number), payload, number) } {
+            match unsafe { job.ends[0].transport.send_zero_copy(Peer(1), head(number), payload, number) } {
                 Ok(()) => {
                     lent.push((number, true));
                     true

@@ -85,7 +85,7 @@ impl<T: Transport> End<T> {
                 self.packets.push((packet.peer, packet.head, unsafe { &*packet.payload }.to_vec()))
             }
             Some(Event::Transferred { token, succeeded }) => self.transfers.push((token, succeeded)),
-            Some(Event::Broken(text)) => self.breaks.push(text.into()),
+            Some(Event::Failed { cause, .. }) => self.breaks.push(cause.into()),
             Some(Event::Matched(token)) => self.matched.push(token),
             None => {}
         }

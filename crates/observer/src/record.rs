@@ -48,8 +48,8 @@ pub fn start(ranks: usize) {
     });
 }
 
-/// Ends the recording, if there is one, of a rank on `host`.
-pub fn stop(host: impl FnOnce() -> String) -> Option<Record> {
+/// Ends the recording, if there is one.
+pub fn stop() -> Option<Record> {
     let origin = ORIGIN.get().filter(|_| ON.swap(false, Relaxed))?;
     let (seconds, tick) = origin.elapsed();
     // Estimates may add up to more than there was, for a thread that makes nothing but quick calls.
@@ -59,7 +59,7 @@ pub fn stop(host: impl FnOnce() -> String) -> Option<Record> {
         began: origin.date,
         seconds,
         tick,
-        host: host(),
+        host: dunlin_sys::host_name().into(),
         calls,
         peers: tally::peers(),
         sizes: tally::sizes(),

@@ -4,7 +4,7 @@
 //! So the reader of a long payload keeps the buffer that it came in, a *parcel*, for its own next payload. Where
 //! data flows both ways, each line then crosses between caches once, and not twice as a ring's does.
 //!
-//! Parcels are never waited for: a rank that has none writes to the ring.
+//! BouncePool are never waited for: a rank that has none writes to the ring.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ pub const FAR_LIMIT: usize = 7 << 10;
 
 /// [`SIZE`] bytes of the node's memory, which belong to whoever has this value.
 #[derive(Debug)]
-pub struct Parcel(pub(super) NonNull<u8>);
+pub struct BounceBuffer(pub(super) NonNull<u8>);
 
-impl Parcel {
+impl BounceBuffer {
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.0.as_ptr()
@@ -31,12 +31,12 @@ impl Parcel {
 }
 
 /// The parcels that one rank holds.
-pub struct Parcels {
+pub struct BouncePool {
     node: Arc<Node>,
     /// Each with the number of bytes that this rank read from it; the most recent last.
-    warm: Vec<(Parcel, usize)>,
+    warm: Vec<(BounceBuffer, usize)>,
     /// That of the last long packet, whose payload may still be in use.
-    in_hand: Option<(Parcel, usize)>,
+    in_hand: Option<(BounceBuffer, usize)>,
     /// How many bytes this rank may write to parcels that are not warm. It earns them by reading long payloads that came
     /// without one, so a rank that only sends never uses any.
     allowance: usize,
@@ -44,7 +44,7 @@ pub struct Parcels {
     reserved: u64,
 }
 
-impl Parcels {
+impl BouncePool {
     pub(super) fn new(node: Arc<Node>) -> Self {
         Self { node, warm: Vec::new(), in_hand: None, allowance: 0, reserved: 0 }
     }
@@ -57,7 +57,7 @@ impl Parcels {
 
     /// A parcel for a payload of `len` bytes, if that is likely to pay.
     #[inline]
-    pub fn take(&mut self, len: usize) -> Option<Parcel> {
+    pub fn take(&mut self, len: usize) -> Option<BounceBuffer> {
         let newest =
             |longest: usize| self.warm.iter().rposition(|(_, read)| (len - len / 4..longest).contains(read));
         if let Some(index) = newest(2 * len).or_else(|| newest(usize::MAX)) {
@@ -70,7 +70,7 @@ impl Parcels {
 
     /// Follows reading a long payload of `len` bytes to its end, out of `parcel` if it came in one.
     #[inline]
-    pub fn keep(&mut self, parcel: Option<Parcel>, len: usize) {
+    pub fn keep(&mut self, parcel: Option<BounceBuffer>, len: usize) {
         match parcel {
             Some(parcel) if self.warm.len() < self.node.parcels => self.warm.push((parcel, len)),
             Some(parcel) => self.node.return_parcel(parcel),
@@ -80,7 +80,7 @@ impl Parcels {
 
     /// Like [`keep`](Self::keep), for a payload that stays in use until the next has come.
     #[inline(never)]
-    pub(super) fn receive(&mut self, parcel: Option<Parcel>, len: usize) {
+    pub(super) fn receive(&mut self, parcel: Option<BounceBuffer>, len: usize) {
         if let Some((earlier, read)) = self.in_hand.take() {
             self.keep(Some(earlier), read);
         }
