@@ -61,7 +61,7 @@ fn pip(venv: &Path, verb: &str) -> Command {
 }
 
 /// A folder that `make` fills once. An interrupted attempt is thrown away.
-fn cached(kind: &str, contents: &[&str], make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub fn cached(kind: &str, contents: &[&str], make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let home = cache()?.join(format!("{kind}-{}", digest(&contents)));
     let _lock = lock(&home)?;
     let (folder, finished) = (home.join(kind), home.join("contents"));
@@ -75,7 +75,8 @@ fn cached(kind: &str, contents: &[&str], make: impl FnOnce(&Path) -> Result<()>)
     Ok(folder)
 }
 
-fn cache() -> Result<PathBuf> {
+/// The folder that holds all of it.
+pub fn cache() -> Result<PathBuf> {
     let given = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let base = given.or_else(|| Some(std::env::home_dir()?.join(".cache"))).context("no home folder")?;
     Ok(base.join("dunlin-tests"))

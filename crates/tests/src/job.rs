@@ -37,7 +37,7 @@ pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
-    command: String,
+    pub(crate) command: String,
 }
 
 impl Job {
@@ -89,6 +89,50 @@ impl Job {
     /// The test fails if the job takes longer than this.
     pub fn limit(self, seconds: u64) -> Self {
         Self { limit: Duration::from_secs(seconds), ..self }
+    }
+
+    /// The same job as the arguments of `wrapper`, such as `["taskset", "1"]`.
+    pub fn under(self, wrapper: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let mut words = wrapper.into_iter();
+        let mut command = Command::new(words.next().expect("a wrapper has a name"));
+        command.args(words).arg(self.command.get_program()).args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
+        Self { command, ..self }
+    }
+
+    /// A shell command that runs the job within its time limit, on a machine with a library path of its own.
+    pub(crate) fn to_shell(&self) -> String {
+        let quote = |word: &OsStr| format!("'{}'", word.display().to_string().replace('\'', r"'\''"));
+        let mut words = Vec::new();
+        if let Some(folder) = self.command.get_current_dir() {
+            words.push(format!("cd {} &&", quote(folder.as_os_str())));
+        }
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => words.push(format!("export {}={} &&", name.display(), quote(value))),
+                None if name == "LD_LIBRARY_PATH" => {}
+                None => words.push(format!("unset {} &&", name.display())),
+            }
+        }
+        words.push(format!("exec /usr/bin/timeout -k {} {}", GRACE.as_secs(), self.seconds()));
+        words.extend([self.command.get_program()].into_iter().chain(self.command.get_args()).map(quote));
+        words.join(" ")
+    }
+
+    pub(crate) fn input(&self) -> &[u8] {
+        &self.input
+    }
+
+    pub(crate) fn seconds(&self) -> u64 {
+        self.limit.as_secs()
     }
 
     /// Runs the job, which must succeed.

@@ -10,6 +10,7 @@
 //! The tests install into the target folder, each ABI when it is first asked for. `XTASK_PROFILE` chooses the
 //! Cargo profile (`dev` unless set); `XTASK_PREFIX` names an existing installation to test instead.
 
+mod guest;
 mod hosts;
 mod job;
 pub mod packages;
@@ -18,6 +19,7 @@ mod program;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Once, OnceLock};
 
+pub use guest::Guest;
 pub use hosts::Hosts;
 pub use job::{Job, Outcome, Running};
 pub use program::Program;
