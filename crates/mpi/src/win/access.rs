@@ -140,7 +140,6 @@ impl Win {
             return Err(truncated("origin", len, place.len()));
         }
         dunlin_observer::sent(member.data.peer.0, len);
-        self.note_store();
         let offset = disp.saturating_mul(member.disp_unit).min(isize::MAX as usize);
         match start(&self.operations, &member.data, place.moved(offset).prefix(len)) {
             Ok(ticket) => Ok(Started { peer: member.data.peer, ticket }),

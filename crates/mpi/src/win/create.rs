@@ -1,7 +1,7 @@
 //! Making windows (section 12.2).
 
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
@@ -120,7 +120,6 @@ impl Win {
         Ok(Arc::new(Self {
             members: (0..comm.size()).map(|_| OnceLock::new()).collect(),
             passive: AtomicBool::new(false),
-            fenced: AtomicUsize::new(0),
             operations: Context::new(Delivery::OnCompletion),
             locking: Context::new(Delivery::Prompt),
             epochs: Mutex::default(),

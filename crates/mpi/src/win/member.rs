@@ -87,6 +87,12 @@ impl Control {
 }
 
 impl Win {
+    /// The member at `rank`, if the access epoch has opened it.
+    #[inline(always)]
+    pub(super) fn opened(&self, rank: i32) -> Option<&Member> {
+        self.members.get(rank as usize)?.get().map(Box::as_ref).filter(|member| member.is_open())
+    }
+
     #[inline]
     pub(super) fn member(&self, rank: usize) -> &Member {
         self.members[rank].get_or_init(|| Box::new(self.new_member(rank)))

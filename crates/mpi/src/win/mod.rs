@@ -2,13 +2,12 @@
 
 mod access;
 mod create;
-mod direct;
 mod epoch;
 mod lock;
 mod member;
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use dunlin_rma::{Context, Segment};
@@ -28,8 +27,6 @@ pub struct Win {
     members: Box<[OnceLock<Box<Member>>]>,
     /// Whether a passive-target epoch is open.
     passive: AtomicBool,
-    /// A thread that has stored nothing since its last flush, which therefore needs no fence; or 0.
-    fenced: AtomicUsize,
     operations: Context,
     /// Lock traffic, which a flush need not wait for.
     locking: Context,
