@@ -44,7 +44,7 @@ fn shake_hands(is_caller: bool, mut input: &[u8], cut: usize) {
         identity,
         host: "h".into(),
         job_secret: handshake::random(),
-        guest_key: handshake::random(),
+        port_key: handshake::random(),
     };
     let mut end =
         if is_caller { Handshake::call(&own, 0, identity, own.job_secret).0 } else { Handshake::listen() };

@@ -3,40 +3,39 @@
 use std::fmt;
 
 use dunlin_params::Settings;
-
 use dunlin_params::settings::engine::Matching;
 
-use crate::ofi::{self, Survey};
-use crate::tcp::Interfaces;
+use crate::ofi::{self, Ofi, Survey};
+use crate::tcp::{Interfaces, Tcp};
+use crate::{Component, Membership};
 
-/// One transport's answer.
-#[derive(Clone, Debug)]
-pub struct Component {
+/// The priorities of shared memory, of a fabric's provider and of libfabric's software providers.
+const SHM: u8 = 40;
+const HARDWARE: u8 = 30;
+const SOFTWARE: u8 = 10;
+
+type Make = Box<dyn FnOnce(Membership) -> Result<Box<dyn Component>, String>>;
+
+/// What probing one transport found. Each of them supports threads and suspending.
+pub struct Candidate {
     /// As `DUNLIN_TRANSPORTS` spells it.
     pub name: &'static str,
     /// Of those that reach a peer, the highest is used.
     pub priority: u8,
     /// What it would use, or why it declines.
     pub verdict: Result<String, String>,
+    /// Whether the user would expect it to be used, so that doing without it must be announced.
+    pub is_expected: bool,
+    make: Option<Make>,
 }
 
-/// The answers of all. Each of them supports threads and suspending.
+/// The candidates of one process.
 pub struct Selection {
-    /// Shared memory.
-    pub shm: Component,
-    /// libfabric.
-    pub ofi: Component,
-    /// TCP.
-    pub tcp: Component,
-    /// What libfabric offers, if it was taken.
-    pub survey: Option<Survey>,
-    /// Whether the user would expect libfabric to be used, so that doing without must be announced.
-    pub expects_fabric: bool,
+    /// Shared memory, which the runtime makes itself.
+    pub shm: Candidate,
+    /// Those that can leave the host, the highest priority first.
+    pub networks: Vec<Candidate>,
 }
-
-const SHM: u8 = 40;
-const HARDWARE: u8 = 30;
-const SOFTWARE: u8 = 10;
 
 impl Selection {
     /// Probes what a job needs, and opens nothing. A job on one host that may use shared memory probes nothing.
@@ -54,23 +53,53 @@ impl Selection {
             true => allowed(name),
             false => Err("the job is on one host".to_owned()),
         };
-        let shm = Component {
-            name: "shm",
-            priority: SHM,
-            verdict: allowed("shm").map(|()| "within a host".into()),
-        };
-        let interfaces = needed("tcp").and_then(|()| Interfaces::find(&settings.tcp));
-        let tcp = Component {
-            name: "tcp",
-            priority: settings.tcp.priority as u8,
-            verdict: interfaces.map(|found| describe(&found, spans_hosts)),
-        };
+        let verdict = allowed("shm").map(|()| "within a host".into());
+        let shm = Candidate { name: "shm", priority: SHM, verdict, is_expected: false, make: None };
+        let tcp = Candidate::tcp(settings, spans_hosts, needed("tcp"));
+        let mut networks = vec![Candidate::ofi(settings, spans_hosts, needed("ofi"), &tcp), tcp];
+        networks.sort_by_key(|candidate| std::cmp::Reverse(candidate.priority));
+        Self { shm, networks }
+    }
 
-        let is_named = !settings.ofi.provider.is_empty();
+    /// The highest priority first.
+    pub fn components(&self) -> impl Iterator<Item = &Candidate> {
+        [&self.shm].into_iter().chain(&self.networks)
+    }
+}
+
+impl Candidate {
+    /// The transport that reaches [other jobs](Component::other_jobs), whatever the job's own ranks use.
+    pub fn for_other_jobs(settings: &Settings) -> Self {
+        Self::tcp(settings, true, Ok(()))
+    }
+
+    /// Makes and opens the component. If that fails, the cause becomes the verdict.
+    pub fn open(&mut self, membership: Membership) -> Option<Box<dyn Component>> {
+        let make = self.make.take().filter(|_| self.verdict.is_ok())?;
+        let opened = make(membership).and_then(|mut component| component.open().map(|()| component));
+        opened.map_err(|cause| self.verdict = Err(cause)).ok()
+    }
+
+    fn tcp(settings: &Settings, spans_hosts: bool, needed: Result<(), String>) -> Self {
+        let settings = settings.tcp.clone();
+        Self {
+            name: "tcp",
+            priority: settings.priority as u8,
+            verdict: needed
+                .and_then(|()| Interfaces::find(&settings))
+                .map(|found| describe(&found, spans_hosts)),
+            is_expected: false,
+            make: Some(Box::new(|membership| Ok(Box::new(Tcp::new(membership, settings)?)))),
+        }
+    }
+
+    fn ofi(settings: &Settings, spans_hosts: bool, needed: Result<(), String>, tcp: &Self) -> Self {
+        let (is_offloaded, settings) = (settings.engine.matching == Matching::Fabric, settings.ofi.clone());
+        let is_named = !settings.provider.is_empty();
         let mut priority = SOFTWARE;
-        let survey = needed("ofi").and_then(|()| Survey::take(&settings.ofi, is_offloaded));
+        let survey = needed.clone().and_then(|()| Survey::take(&settings, is_offloaded));
         let verdict = survey.as_ref().map_err(String::clone).and_then(|survey| {
-            let provider = survey.choose(&settings.ofi, spans_hosts)?;
+            let provider = survey.choose(&settings, spans_hosts)?;
             let found = format!("libfabric {}, provider {}", survey.version, provider.name);
             if provider.is_hardware || is_named {
                 priority = HARDWARE;
@@ -79,28 +108,21 @@ impl Selection {
                 let what = if priority == SOFTWARE { "only software providers" } else { "a provider" };
                 return Err(format!("it has {what}, which tcp outranks ({found})"));
             }
-            Ok(format!("{found} on {}", provider.rail_names(&settings.ofi, spans_hosts)?))
+            Ok(format!("{found} on {}", provider.rail_names(&settings, spans_hosts)?))
         });
         Self {
-            survey: survey.ok().filter(|_| verdict.is_ok()),
-            expects_fabric: needed("ofi").is_ok()
+            name: "ofi",
+            priority,
+            verdict,
+            is_expected: needed.is_ok()
                 && tcp.priority < HARDWARE
                 && (is_named || priority == HARDWARE || ofi::has_devices()),
-            ofi: Component { name: "ofi", priority, verdict },
-            shm,
-            tcp,
+            make: Some(Box::new(|membership| Ok(Box::new(Ofi::new(membership, settings, survey?))))),
         }
-    }
-
-    /// The highest priority first.
-    pub fn components(&self) -> [&Component; 3] {
-        let mut all = [&self.shm, &self.ofi, &self.tcp];
-        all.sort_by_key(|component| std::cmp::Reverse(component.priority));
-        all
     }
 }
 
-impl fmt::Display for Component {
+impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.verdict {
             Ok(detail) => write!(f, "{} taken, priority {}: {detail}", self.name, self.priority),

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use dunlin_datatype::Buffer;
 use dunlin_engine::Pattern;
-use dunlin_runtime::network::Lasting;
 
 use super::{Route, SendMode, start_recv};
 use crate::request::{Operation, RequestRef, State};
@@ -30,7 +29,6 @@ impl Comm {
 struct PersistentTransfer {
     comm: Arc<Comm>,
     buffer: Buffer,
-    _lasting: Option<Lasting>,
     direction: Direction,
     /// A [`RequestId`], [`INACTIVE`] or [`NO_PROC`]. Users order their own calls on one request.
     active: AtomicU32,
@@ -46,14 +44,7 @@ enum Direction {
 
 impl PersistentTransfer {
     fn request(comm: &Arc<Comm>, buffer: Buffer, direction: Direction) -> Request {
-        let _lasting = buffer.contiguous().map(|base| Lasting::new(base, buffer.len()));
-        Request::custom(Self {
-            comm: comm.clone(),
-            buffer,
-            _lasting,
-            direction,
-            active: AtomicU32::new(INACTIVE),
-        })
+        Request::custom(Self { comm: comm.clone(), buffer, direction, active: AtomicU32::new(INACTIVE) })
     }
 
     fn active(&self) -> Option<RequestRef<'static>> {

@@ -1,7 +1,10 @@
 //! The transports of this process, as one: it picks the way to each peer.
+//!
+//! Shared memory is called directly, so that it inlines. The other components are in a list behind one `Option`,
+//! which is the only cost that they have for a job on one node.
 
-mod guests;
-mod lasting;
+mod cacheable;
+mod other_jobs;
 mod remote;
 mod watch;
 
@@ -12,12 +15,12 @@ use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
 use dunlin_transport::shm::{Inbox, Node, Ring, Shm};
 use dunlin_transport::{
-    Access, Busy, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Presence, Refusal, Region, Started,
-    Transfer, Transport,
+    Access, Busy, Component, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Presence, Refusal, Region,
+    Started, Transfer, Transport,
 };
 
-pub use self::guests::{add_peer, contact, disown};
-pub use self::lasting::Lasting;
+pub use self::cacheable::{Cacheable, Cacheable as Lasting};
+pub use self::other_jobs::{add_peer, contact, disown};
 use self::remote::Remote;
 pub(crate) use self::watch::{Watch, longest_nap};
 use crate::{Error, memory};
@@ -38,8 +41,8 @@ impl Network {
         let spans_hosts = job.nodes.count() > 1;
         let mut selection = Selection::probe(settings, spans_hosts);
         let is_needed = spans_hosts || selection.shm.verdict.is_err();
-        let remote = is_needed.then(|| Remote::open(&mut selection)).transpose().map_err(Error)?;
-        let taken = selection.components().into_iter().filter(|each| each.verdict.is_ok());
+        let remote = is_needed.then(|| Remote::open(&mut selection.networks)).transpose().map_err(Error)?;
+        let taken = selection.components().filter(|each| each.verdict.is_ok());
         Ok(Self { shm, remote, names: taken.map(|each| each.name).collect() })
     }
 
@@ -55,22 +58,24 @@ impl Network {
 
     /// Works towards closing every endpoint of a drained network, and tells whether that is done.
     pub(crate) fn close(&mut self) -> bool {
-        self.remote.as_mut().is_none_or(|remote| remote.close())
+        self.shm.suspend() && self.remote.as_mut().is_none_or(|remote| remote.suspend())
     }
 
     /// Undoes [`close`](Self::close), together with all other ranks.
     pub(crate) fn reopen(&mut self) -> Result<(), Error> {
-        self.remote.as_mut().map_or(Ok(()), |remote| remote.reopen().map_err(Error))
+        self.shm.open().map_err(Error)?;
+        self.remote.as_mut().map_or(Ok(()), |remote| remote.resume().map_err(Error))
     }
 
     /// Works towards being free to exit with nothing lost, and tells whether that is done.
     pub(crate) fn take_leave(&mut self) -> bool {
-        self.remote.as_mut().is_none_or(|remote| remote.take_leave())
+        self.shm.leave() && self.remote.as_mut().is_none_or(|remote| remote.leave())
     }
 
     /// Undoes [`take_leave`](Self::take_leave).
     pub(crate) fn come_back(&mut self) -> Result<(), Error> {
-        self.remote.as_mut().map_or(Ok(()), |remote| remote.come_back().map_err(Error))
+        self.shm.rejoin();
+        self.remote.as_mut().map_or(Ok(()), |remote| remote.rejoin().map_err(Error))
     }
 
     /// The transport for a peer that has been linked.

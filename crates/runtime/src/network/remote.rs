@@ -1,158 +1,160 @@
-//! The transports that leave the node: opening them, choosing between them, and how often to poll them.
+//! The list of components that leave the node: opening them, choosing one for a peer, and how often to poll them.
 
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use dunlin_sys::host_name;
-use dunlin_transport::ofi::{self, Ofi, Survey};
-use dunlin_transport::select::Selection;
-use dunlin_transport::tcp::{self, Identity, Reach, Tcp};
-use dunlin_transport::{Busy, Directory, Event, Head, Link, Pace, Payload, Peer, Transport};
+use dunlin_transport::select::Candidate;
+use dunlin_transport::{
+    Busy, Component, Event, Head, Link, Membership, OtherJobs, Pace, Payload, Peer, Transport,
+};
 use hashbrown::HashMap;
 
-use super::watch;
+use super::{cacheable, watch};
 use crate::life::node;
-use crate::{boot, job, memory, progress};
+use crate::{boot, job, memory, progress, summon};
 
-/// Each rank publishes its TCP card and its libfabric card under this key, with a separator between.
+/// Each rank publishes its cards under this key, as `name=card|name=card`.
 const KEY: &str = "network";
-const SEPARATOR: char = '|';
-/// For how many polls, or messages within the node, after its last use a transport is looked at in every poll.
+/// For how many polls, or messages within the node, after its last use the network is part of every poll.
 const WARM: u32 = 4096;
-/// How many polls pass over a cold transport while something else is busy. A look costs a system call.
+/// How many polls skip an unused network while the node is busy, since polling it costs a system call.
 const GAP: u32 = 1024;
 /// When a rank dies, its launcher knows more than its peers do, and should be the one to report.
 const LAUNCHER_FIRST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Remote {
-    pub tcp: Option<Tcp>,
-    pub ofi: Option<Ofi>,
-    /// Whether TCP listens on every interface for the sake of other jobs.
-    pub admits_guests: bool,
-    /// Whether each linked peer is reached through libfabric.
-    by_fabric: HashMap<Peer, bool>,
-    has_tcp_peers: bool,
-    /// The polls to pass over, and those left until all is cold.
+    /// The highest priority first.
+    list: Vec<Entry>,
+    /// The index in the list for each linked peer.
+    routes: HashMap<Peer, usize>,
+    /// How many polls are still to skip the network, and how many are left until it counts as unused.
     gap: u32,
     warmth: u32,
     polls: u32,
     /// The messages within the node since the last poll.
     local_traffic: u32,
-    /// The runtime's and TCP's counts at the last poll.
-    stirs: u64,
-    tcp_stirs: u64,
-    /// Whether the ranks exchange cards, which they do not if TCP is only for other jobs.
+    /// The runtime's and the components' counts of activity at the last poll.
+    local_activity: u64,
+    activity: u64,
+    /// Whether the ranks exchange cards, which they do not if the list is only for other jobs.
     is_published: bool,
-    /// Whether any rank of the job uses libfabric.
-    has_fabric: bool,
-    /// Ends once every rank is ready to close its fabric endpoints.
+    /// Whether some rank has a component that closes abruptly.
+    needs_fence: bool,
+    /// Ends once every rank is ready to close its endpoints.
     fence: Option<JoinHandle<()>>,
 }
 
+struct Entry {
+    component: Box<dyn Component>,
+    /// It is the first, or some peer is linked through it. The others are polled only now and then.
+    is_in_use: bool,
+}
+
 impl Remote {
-    /// Opens what was selected, together with all other ranks. What fails is noted in `selection`.
-    pub fn open(selection: &mut Selection) -> Result<Box<Self>, String> {
-        let (job, mut this) = (job(), Box::new(Self { is_published: true, ..Self::default() }));
-        if let Some(survey) = selection.survey.take() {
-            let (settings, spans_hosts) = (dunlin_params::get().ofi.clone(), job.nodes.count() > 1);
-            let mut ofi = Ofi::new(ofi::Config {
-                rank: Peer(job.rank),
-                size: job.size,
-                spans_hosts,
-                settings,
-                directory: directory(1),
-            });
-            match ofi.open(survey) {
-                Ok(()) => this.ofi = Some(ofi),
-                Err(cause) => selection.ofi.verdict = Err(cause),
-            }
+    /// Opens the candidates that were taken, together with all other ranks. Failures become their verdicts.
+    pub fn open(candidates: &mut [Candidate]) -> Result<Box<Self>, String> {
+        let mut this = Box::new(Self { is_published: true, ..Self::default() });
+        for candidate in &mut *candidates {
+            this.add(candidate);
         }
-        if selection.tcp.verdict.is_ok()
-            && let Err(cause) = this.listen(reach())
-        {
-            (this.tcp, selection.tcp.verdict) = (None, Err(cause));
-        }
-        match (&selection.ofi.verdict, &selection.tcp.verdict) {
-            (Err(_), Err(_)) => {
-                return Err(format!(
-                    "no transport reaches the other ranks\n  {}\n  {}",
-                    selection.tcp, selection.ofi
-                ));
-            }
-            (Err(cause), Ok(_)) if selection.expects_fabric && job.nodes.local_index(job.rank) == 0 => {
-                eprintln!("dunlin: {} falls back to TCP, as its fabric is unusable: {cause}", host_name());
-            }
-            _ => {}
+        let Some(first) = this.list.first().map(|entry| entry.component.name().to_uppercase()) else {
+            let verdicts: String = candidates.iter().map(|candidate| format!("\n  {candidate}")).collect();
+            return Err(format!("no transport reaches the other ranks{verdicts}"));
+        };
+        let mut missed =
+            candidates.iter().filter(|it| it.is_expected).filter_map(|it| it.verdict.as_ref().err());
+        if let Some(cause) = missed.next().filter(|_| job().nodes.local_index(job().rank) == 0) {
+            eprintln!("dunlin: {} falls back to {first}, as its fabric is unusable: {cause}", host_name());
         }
         this.publish()?;
         // Every rank must agree on whether the job closes with a fence, so rank 0 decides for all.
-        this.has_fabric = directory(1)(0).is_ok();
-        if !this.has_fabric && this.ofi.take().is_some() {
-            selection.ofi.verdict = Err("rank 0 cannot use it".into());
-            this.tcp.as_ref().ok_or("rank 0 cannot use libfabric, and this rank cannot use TCP")?;
-        }
-        if this.ofi.is_some() {
-            watch::set_fabric();
+        this.needs_fence = card_of(0, "ofi").is_ok();
+        if !this.needs_fence {
+            this.list.retain(|entry| !entry.component.closes_abruptly());
+            this.list
+                .first_mut()
+                .ok_or("rank 0 cannot use libfabric, and this rank cannot use TCP")?
+                .is_in_use = true;
         }
         Ok(this)
     }
 
-    /// Starts TCP if it has not been, and widens its reach.
-    pub fn listen(&mut self, reach: Reach) -> Result<&mut Tcp, String> {
-        if self.tcp.is_none() {
-            let (job, settings) = (job(), dunlin_params::get().tcp.clone());
-            let identity = Identity { job: job.id, rank: job.rank };
-            let tcp = Tcp::new(tcp::Config {
-                identity,
-                size: job.size,
-                secret: job.secret,
-                settings,
-                directory: directory(0),
-            })?;
-            watch::set_sockets(&tcp).map_err(|cause| format!("cannot watch the sockets: {cause}"))?;
-            self.tcp = Some(tcp);
+    /// Opens a candidate, and appends it to the list unless that fails.
+    fn add(&mut self, candidate: &mut Candidate) {
+        let (job, name) = (job(), candidate.name);
+        let Some(component) = candidate.open(Membership {
+            job: job.id,
+            rank: Peer(job.rank),
+            size: job.size,
+            spans_hosts: job.nodes.count() > 1,
+            secret: job.secret,
+            directory: Box::new(move |rank| card_of(rank, name)),
+        }) else {
+            return;
+        };
+        match component.wakeup() {
+            Ok(wakeup) => watch::add(wakeup),
+            Err(cause) => return candidate.verdict = Err(format!("cannot watch its descriptors: {cause}")),
         }
-        let tcp = self.tcp.as_mut().expect("made above");
-        tcp.listen(reach)?;
-        Ok(tcp)
+        if component.registers_memory() {
+            cacheable::enable();
+        }
+        self.list.push(Entry { component, is_in_use: self.list.is_empty() });
     }
 
-    fn publish(&self) -> Result<(), String> {
-        let (tcp, ofi) = (self.tcp.as_ref().map(Tcp::card), self.ofi.as_ref().map(Ofi::card));
-        let cards = format!("{}{SEPARATOR}{}", tcp.unwrap_or_default(), ofi.unwrap_or_default());
-        boot().publish(KEY, cards.as_bytes()).and_then(|()| boot().fence()).map_err(|cause| cause.to_string())
+    pub fn components(&mut self) -> impl Iterator<Item = &mut (dyn Component + 'static)> {
+        self.list.iter_mut().map(|entry| &mut *entry.component)
     }
 
-    pub fn close(&mut self) -> bool {
-        self.gap = 0;
-        !self.is_published || self.tcp.as_mut().is_none_or(Tcp::close) && self.close_fabric()
+    /// The component that reaches other jobs, opened if need be and listening for them.
+    pub fn other_jobs(&mut self) -> Result<&mut dyn OtherJobs, String> {
+        if self.components().all(|component| component.other_jobs().is_none()) {
+            let mut candidate = Candidate::for_other_jobs(dunlin_params::get());
+            self.add(&mut candidate);
+            candidate.verdict?;
+            // The helper thread has new descriptors to watch.
+            summon(Peer(job().rank));
+        }
+        let transport = self.components().find_map(Component::other_jobs).expect("opened above");
+        transport.admit().map(|()| transport)
     }
 
-    pub fn reopen(&mut self) -> Result<(), String> {
+    fn publish(&mut self) -> Result<(), String> {
+        let cards: Vec<_> = self.components().map(|it| format!("{}={}", it.name(), it.card())).collect();
+        let published = boot().publish(KEY, cards.join("|").as_bytes());
+        published.and_then(|()| boot().fence()).map_err(|cause| cause.to_string())
+    }
+
+    pub fn suspend(&mut self) -> bool {
+        !self.is_published || self.close_with(|component| component.suspend())
+    }
+
+    pub fn resume(&mut self) -> Result<(), String> {
         if !self.is_published {
             return Ok(());
         }
-        let reach = if self.admits_guests { Reach::Everywhere } else { reach() };
-        self.tcp.iter_mut().try_for_each(|tcp| tcp.listen(reach))?;
-        self.reopen_fabric()
+        self.fence = None;
+        self.components().try_for_each(Component::open)?;
+        self.publish()
     }
 
-    pub fn take_leave(&mut self) -> bool {
+    pub fn leave(&mut self) -> bool {
+        self.close_with(|component| component.leave())
+    }
+
+    pub fn rejoin(&mut self) -> Result<(), String> {
+        self.components().for_each(Component::rejoin);
+        if self.needs_fence { self.resume() } else { Ok(()) }
+    }
+
+    /// Components that close abruptly go on being polled until the launcher says that every rank has all it needs.
+    fn close_with(&mut self, close: fn(&mut (dyn Component + 'static)) -> bool) -> bool {
         self.gap = 0;
-        self.tcp.as_mut().is_none_or(Tcp::take_leave) && self.close_fabric()
-    }
-
-    pub fn come_back(&mut self) -> Result<(), String> {
-        self.tcp.iter_mut().for_each(Tcp::come_back);
-        if self.has_fabric { self.reopen_fabric() } else { Ok(()) }
-    }
-
-    /// Closing an endpoint discards what it has yet to deliver, and an inject never says when that is. So
-    /// all ranks go on polling until the launcher says that each has all it needs.
-    fn close_fabric(&mut self) -> bool {
-        if !self.has_fabric {
-            return true;
+        let is_done = self.components().filter(|it| !it.closes_abruptly()).all(close);
+        if !is_done || !self.needs_fence {
+            return is_done;
         }
         let fence = self.fence.get_or_insert_with(|| {
             let wait = || {
@@ -162,45 +164,40 @@ impl Remote {
             };
             dunlin_sys::thread::spawn_unsignalled("dunlin-fence", wait).expect("a thread can be started")
         });
-        if fence.is_finished() {
-            self.ofi.iter_mut().for_each(Ofi::close);
-        }
-        fence.is_finished()
-    }
-
-    fn reopen_fabric(&mut self) -> Result<(), String> {
-        self.fence = None;
-        self.ofi
-            .iter_mut()
-            .try_for_each(|ofi| ofi.open(Survey::take(&dunlin_params::get().ofi, super::is_offloaded())?))?;
-        self.publish()
+        fence.is_finished() && self.components().all(close)
     }
 
     pub fn link(&mut self, peer: Peer) -> Link {
-        // Both ends decide alike: by fabric exactly if both have opened the same provider.
-        let by_fabric = self.ofi.as_ref().is_some_and(|ofi| {
-            self.tcp.is_none()
-                || peer.0 < job().size && directory(1)(peer.0).is_ok_and(|card| ofi.reaches(&card))
-        });
-        self.by_fabric.insert(peer, by_fabric);
-        self.has_tcp_peers |= !by_fabric;
+        let index = self.route(peer);
+        self.list[index].is_in_use = true;
         self.way_to(peer).link(peer)
+    }
+
+    /// The index of the first component that reaches `peer`. Both ends come to the same one.
+    fn route(&mut self, peer: Peer) -> usize {
+        let list = &mut self.list;
+        *self.routes.entry(peer).or_insert_with(|| {
+            let last = list.len() - 1;
+            let reaches = |Entry { component, .. }: &mut Entry| match peer.0 < job().size {
+                true => card_of(peer.0, component.name()).is_ok_and(|card| component.reaches(peer, &card)),
+                false => component.other_jobs().is_some(),
+            };
+            // The last one is not asked: if it cannot reach the peer either, it reports why.
+            list[..last].iter_mut().position(reaches).unwrap_or(last)
+        })
     }
 
     #[inline(never)]
     pub fn serves(&self, peer: Peer) -> bool {
-        self.by_fabric.contains_key(&peer) || !memory::is_shared_with(peer)
+        self.routes.contains_key(&peer) || !memory::is_shared_with(peer)
     }
 
     /// The transport for `peer`, which is about to be used.
     #[inline]
     pub fn way_to(&mut self, peer: Peer) -> &mut dyn Transport {
         (self.gap, self.warmth) = (0, WARM);
-        match (&mut self.ofi, &mut self.tcp) {
-            (Some(ofi), None) => ofi,
-            (Some(ofi), Some(_)) if self.by_fabric.get(&peer) != Some(&false) => ofi,
-            (_, tcp) => tcp.as_mut().expect("there is a transport"),
-        }
+        let index = if self.list.len() == 1 { 0 } else { self.route(peer) };
+        &mut *self.list[index].component
     }
 
     #[inline(never)]
@@ -209,7 +206,7 @@ impl Remote {
     }
 
     pub fn flush(&mut self) -> bool {
-        self.tcp.as_mut().is_none_or(Tcp::flush) & self.ofi.as_mut().is_none_or(Ofi::flush)
+        self.components().fold(true, |is_flushed, component| component.flush() & is_flushed)
     }
 
     #[inline(always)]
@@ -217,30 +214,26 @@ impl Remote {
         self.local_traffic = self.local_traffic.wrapping_add(1);
     }
 
-    /// Counts a poll, and tells whether it should look here.
+    /// Counts a poll, and tells whether it should include the network.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {
-        let is_due = self.gap == 0 || watch::has_news();
+        let is_due = self.gap == 0 || watch::is_poll_requested();
         self.gap = self.gap.saturating_sub(1);
         is_due
     }
 
     #[inline(never)]
     pub fn poll(&mut self) -> Option<Event> {
-        let has_news = watch::take_news();
         self.polls = self.polls.wrapping_add(1);
-        let mut event = None;
-        // Where TCP only backs up a fabric, it has a turn now and then.
-        if let Some(tcp) = &mut self.tcp
-            && (self.ofi.is_none() || self.has_tcp_peers || has_news || self.polls.is_multiple_of(GAP))
-        {
-            event = tcp.poll();
-        }
-        let event = event.or_else(|| self.ofi.as_mut()?.poll());
+        let polls_all = watch::take_poll_request() || self.polls.is_multiple_of(GAP);
+        // The lowest priority goes first, so that the busiest component cannot starve it.
+        let mut due = self.list.iter_mut().rev().filter(|entry| entry.is_in_use || polls_all);
+        let event = due.find_map(|entry| entry.component.poll());
 
-        let stirs = progress::stirs();
+        let local_activity = progress::stirs();
         let local_traffic = std::mem::take(&mut self.local_traffic);
-        let is_node_busy = (std::mem::replace(&mut self.stirs, stirs) != stirs) | (local_traffic > 0);
+        let is_node_busy = (std::mem::replace(&mut self.local_activity, local_activity) != local_activity)
+            | (local_traffic > 0);
         self.warmth = self.warmth.saturating_sub(local_traffic.max(1));
         self.gap = if self.warmth == 0 && is_node_busy { GAP } else { 0 };
         self.conclude(event)
@@ -255,8 +248,8 @@ impl Remote {
     #[inline]
     fn conclude(&mut self, event: Option<Event>) -> Option<Event> {
         watch::count_poll();
-        let stirs = self.tcp.as_ref().map_or(0, Tcp::stirs);
-        let has_moved = std::mem::replace(&mut self.tcp_stirs, stirs) != stirs;
+        let activity = self.components().map(|component| component.activity()).sum();
+        let has_moved = std::mem::replace(&mut self.activity, activity) != activity;
         if has_moved && event.is_none() {
             // A long put shows no event, and must not be taken for idleness.
             progress::stir();
@@ -280,15 +273,10 @@ impl Remote {
     }
 }
 
-fn reach() -> Reach {
-    if job().nodes.count() > 1 { Reach::Everywhere } else { Reach::Loopback }
-}
-
-/// Looks up the first or second of a rank's cards.
-fn directory(which: usize) -> Directory {
-    Box::new(move |rank| {
-        let cards = boot().lookup(rank, KEY).map_err(|cause| cause.to_string())?;
-        let card = String::from_utf8_lossy(&cards).split(SEPARATOR).nth(which).unwrap_or_default().to_owned();
-        if card.is_empty() { Err("it could not open this transport".into()) } else { Ok(card) }
-    })
+/// The card that `rank` published for the component with this name.
+fn card_of(rank: u32, name: &str) -> Result<String, String> {
+    let cards = boot().lookup(rank, KEY).map_err(|cause| cause.to_string())?;
+    let cards = String::from_utf8_lossy(&cards);
+    let card = cards.split('|').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+    card.map(str::to_owned).ok_or_else(|| "it could not open this transport".into())
 }

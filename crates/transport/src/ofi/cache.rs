@@ -1,7 +1,7 @@
 //! Registrations of the user's memory, and which of them may outlast their use.
 //!
 //! A registration of memory that has since been unmapped leads to the old pages. Learning of that takes
-//! hooks in libc, so only memory that is declared lasting is cached, unless the user vouches for all of it.
+//! hooks in libc, so only memory that is declared cacheable is cached, unless the user vouches for all of it.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +21,8 @@ pub(super) struct Cache<R> {
     idle: BTreeMap<u64, usize>,
     idle_bytes: usize,
     clock: u64,
-    /// How often each range (start, end) was declared lasting.
-    lasting: BTreeMap<(usize, usize), usize>,
+    /// How often each range (start, end) was declared cacheable.
+    cacheable: BTreeMap<(usize, usize), usize>,
     leave_pinned: bool,
     budget: usize,
 }
@@ -38,8 +38,8 @@ pub(super) struct Entry<R> {
 
 impl<R> Cache<R> {
     pub fn new(leave_pinned: bool, budget: usize) -> Self {
-        let (index, idle, lasting) = Default::default();
-        Self { entries: Slab::new(), index, idle, idle_bytes: 0, clock: 0, lasting, leave_pinned, budget }
+        let (index, idle, cacheable) = Default::default();
+        Self { entries: Slab::new(), index, idle, idle_bytes: 0, clock: 0, cacheable, leave_pinned, budget }
     }
 
     /// Finds or makes an entry that covers `memory`.
@@ -65,7 +65,7 @@ impl<R> Cache<R> {
             other => other?,
         };
         let id = self.entries.insert(Entry { registrations, start, end, access, users: 1, released_at: 0 });
-        let nearest = self.lasting.range(..=(start, usize::MAX)).next_back();
+        let nearest = self.cacheable.range(..=(start, usize::MAX)).next_back();
         if self.leave_pinned || nearest.is_some_and(|(&(_, lasts_to), _)| lasts_to >= end) {
             self.forget((access, start));
             self.index.insert((access, start), id);
@@ -98,16 +98,16 @@ impl<R> Cache<R> {
         self.entries.len() > self.idle.len()
     }
 
-    /// Notes that `memory` stays mapped until [`Self::end_lasting`].
-    pub fn begin_lasting(&mut self, memory: Region) {
-        *self.lasting.entry(bounds(memory)).or_default() += 1;
+    /// Notes that `memory` stays mapped until [`Self::end_cacheable`].
+    pub fn begin_cacheable(&mut self, memory: Region) {
+        *self.cacheable.entry(bounds(memory)).or_default() += 1;
     }
 
-    pub fn end_lasting(&mut self, memory: Region) {
+    pub fn end_cacheable(&mut self, memory: Region) {
         let (start, end) = bounds(memory);
-        match self.lasting.get_mut(&(start, end)) {
+        match self.cacheable.get_mut(&(start, end)) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(self.lasting.remove(&(start, end))),
+            _ => drop(self.cacheable.remove(&(start, end))),
         }
         let overlapping = self
             .index
@@ -122,8 +122,10 @@ impl<R> Cache<R> {
 
     /// Closes every registration.
     pub fn clear(&mut self) {
-        *self =
-            Self { lasting: std::mem::take(&mut self.lasting), ..Self::new(self.leave_pinned, self.budget) };
+        *self = Self {
+            cacheable: std::mem::take(&mut self.cacheable),
+            ..Self::new(self.leave_pinned, self.budget)
+        };
     }
 
     fn trim(&mut self, count: usize, bytes: usize) {
@@ -175,9 +177,9 @@ mod tests {
     }
 
     #[test]
-    fn only_lasting_memory_is_cached_and_only_while_it_lasts() {
+    fn only_cacheable_memory_is_cached_and_only_while_it_lasts() {
         let mut cache = Cache::new(false, usize::MAX);
-        cache.begin_lasting(region(1000, 1000));
+        cache.begin_cacheable(region(1000, 1000));
         for outside in [region(500, 100), region(1900, 200)] {
             assert!(misses(&mut cache, outside, 1) && misses(&mut cache, outside, 1));
         }
@@ -185,7 +187,7 @@ mod tests {
         assert!(misses(&mut cache, region(1200, 400), 2) && misses(&mut cache, region(1200, 401), 1));
 
         let held = cache.acquire(region(1100, 10), 1, || Err(())).unwrap();
-        cache.end_lasting(region(1000, 1000));
+        cache.end_cacheable(region(1000, 1000));
         assert!(misses(&mut cache, region(1100, 10), 1));
         cache.release(held);
         assert!(cache.entries.is_empty());

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::nic::{Code, Other};
+use super::nic::{Code, Target};
 use super::pool::{Class, Fragment};
 use super::rail::{Header, unpack};
 use super::{Ofi, Route};
@@ -51,7 +51,7 @@ impl Matcher for Ofi {
 
     fn send(&mut self, peer: Peer, tag: u64, head: Head, payload: Payload<'_>) -> Result<(), Busy> {
         let Some(Route { addresses, .. }) = self.route(peer) else { return Ok(()) };
-        let to = Other { address: addresses[0], tag: Some((tag, 0)) };
+        let to = Target { address: addresses[0], tag: Some((tag, 0)) };
         let sent = self.rails[0].send((peer, to), Header::new(self.rank, head), payload, crate::Pace::Now);
         self.check_sent(peer, sent)
     }

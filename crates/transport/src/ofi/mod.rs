@@ -6,6 +6,7 @@
 
 mod abi;
 mod cache;
+mod component;
 mod library;
 mod matcher;
 mod nic;
@@ -20,16 +21,15 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use self::cache::Cache;
-use self::library::KeptSignals;
 pub use self::library::{Provider, Survey, has_devices};
 use self::matcher::Posted;
-use self::nic::{Code, Other, Registration};
+use self::nic::{Code, Registration, Target};
 use self::pool::Class;
-use self::rail::{Header, News, Rail};
-use self::rma::Moving;
+use self::rail::{Header, Rail, RailEvent};
+use self::rma::ActiveTransfer;
 use crate::{
-    Access, Bulk, Busy, Directory, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Refusal, Region,
-    Started, Transfer, Transport,
+    Access, Bulk, Busy, Directory, Event, Head, Key, Link, Matcher, Membership, Pace, Payload, Peer, Refusal,
+    Region, Started, Transfer, Transport,
 };
 
 /// As many as a [`Key`] has room for.
@@ -41,22 +41,8 @@ const GET_CHUNKS: usize = 4;
 /// sockets, the two trips of a rendezvous cost as much as copying four times more.
 const FRAGMENT: usize = 64 << 10;
 const FRAGMENT_ON_SOCKETS: usize = 256 << 10;
-/// Where payloads may be lent, shorter ones are copied all the same, so that their sends end at once.
+/// Where zero-copy sends are possible, payloads up to this size are copied all the same, so that their sends end at once.
 const LONGEST_COPIED: usize = 16 << 10;
-
-/// What a process must know to take part.
-pub struct Config {
-    /// Who this process is.
-    pub rank: Peer,
-    /// How many ranks its job has.
-    pub size: u32,
-    /// Whether some of them are on other hosts.
-    pub spans_hosts: bool,
-    /// The parameters.
-    pub settings: Settings,
-    /// Gives the [`Ofi::card`] of a rank.
-    pub directory: Directory,
-}
 
 /// One process's end. It has nothing to wait on, and moves only while it is polled.
 pub struct Ofi {
@@ -70,18 +56,18 @@ pub struct Ofi {
     routes: HashMap<Peer, Route>,
     /// By the first rail's key: the entry in the cache, and how often it is exposed.
     exposed: HashMap<u64, (usize, usize)>,
-    moving: Slab<Moving>,
+    transfers: Slab<ActiveTransfer>,
     /// The transfers with bytes that no rail has taken.
     waiting: VecDeque<usize>,
     /// The tagged receives by token, and how many there have been.
     posted: HashMap<u32, Posted>,
     serial: u64,
     events: VecDeque<Event>,
-    survey: Option<Survey>,
+    survey: Survey,
     provider: String,
     /// Whether long payloads are sent from where they are. Other providers would have to register them, or
     /// would keep them until the peer has polled.
-    lends: bool,
+    is_zero_copy: bool,
     card: String,
     rank: Peer,
     size: u32,
@@ -103,8 +89,9 @@ struct Route {
 }
 
 impl Ofi {
-    /// Makes an end that has no endpoint until it is [opened](Self::open).
-    pub fn new(Config { rank, size, spans_hosts, settings, directory }: Config) -> Self {
+    /// Makes an end that has no endpoint until it is [opened](crate::Component::open).
+    pub fn new(membership: Membership, settings: Settings, survey: Survey) -> Self {
+        let Membership { rank, size, spans_hosts, directory, .. } = membership;
         Self {
             cache: Cache::new(settings.leave_pinned, settings.cache_size),
             rails: Vec::new(),
@@ -112,14 +99,14 @@ impl Ofi {
             generation: 0,
             routes: HashMap::new(),
             exposed: HashMap::new(),
-            moving: Slab::new(),
+            transfers: Slab::new(),
             waiting: VecDeque::new(),
             posted: HashMap::new(),
             serial: 0,
             events: VecDeque::new(),
-            survey: None,
+            survey,
             provider: String::new(),
-            lends: false,
+            is_zero_copy: false,
             card: String::new(),
             rank,
             size,
@@ -129,61 +116,8 @@ impl Ofi {
         }
     }
 
-    /// Opens a rail on each domain of the provider that the settings choose from `survey`.
-    pub fn open(&mut self, survey: Survey) -> Result<(), String> {
-        self.close();
-        self.generation += 1;
-        let _signals = KeptSignals::new();
-        let provider = survey.choose(&self.settings, self.spans_hosts)?;
-        let usual = if provider.is_bare_sockets() { FRAGMENT_ON_SOCKETS } else { FRAGMENT };
-        for size in [&mut self.settings.eager_limit, &mut self.settings.max_fragment] {
-            *size = if *size == 0 { usual } else { (*size).max(Link::MIN_FRAGMENT) };
-        }
-        let (mut card, mut rails) = (provider.name.clone(), Vec::new());
-        for domain in provider.rails(&self.settings, self.spans_hosts)? {
-            // SAFETY: the entry is the survey's, which is kept for as long as the rail.
-            let rail = unsafe {
-                Rail::open(
-                    &survey.library,
-                    domain,
-                    self.size as usize,
-                    survey.matches_tags && rails.is_empty(),
-                    &self.settings,
-                )
-            }?;
-            let name = rail
-                .nic
-                .name()
-                .map_err(|code| format!("fi_getname failed: {}", survey.library.explain(code.0)))?;
-            card.push(',');
-            card.extend(name.iter().map(|byte| format!("{byte:02x}")));
-            rails.push(rail);
-        }
-        self.lends =
-            provider.is_bare_sockets() && rails.iter().all(|rail| !rail.nic.limits.registers_local());
-        (self.provider, self.card, self.rails) = (provider.name.clone(), card, rails);
-        self.survey = Some(survey);
-        self.post_again()
-    }
-
-    /// Closes every endpoint and registration. Whatever is still on its way is lost, so peers must have
-    /// received what they need.
-    pub fn close(&mut self) {
-        self.cache.clear();
-        self.rails.clear();
-        self.routes.clear();
-        self.exposed.clear();
-        self.moving.clear();
-        self.waiting.clear();
-    }
-
-    /// What the job's other ranks need in order to reach this one.
-    pub fn card(&self) -> &str {
-        &self.card
-    }
-
     /// Whether the process with this card uses the same provider.
-    pub fn reaches(&self, card: &str) -> bool {
+    fn has_provider_of(&self, card: &str) -> bool {
         card.split(',').next() == Some(&self.provider)
     }
 
@@ -193,23 +127,8 @@ impl Ofi {
         format!("provider {} on {}", self.provider, rails.join(", "))
     }
 
-    /// Whether an operation may be advancing with nothing to report, and so needs frequent polls.
-    pub fn is_busy(&self) -> bool {
-        self.cache.is_busy() || !self.is_quiet()
-    }
-
-    /// Notes that `memory` stays mapped until [`Self::end_lasting`], so that its registrations may be cached.
-    pub fn begin_lasting(&mut self, memory: Region) {
-        self.cache.begin_lasting(memory);
-    }
-
-    /// Drops what is cached of `memory`, before it is freed.
-    pub fn end_lasting(&mut self, memory: Region) {
-        self.cache.end_lasting(memory);
-    }
-
     fn is_quiet(&self) -> bool {
-        self.moving.is_empty()
+        self.transfers.is_empty()
             && self.rails.iter().all(|rail| rail.in_flight(Class::Eager) + rail.in_flight(Class::Max) == 0)
     }
 
@@ -240,7 +159,8 @@ impl Ofi {
             (0..name.len()).step_by(2).map(|at| u8::from_str_radix(name.get(at..at + 2)?, 16).ok()).collect()
         };
         let names: Option<Vec<Vec<u8>>> = card.split(',').skip(1).map(decode).collect();
-        let names = names.filter(|names| self.reaches(&card) && !names.is_empty() && !self.rails.is_empty());
+        let names =
+            names.filter(|names| self.has_provider_of(&card) && !names.is_empty() && !self.rails.is_empty());
         let names =
             names.ok_or_else(|| format!("it published `{card}`, which is no address of this provider's"))?;
         let inserted: Result<_, Code> =
@@ -271,7 +191,7 @@ impl Ofi {
     }
 
     fn explain(&self, code: Code) -> String {
-        self.survey.as_ref().map_or_else(String::new, |survey| survey.library.explain(code.0))
+        self.survey.library.explain(code.0)
     }
 }
 
@@ -288,14 +208,14 @@ impl Transport for Ofi {
         };
         let fragment = self.rails.iter().map(Rail::max_payload).min().unwrap_or(Link::MIN_FRAGMENT);
         let transfer_size = chunk * self.rails.len().max(1) * if bulk == Bulk::Get { GET_CHUNKS } else { 1 };
-        let whole = if self.lends { fragment.min(LONGEST_COPIED) } else { fragment };
+        let whole = if self.is_zero_copy { fragment.min(LONGEST_COPIED) } else { fragment };
         Link { eager_limit, fragment, whole, overlap: 1, bulk, transfer_size }
     }
 
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
         // If there is no route, that has been reported.
         let Some(Route { addresses, main, .. }) = self.route(peer) else { return Ok(()) };
-        let to = Other { address: addresses[main], tag: None };
+        let to = Target { address: addresses[main], tag: None };
         let sent = self.rails[main].send((peer, to), Header::new(self.rank, head), payload, pace);
         self.check_sent(peer, sent)
     }
@@ -307,9 +227,9 @@ impl Transport for Ofi {
         payload: Region,
         token: u64,
     ) -> Result<(), Refusal> {
-        let lends = self.lends;
+        let is_zero_copy = self.is_zero_copy;
         let Route { addresses, main, .. } =
-            lends.then(|| self.route(peer)).flatten().ok_or(Refusal::Failed)?;
+            is_zero_copy.then(|| self.route(peer)).flatten().ok_or(Refusal::Failed)?;
         let header = Header::new(self.rank, head);
         // SAFETY: the caller's promise.
         let sent =
@@ -321,14 +241,16 @@ impl Transport for Ofi {
         for _ in 0..self.rails.len() {
             self.turn = if self.turn + 1 < self.rails.len() { self.turn + 1 } else { 0 };
             match self.rails[self.turn].poll() {
-                Some(News::Packet(packet)) if packet.peer.0 < self.size => {
+                Some(RailEvent::Packet(packet)) if packet.peer.0 < self.size => {
                     return Some(Event::Packet(packet));
                 }
-                Some(News::Packet(_)) => self.report_loss(None, Code(libc::EPROTO)),
-                Some(News::Piece { transfer, succeeded }) => self.handle_piece(transfer, succeeded),
-                Some(News::Returned(token)) => return Some(Event::Transferred { token, succeeded: true }),
-                Some(News::Matched(token, len)) => return Some(self.handle_matched(token, len)),
-                Some(News::Lost(peer, code)) => self.report_loss(peer, code),
+                Some(RailEvent::Packet(_)) => self.report_loss(None, Code(libc::EPROTO)),
+                Some(RailEvent::Piece { transfer, succeeded }) => self.handle_piece(transfer, succeeded),
+                Some(RailEvent::ZeroCopyDone(token)) => {
+                    return Some(Event::Transferred { token, succeeded: true });
+                }
+                Some(RailEvent::Matched(token, len)) => return Some(self.handle_matched(token, len)),
+                Some(RailEvent::Lost(peer, code)) => self.report_loss(peer, code),
                 None => continue,
             }
             break;
@@ -344,16 +266,16 @@ impl Transport for Ofi {
     }
 
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
-        self.survey.as_ref()?.matches_tags.then_some(self)
+        self.survey.matches_tags.then_some(self)
     }
 
     unsafe fn expose(&mut self, _: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         // SAFETY: the caller's promise.
-        unsafe { self.open_to_peers(region, access) }
+        unsafe { self.expose_region(region, access) }
     }
 
     fn withdraw(&mut self, _: Peer, key: Key) {
-        self.close_to_peers(key);
+        self.withdraw_key(key);
     }
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {

@@ -103,7 +103,7 @@ pub(super) struct Rma {
 
 /// The other end of a send or receive.
 #[derive(Clone, Copy)]
-pub(super) struct Other {
+pub(super) struct Target {
     pub address: u64,
     /// A tag and the bits of it to ignore, only where the provider was asked to match tags.
     pub tag: Option<(u64, u64)>,
@@ -245,7 +245,7 @@ impl Nic {
 
     /// Sends up to `limits.inject` bytes, with no completion unless it fails.
     #[inline]
-    pub fn inject(&mut self, data: &[u8], to: Other) -> Result<usize, Code> {
+    pub fn inject(&mut self, data: &[u8], to: Target) -> Result<usize, Code> {
         // SAFETY: the provider is done with the data on return.
         Code::check(unsafe {
             match to.tag {
@@ -266,7 +266,7 @@ impl Nic {
         &mut self,
         Region { base, len }: Region,
         descriptor: *mut c_void,
-        Other { address, tag }: Other,
+        Target { address, tag }: Target,
         context: *mut Context,
     ) -> Result<usize, Code> {
         let (ep, context) = (self.ep, context.cast());

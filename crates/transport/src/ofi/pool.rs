@@ -17,9 +17,9 @@ pub(super) struct Fragment {
     /// For a get or put: its arguments, and the transfer that it is a piece of.
     pub rma: Rma,
     pub transfer: usize,
-    /// For a send whose payload is lent: that and the header, and the token to give back.
+    /// For a zero-copy send: the header and the payload, and the token to give back.
     pub pieces: [libc::iovec; 2],
-    pub loan: Option<u64>,
+    pub zero_copy_token: Option<u64>,
     /// For a tagged receive.
     pub token: u32,
 }
@@ -59,7 +59,7 @@ impl Pool {
             rma: unsafe { std::mem::zeroed() },
             transfer: 0,
             pieces: [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; 2],
-            loan: None,
+            zero_copy_token: None,
             token: 0,
         };
         let fragments = Box::into_raw((0..count).map(fragment).collect::<Box<[_]>>());

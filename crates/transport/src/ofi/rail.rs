@@ -8,7 +8,7 @@ use dunlin_params::settings::ofi::Ofi as Settings;
 
 use super::abi::{self, Completion, Info};
 use super::library::Library;
-use super::nic::{Code, Nic, Other};
+use super::nic::{Code, Nic, Target};
 use super::pool::{Class, Fragment, Pool};
 use crate::{Head, MatcherLimits, Pace, Packet, Payload, Peer, Region};
 
@@ -53,15 +53,15 @@ pub(super) struct Rail {
 }
 
 /// What a rail has to report.
-pub(super) enum News {
+pub(super) enum RailEvent {
     Packet(Packet),
     /// A piece of this transfer has ended.
     Piece {
         transfer: usize,
         succeeded: bool,
     },
-    /// The payload that was lent with this token is free.
-    Returned(u64),
+    /// The zero-copy send with this token has completed.
+    ZeroCopyDone(u64),
     /// A tagged receive has ended, with this many bytes unless it was cancelled.
     Matched(u32, Option<usize>),
     /// A packet was lost, to this peer if that is known.
@@ -140,7 +140,7 @@ impl Rail {
     #[inline]
     pub fn send(
         &mut self,
-        (peer, to): (Peer, Other),
+        (peer, to): (Peer, Target),
         header: Header,
         payload: Payload<'_>,
         pace: Pace,
@@ -159,7 +159,7 @@ impl Rail {
         let fragment = pool.free.pop().expect("counted above");
         // SAFETY: a free fragment and its buffer are ours, and stay off the list until their completion.
         let posted = unsafe {
-            ((*fragment.as_ptr()).peer, (*fragment.as_ptr()).loan) = (peer, None);
+            ((*fragment.as_ptr()).peer, (*fragment.as_ptr()).zero_copy_token) = (peer, None);
             let base = fragment.as_ref().buffer;
             header.write(payload, std::slice::from_raw_parts_mut(base, len));
             self.nic.post(Region { base, len }, pool.descriptor, to, fragment.as_ptr().cast())
@@ -184,7 +184,7 @@ impl Rail {
             let fragment = pointer.as_ptr();
             let buffer = (*fragment).buffer;
             buffer.cast::<Header>().write_unaligned(header);
-            ((*fragment).peer, (*fragment).loan) = (peer, Some(token));
+            ((*fragment).peer, (*fragment).zero_copy_token) = (peer, Some(token));
             (*fragment).pieces = [piece(buffer, Header::LEN), piece(payload.base, payload.len)];
             self.nic.gather(&(*fragment).pieces, address, fragment.cast())
         };
@@ -193,17 +193,17 @@ impl Rail {
 
     /// A packet's payload stays in place until the next call.
     #[inline]
-    pub fn poll(&mut self) -> Option<News> {
+    pub fn poll(&mut self) -> Option<RailEvent> {
         loop {
             if self.unread.is_empty() {
                 // Posting waits for a lull, to keep it from between a message and its answer.
                 let receives = &self.pools[Class::Receive as usize];
                 let is_short = 2 * receives.free.len() >= receives.len();
                 if is_short && let Err(code) = self.post_receives() {
-                    return Some(News::Lost(None, code));
+                    return Some(RailEvent::Lost(None, code));
                 }
                 match self.nic.read(&mut self.completions) {
-                    Ok(0) => return self.post_receives().err().map(|code| News::Lost(None, code)),
+                    Ok(0) => return self.post_receives().err().map(|code| RailEvent::Lost(None, code)),
                     Ok(count) => self.unread = 0..count,
                     Err((completion, code)) => return Some(self.handle_failure(completion, code)),
                 }
@@ -214,14 +214,16 @@ impl Rail {
                 Class::Receive => {
                     return Some(
                         unpack(fragment.buffer, len)
-                            .map_or(News::Lost(None, Code(libc::EPROTO)), News::Packet),
+                            .map_or(RailEvent::Lost(None, Code(libc::EPROTO)), RailEvent::Packet),
                     );
                 }
-                Class::Tagged => return Some(News::Matched(fragment.token, Some(len))),
-                Class::User => return Some(News::Piece { transfer: fragment.transfer, succeeded: true }),
+                Class::Tagged => return Some(RailEvent::Matched(fragment.token, Some(len))),
+                Class::User => {
+                    return Some(RailEvent::Piece { transfer: fragment.transfer, succeeded: true });
+                }
                 Class::Eager | Class::Max => {
-                    if let Some(token) = fragment.loan {
-                        return Some(News::Returned(token));
+                    if let Some(token) = fragment.zero_copy_token {
+                        return Some(RailEvent::ZeroCopyDone(token));
                     }
                 }
             }
@@ -229,16 +231,18 @@ impl Rail {
     }
 
     #[cold]
-    fn handle_failure(&mut self, completion: Completion, code: Code) -> News {
+    fn handle_failure(&mut self, completion: Completion, code: Code) -> RailEvent {
         match self.release(completion.context) {
             Some(&Fragment { class: Class::User, transfer, .. }) => {
-                News::Piece { transfer, succeeded: false }
+                RailEvent::Piece { transfer, succeeded: false }
             }
-            Some(&Fragment { class: Class::Eager | Class::Max, peer, .. }) => News::Lost(Some(peer), code),
+            Some(&Fragment { class: Class::Eager | Class::Max, peer, .. }) => {
+                RailEvent::Lost(Some(peer), code)
+            }
             Some(&Fragment { class: Class::Tagged, token, .. }) if code == Code(libc::ECANCELED) => {
-                News::Matched(token, None)
+                RailEvent::Matched(token, None)
             }
-            _ => News::Lost(None, code),
+            _ => RailEvent::Lost(None, code),
         }
     }
 
@@ -275,7 +279,7 @@ impl Rail {
             self.nic.post(
                 memory,
                 pool.descriptor,
-                Other { address: abi::ADDR_UNSPEC, tag },
+                Target { address: abi::ADDR_UNSPEC, tag },
                 fragment.as_ptr().cast(),
             )?;
         }

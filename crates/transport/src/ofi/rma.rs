@@ -12,7 +12,7 @@ const ADDRESS: usize = MAX_RAILS;
 const DEPTH: usize = 2;
 
 /// A transfer that is not done.
-pub(super) struct Moving {
+pub(super) struct ActiveTransfer {
     peer: Peer,
     transfer: Transfer,
     /// The local memory's entry in the cache, if the provider needs one.
@@ -38,7 +38,7 @@ impl Ofi {
 
     /// # Safety
     /// As for [`Transport::expose`](crate::Transport::expose).
-    pub(super) unsafe fn open_to_peers(&mut self, region: Region, access: Access) -> Result<Key, Refusal> {
+    pub(super) unsafe fn expose_region(&mut self, region: Region, access: Access) -> Result<Key, Refusal> {
         let uses_addresses = self.rails.first().ok_or(Refusal::Failed)?.nic.limits.uses_addresses();
         let access = if access == Access::Get { abi::REMOTE_READ } else { abi::REMOTE_WRITE };
         // SAFETY: the caller's promise.
@@ -53,7 +53,7 @@ impl Ofi {
         Ok(key)
     }
 
-    pub(super) fn close_to_peers(&mut self, key: Key) {
+    pub(super) fn withdraw_key(&mut self, key: Key) {
         let Some((id, count)) =
             self.exposed.get_mut(&key.words[0]).filter(|_| key.generation == self.generation)
         else {
@@ -85,7 +85,7 @@ impl Ofi {
         let is_needed = self.rails[0].nic.limits.registers_local();
         // SAFETY: the caller's promise.
         let registration = is_needed.then(|| unsafe { self.register(transfer.local, access) }).transpose()?;
-        let id = self.moving.insert(Moving {
+        let id = self.transfers.insert(ActiveTransfer {
             peer,
             transfer,
             registration,
@@ -102,8 +102,8 @@ impl Ofi {
     pub(super) fn feed_rails(&mut self) {
         for _ in 0..self.waiting.len() {
             let Some(id) = self.waiting.pop_front() else { return };
-            while self.moving[id].has_more() && self.start_piece(id) {}
-            if self.moving[id].has_more() {
+            while self.transfers[id].has_more() && self.start_piece(id) {}
+            if self.transfers[id].has_more() {
                 self.waiting.push_back(id);
             } else {
                 self.finish_if_done(id);
@@ -113,9 +113,9 @@ impl Ofi {
 
     /// Returns false if no rail has room.
     fn start_piece(&mut self, id: usize) -> bool {
-        let moving = &mut self.moving[id];
+        let active = &mut self.transfers[id];
         let (route, Transfer { access, local, key, offset, .. }) =
-            (&self.routes[&moving.peer], moving.transfer);
+            (&self.routes[&active.peer], active.transfer);
         let (depth, most) = if route.rails > 1 {
             (DEPTH, self.settings.chunk.min(local.len.div_ceil(route.rails)))
         } else {
@@ -128,12 +128,12 @@ impl Ofi {
         };
         let Some(fragment) = rail.pool(Class::User).free.pop() else { return false };
 
-        let len = most.min(local.len - moving.taken).min(rail.nic.limits.message);
+        let len = most.min(local.len - active.taken).min(rail.nic.limits.message);
         let descriptor =
-            moving.registration.map(|entry| self.cache.get(entry).registrations[index].descriptor);
-        let address = key.words[ADDRESS].wrapping_add((offset + moving.taken) as u64);
+            active.registration.map(|entry| self.cache.get(entry).registrations[index].descriptor);
+        let address = key.words[ADDRESS].wrapping_add((offset + active.taken) as u64);
         let rma = Rma {
-            local: libc::iovec { iov_base: local.base.wrapping_add(moving.taken).cast(), iov_len: len },
+            local: libc::iovec { iov_base: local.base.wrapping_add(active.taken).cast(), iov_len: len },
             descriptor: descriptor.unwrap_or_default(),
             remote: RmaIov { address, len, key: key.words[index] },
         };
@@ -144,20 +144,20 @@ impl Ofi {
             rail.nic.transfer(access, &raw mut (*fragment).rma, route.addresses[index], fragment.cast())
         };
         match started {
-            Ok(_) => (moving.taken, moving.pieces) = (moving.taken + len, moving.pieces + 1),
+            Ok(_) => (active.taken, active.pieces) = (active.taken + len, active.pieces + 1),
             Err(code) => {
                 rail.pool(Class::User).free.push(fragment);
-                moving.has_failed = code != Code::AGAIN;
+                active.has_failed = code != Code::AGAIN;
             }
         }
         started.is_ok()
     }
 
     pub(super) fn handle_piece(&mut self, id: usize, succeeded: bool) {
-        let moving = &mut self.moving[id];
-        let is_waiting = moving.has_more();
-        moving.pieces -= 1;
-        moving.has_failed |= !succeeded;
+        let active = &mut self.transfers[id];
+        let is_waiting = active.has_more();
+        active.pieces -= 1;
+        active.has_failed |= !succeeded;
         if is_waiting && !succeeded {
             self.waiting.retain(|&other| other != id);
         }
@@ -165,15 +165,15 @@ impl Ofi {
     }
 
     fn finish_if_done(&mut self, id: usize) {
-        if self.moving[id].pieces == 0 && !self.moving[id].has_more() {
-            let Moving { transfer, registration, has_failed, .. } = self.moving.remove(id);
+        if self.transfers[id].pieces == 0 && !self.transfers[id].has_more() {
+            let ActiveTransfer { transfer, registration, has_failed, .. } = self.transfers.remove(id);
             registration.into_iter().for_each(|entry| self.cache.release(entry));
             self.events.push_back(Event::Transferred { token: transfer.token, succeeded: !has_failed });
         }
     }
 }
 
-impl Moving {
+impl ActiveTransfer {
     fn has_more(&self) -> bool {
         !self.has_failed && self.taken < self.transfer.local.len
     }

@@ -6,6 +6,7 @@
 
 pub mod bounce;
 mod channel;
+mod component;
 mod heap;
 mod node;
 mod ring;

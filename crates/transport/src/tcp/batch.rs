@@ -1,8 +1,8 @@
-//! When small nonblocking sends wait for company, and the alarm that bounds their wait.
+//! Batching of small nonblocking sends, and the timer that bounds their wait.
 //!
-//! A write costs microseconds whatever its size. So a send is held back if it closely follows another to
-//! the same peer, or if the last one that led the way was so followed. The next poll sends what is held;
-//! if the program computes instead, the alarm wakes the helper thread.
+//! A write costs microseconds whatever its size. So a send is held back if it closely follows another to the same
+//! peer, or if the first send of the previous burst was closely followed. The next poll writes what is held; if the
+//! program computes instead, the timer wakes the helper thread.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -10,31 +10,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::socket::Timer;
+use crate::FlushTimer;
 
 /// The longest gap between two sends of one burst, and the longest hold that counts as having paid off.
 const CLOSE: Duration = Duration::from_micros(50);
-/// The alarm is set this far ahead. The rest of the promised 200 µs is for waking the helper.
+/// The timer is set this far ahead. The rest of the promised 200 µs is for waking the helper.
 const DELAY: Duration = Duration::from_micros(120);
-/// A running alarm with this much left is not set again, which saves most of the system calls.
+/// A running timer with this much left is not set again, which saves most of the system calls.
 const LEAST_LEFT: Duration = Duration::from_micros(30);
 
-/// Rings when held sends are overdue. It can be heard without the engine's lock.
+/// Expires when held sends are overdue. It can be read without the engine's lock.
 #[derive(Debug)]
-pub struct Alarm {
+pub(super) struct BatchTimer {
     timer: Timer,
     is_holding: AtomicBool,
 }
 
-impl Alarm {
-    /// Silences the descriptor, and tells whether the transport must be flushed now.
-    pub fn answer(&self) -> bool {
+impl FlushTimer for BatchTimer {
+    fn acknowledge(&self) -> bool {
         self.timer.acknowledge();
         // Relaxed is enough: the flag is set `LEAST_LEFT` before the timer runs out, and guards no data.
         self.is_holding.load(Ordering::Relaxed)
     }
 }
 
-impl AsFd for Alarm {
+impl AsFd for BatchTimer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.timer.as_fd()
     }
@@ -43,15 +43,16 @@ impl AsFd for Alarm {
 /// What is known of the sends to one peer.
 #[derive(Default)]
 pub(super) struct Burst {
-    /// When the latest one that was not simply added to a batch came, and the round of polling then.
+    /// The time of the last send that did not join a held batch, and the round of polling then.
     last: Option<(Instant, u64)>,
     is_held: bool,
-    has_company: bool,
+    /// The last burst had more than one send.
+    was_batched: bool,
 }
 
 pub(super) struct Batches {
-    pub alarm: Arc<Alarm>,
-    rings_at: Instant,
+    pub alarm: Arc<BatchTimer>,
+    expires_at: Instant,
     round: u64,
     /// The streams that hold sends.
     holders: Vec<usize>,
@@ -59,15 +60,15 @@ pub(super) struct Batches {
 
 impl Batches {
     pub fn new() -> rustix::io::Result<Self> {
-        let alarm = Arc::new(Alarm { timer: Timer::new()?, is_holding: AtomicBool::new(false) });
-        Ok(Self { alarm, rings_at: Instant::now(), round: 0, holders: Vec::new() })
+        let alarm = Arc::new(BatchTimer { timer: Timer::new()?, is_holding: AtomicBool::new(false) });
+        Ok(Self { alarm, expires_at: Instant::now(), round: 0, holders: Vec::new() })
     }
 
-    /// Decides whether a send that may wait does.
+    /// Decides whether to hold back a send that is allowed to wait.
     #[inline]
     pub fn hold(&mut self, stream: usize, burst: &mut Burst) -> bool {
         if burst.is_held {
-            burst.has_company = true;
+            burst.was_batched = true;
             return true;
         }
         self.alarm.is_holding.store(true, Ordering::Relaxed);
@@ -76,14 +77,14 @@ impl Batches {
             .last
             .replace((now, self.round))
             .is_some_and(|(then, round)| round == self.round && now - then < CLOSE);
-        burst.is_held = follows || burst.has_company;
-        burst.has_company = follows;
+        burst.is_held = follows || burst.was_batched;
+        burst.was_batched = follows;
         if !burst.is_held {
             self.alarm.is_holding.store(!self.holders.is_empty(), Ordering::Relaxed);
             return false;
         }
-        if self.holders.is_empty() && self.rings_at < now + LEAST_LEFT {
-            self.rings_at = now + DELAY;
+        if self.holders.is_empty() && self.expires_at < now + LEAST_LEFT {
+            self.expires_at = now + DELAY;
             self.alarm.timer.set(DELAY);
         }
         self.holders.push(stream);
@@ -106,6 +107,6 @@ impl Burst {
     /// Notes that the held sends are leaving.
     pub fn end(&mut self) {
         self.is_held = false;
-        self.has_company &= self.last.is_some_and(|(then, _)| then.elapsed() < CLOSE);
+        self.was_batched &= self.last.is_some_and(|(then, _)| then.elapsed() < CLOSE);
     }
 }

@@ -27,12 +27,12 @@ pub(super) struct Credentials {
     pub host: String,
     pub job_secret: Secret,
     /// Admits processes of other jobs.
-    pub guest_key: u128,
+    pub port_key: u128,
 }
 
 /// What a handshake has established about the other end.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Party {
+pub(super) struct PeerInfo {
     pub identity: Identity,
     pub host: String,
     /// Its own number for its interface.
@@ -133,9 +133,9 @@ impl Handshake {
     }
 
     /// Who the greeting says is calling.
-    pub fn caller(&self) -> Party {
+    pub fn caller(&self) -> PeerInfo {
         let Greeting { jobs: [job, _], ranks: [rank, _], interface, host, .. } = self.greeting;
-        Party { identity: Identity { job, rank }, host: host_name(&host), interface: interface as u32 }
+        PeerInfo { identity: Identity { job, rank }, host: host_name(&host), interface: interface as u32 }
     }
 
     /// Takes input, and returns what to send.
@@ -175,7 +175,7 @@ impl Handshake {
             return Err(Rejection::new("it wants another process", WRONG_PROCESS));
         }
         self.key =
-            if greeting.jobs[0] == own.identity.job { own.job_secret } else { guest_secret(own.guest_key) };
+            if greeting.jobs[0] == own.identity.job { own.job_secret } else { port_secret(own.port_key) };
         self.verify(b"greeting", mac, Stage::AwaitProof)?;
         self.challenge = random();
         Ok([bytes_of(&Preamble::new(0)), &self.challenge, &self.mac(b"reply").finalize()].concat())
@@ -228,7 +228,7 @@ impl Rejection {
     }
 }
 
-pub(super) fn guest_secret(key: u128) -> Secret {
+pub(super) fn port_secret(key: u128) -> Secret {
     bytemuck::cast([key, 0])
 }
 
@@ -251,7 +251,7 @@ mod tests {
             identity: Identity { job, rank },
             host: "h".into(),
             job_secret: [job as u8; 32],
-            guest_key: 7,
+            port_key: 7,
         }
     }
 
@@ -270,18 +270,21 @@ mod tests {
             }
         }
         assert!(states.iter().all(|state| state.wanted() == 0));
-        assert_eq!(states[1].caller(), Party { identity: ends[0].identity, host: "h".into(), interface: 3 });
+        assert_eq!(
+            states[1].caller(),
+            PeerInfo { identity: ends[0].identity, host: "h".into(), interface: 3 }
+        );
         Ok(wire)
     }
 
     #[test]
     fn only_the_right_key_is_accepted_and_it_never_travels() {
-        let (callee, sibling, guest) = (process(1, 0), process(1, 1), process(2, 0));
+        let (callee, sibling, foreigner) = (process(1, 0), process(1, 1), process(2, 0));
         let wire = shake([&sibling, &callee], callee.job_secret, |_, byte| byte).unwrap();
         assert!(!wire.windows(8).any(|window| window == &callee.job_secret[..8]));
-        shake([&guest, &callee], guest_secret(7), |_, byte| byte).unwrap();
-        shake([&guest, &callee], guest_secret(8), |_, byte| byte).unwrap_err();
-        shake([&sibling, &callee], guest_secret(7), |_, byte| byte).unwrap_err();
+        shake([&foreigner, &callee], port_secret(7), |_, byte| byte).unwrap();
+        shake([&foreigner, &callee], port_secret(8), |_, byte| byte).unwrap_err();
+        shake([&sibling, &callee], port_secret(7), |_, byte| byte).unwrap_err();
     }
 
     #[test]

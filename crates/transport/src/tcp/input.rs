@@ -9,26 +9,26 @@ use crate::{Event, Head, Packet, Payload, Region};
 
 /// How far to read beyond the frame at hand.
 const AHEAD: usize = 128 << 10;
-/// The same where a long payload is likely to come, whose bytes should go straight to their place.
+/// How far to read ahead where a long payload is likely to come, whose bytes should go straight to their place.
 const AHEAD_OF_LONG: usize = 2 << 10;
 /// For how many packets after a long one another is thought likely.
 const LONG_MEMORY: u8 = 4;
-/// How many polls in a row may read one socket directly, which saves a system call when it has news.
+/// How many polls in a row may read one socket directly, which saves a system call when it has input.
 const STREAK: u32 = 7;
-/// The same if it is the only connection, so that the others would find new callers at most.
+/// The streak for the only connection, where epoll could add nothing but new connections.
 const LONE_STREAK: u32 = 63;
 /// How many input buffers are kept for reuse.
 const SPARE_BUFFERS: usize = 4;
 
 /// The place of a packet's payload, as the engine has announced it.
-pub(super) struct Landing {
+pub(super) struct Destination {
     head: Head,
     place: Region,
     /// How much is in place, once the packet has begun to arrive. The place is then cut to its length.
     filled: Option<usize>,
 }
 
-impl Landing {
+impl Destination {
     pub fn new(head: Head, place: Region) -> Self {
         Self { head, place, filled: None }
     }
@@ -59,7 +59,7 @@ impl Tcp {
         }
         self.send_batches();
         if self.ready.is_empty() {
-            // Callers poll until there is nothing. That answer is worth no system call, as they come again.
+            // The socket was just read dry. Callers poll until they get `None`, so give that without a system call.
             if had_input && self.was_read_dry {
                 return self.events.pop_front();
             }
@@ -94,14 +94,14 @@ impl Tcp {
                     self.write(id);
                     self.feed_rails(peer);
                 }
-                self.stirs += 1;
+                self.activity += 1;
                 if has_input {
                     self.read(id);
                 }
                 return;
             }
-            Token::Call(id) => self.switchboard.handle_call(id),
-            Token::Listener(index) => self.switchboard.handle_listener(index),
+            Token::Call(id) => self.manager.handle_call(id),
+            Token::Listener(index) => self.manager.handle_listener(index),
             Token::Clock => self.handle_time(),
         }
         self.take_outcomes();
@@ -111,7 +111,7 @@ impl Tcp {
     #[inline]
     fn read(&mut self, id: usize) {
         let Some(stream) = self.streams.get_mut(id) else { return };
-        let of_packet = stream.landing.as_ref().and_then(Landing::due).map(Ok);
+        let of_packet = stream.destination.as_ref().and_then(Destination::due).map(Ok);
         let of_put = || Some(self.exposures.locate(stream.peer, stream.decoder.due()?));
         let place = match of_packet.or_else(of_put) {
             // SAFETY: whoever announced or exposed the memory keeps it valid.
@@ -130,10 +130,10 @@ impl Tcp {
             Ok(len) => len,
             Err(error) => return self.lose(id, &explain(error)),
         };
-        self.stirs += 1;
+        self.activity += 1;
         stream.decoder.filled(len.saturating_sub(due));
         let receipt = stream.decoder.landed(len.min(due));
-        if let Some(Landing { filled: Some(filled), .. }) = &mut stream.landing {
+        if let Some(Destination { filled: Some(filled), .. }) = &mut stream.destination {
             *filled += len.min(due);
         }
         (self.current, self.latest, self.was_read_dry) = (Some(id), Some(id), len < asked);
@@ -146,20 +146,20 @@ impl Tcp {
         while let Some(id) = self.current {
             let stream = &mut self.streams[id];
             let peer = stream.peer;
-            if let Some(Landing { head, place, .. }) =
-                stream.landing.take_if(|landing| landing.filled == Some(landing.place.len))
+            if let Some(Destination { head, place, .. }) =
+                stream.destination.take_if(|destination| destination.filled == Some(destination.place.len))
             {
                 let payload = slice_from_raw_parts_mut(place.base, place.len);
                 return Some(Event::Packet(Packet { peer, head, payload }));
             }
             let handled = match stream.decoder.next() {
                 Ok(Some(Frame::Packet(head, payload))) => {
-                    stream.landing.take_if(|landing| landing.head == head);
+                    stream.destination.take_if(|destination| destination.head == head);
                     stream.since_long = stream.since_long.saturating_add(1);
                     return Some(Event::Packet(Packet { peer, head, payload }));
                 }
                 Ok(Some(Frame::Data(chunk, data))) => {
-                    stream.matters = true;
+                    stream.carries_data = true;
                     // SAFETY: whoever exposed the memory keeps it valid for puts.
                     let copied = self
                         .exposures
@@ -177,7 +177,10 @@ impl Tcp {
                     Ok(())
                 }
                 Ok(None) => {
-                    stream.landing.iter_mut().for_each(|landing| landing.begin(&mut stream.decoder));
+                    stream
+                        .destination
+                        .iter_mut()
+                        .for_each(|destination| destination.begin(&mut stream.decoder));
                     self.current = None;
                     self.reclaim_buffer(id);
                     Ok(())

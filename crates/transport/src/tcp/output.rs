@@ -10,7 +10,7 @@ use crate::{Busy, Event, Head, Pace, Payload, Peer, Refusal, Started, Transfer};
 /// What control packets may add to a full backlog.
 const CONTROL_ROOM: usize = 16 << 10;
 
-/// The longest payload that waits for company. Copying more would cost what sharing a write saves.
+/// The longest payload that is batched. Copying more would cost what sharing a write saves.
 pub(super) const BATCHED: usize = 48 << 10;
 
 /// A put that is not done.
@@ -94,7 +94,7 @@ impl Tcp {
         self.settings.backlog + if pace == Pace::Control { CONTROL_ROOM } else { 0 }
     }
 
-    /// Sends what was held back for company.
+    /// Writes the batched sends.
     #[inline]
     pub(super) fn send_batches(&mut self) {
         while let Some(id) = self.batches.release() {
@@ -132,7 +132,7 @@ impl Tcp {
         }
         if !std::mem::replace(&mut stream.is_watched, true) {
             self.watched.push(id);
-            self.wind_clock();
+            self.arm_clock();
         }
     }
 

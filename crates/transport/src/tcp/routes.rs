@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::Tcp;
 use super::card::{Card, Identity};
 use super::frame::{Header, Leave};
-use super::handshake::{Party, Secret};
+use super::handshake::{PeerInfo, Secret};
+use super::manager::{Outcome, Role};
 use super::socket::{Socket, Token, explain};
 use super::stream::Stream;
-use super::switchboard::{Outcome, Role};
 use crate::{Event, Payload, Peer};
 
 /// How often to look at calls in progress, and at output that may be unacknowledged.
@@ -21,19 +21,20 @@ pub(super) struct Route {
     pub state: State,
     pub identity: Identity,
     pub host: String,
-    /// How to call it, once that has been needed.
-    pub directions: Option<(Card, Secret)>,
+    /// Looked up on first use.
+    pub address_and_key: Option<(Card, Secret)>,
     /// Every connection, the next in turn for a chunk first.
     pub streams: Vec<usize>,
     /// The puts with bytes that no rail has taken.
     pub puts: VecDeque<usize>,
     pub has_sought_rails: bool,
-    /// Its failure is no longer ours.
+    /// It belongs to a job that has disconnected, so losing it is no failure.
     pub is_disowned: bool,
-    /// More than control packets have waited for its connection.
+    /// A packet other than a control packet has waited for the connection, so a refusal is a failure.
     pub is_needed: bool,
-    /// It has asked leave to exit, and how many of our own requests it has yet to grant.
+    /// It has left, so losing it is no failure.
     pub may_exit: bool,
+    /// How many of this process's requests to leave it has yet to grant.
     pub ungranted: u32,
 }
 
@@ -56,7 +57,7 @@ impl Route {
             state: State::Idle,
             identity,
             host: String::new(),
-            directions: None,
+            address_and_key: None,
             streams: Vec::new(),
             puts: VecDeque::new(),
             has_sought_rails: false,
@@ -70,17 +71,17 @@ impl Route {
 
 impl Tcp {
     pub(super) fn route(&mut self, peer: Peer) -> &mut Route {
-        let job = self.switchboard.card.identity.job;
+        let job = self.manager.card.identity.job;
         self.routes.entry(peer).or_insert_with(|| Route::new(Identity { job, rank: peer.0 }))
     }
 
     /// The number of a process, which is a new one if it is an unknown member of another job.
     pub(super) fn peer_of(&mut self, identity: Identity) -> Option<Peer> {
-        if identity.job == self.switchboard.card.identity.job {
+        if identity.job == self.manager.card.identity.job {
             return (identity.rank < self.size).then_some(Peer(identity.rank));
         }
-        let next = Peer(self.size + self.guests.len() as u32);
-        let peer = *self.guests.entry(identity).or_insert(next);
+        let next = Peer(self.size + self.foreign_peers.len() as u32);
+        let peer = *self.foreign_peers.entry(identity).or_insert(next);
         self.routes.entry(peer).or_insert_with(|| Route::new(identity));
         Some(peer)
     }
@@ -90,8 +91,8 @@ impl Tcp {
         if matches!(self.route(peer).state, State::Idle) && !self.is_closing_to(peer) {
             self.route(peer).state = State::Dialing { queue: Vec::new() };
             self.dialing += 1;
-            match self.directions(peer) {
-                Ok((card, key)) => self.switchboard.dial(&card, key),
+            match self.address_and_key(peer) {
+                Ok((card, key)) => self.manager.dial(&card, key),
                 Err(cause) => self.fail(peer, "cannot reach", &cause),
             }
             self.take_outcomes();
@@ -102,15 +103,15 @@ impl Tcp {
     /// Looks for more rails, the first time that there is much to send.
     pub(super) fn find_rails(&mut self, peer: Peer) {
         if !std::mem::replace(&mut self.route(peer).has_sought_rails, true)
-            && let Ok((card, key)) = self.directions(peer)
+            && let Ok((card, key)) = self.address_and_key(peer)
         {
-            self.switchboard.dial_rails(&card, key);
-            self.wind_clock();
+            self.manager.dial_rails(&card, key);
+            self.arm_clock();
         }
     }
 
-    fn directions(&mut self, peer: Peer) -> Result<(Card, Secret), String> {
-        if let Some(known) = &self.route(peer).directions {
+    fn address_and_key(&mut self, peer: Peer) -> Result<(Card, Secret), String> {
+        if let Some(known) = &self.route(peer).address_and_key {
             return Ok(known.clone());
         }
         if peer.0 >= self.size {
@@ -118,21 +119,21 @@ impl Tcp {
         }
         let text = (self.directory)(peer.0)?;
         let card = Card::parse(&text).ok_or_else(|| format!("it published `{text}`, which is no address"))?;
-        let key = self.switchboard.credentials.job_secret;
+        let key = self.manager.credentials.job_secret;
         let route = self.route(peer);
         route.host.clone_from(&card.host);
         if card.identity != route.identity {
             return Err("its address belongs to another job".into());
         }
-        Ok(route.directions.insert((card, key)).clone())
+        Ok(route.address_and_key.insert((card, key)).clone())
     }
 
     pub(super) fn take_outcomes(&mut self) {
-        while let Some(outcome) = self.switchboard.poll_outcome() {
+        while let Some(outcome) = self.manager.poll_outcome() {
             match outcome {
-                Outcome::Connected { socket, party, role } => self.adopt(socket, party, role),
-                Outcome::Unreachable { party, attempts, was_refused } => {
-                    let peer = self.peer_of(party.identity).expect("only peers are called");
+                Outcome::Connected { socket, remote, role } => self.adopt(socket, remote, role),
+                Outcome::Unreachable { remote, attempts, was_refused } => {
+                    let peer = self.peer_of(remote.identity).expect("only peers are called");
                     if was_refused && !self.route(peer).is_needed {
                         // The search for stalls also reports to ranks that have finalized and exited.
                         self.set_state(peer, State::Idle);
@@ -140,17 +141,17 @@ impl Tcp {
                         self.fail(peer, "cannot reach", &format!("no address works\n  {attempts}"));
                     }
                 }
-                Outcome::Deaf(error) => {
+                Outcome::CannotAccept(error) => {
                     let text = format!("cannot accept a TCP connection: {}", explain(error));
                     self.events.push_back(Event::Failed { peer: None, cause: text.into() });
                 }
             }
         }
-        self.wind_clock();
+        self.arm_clock();
     }
 
-    fn adopt(&mut self, socket: Socket, party: Party, role: Role) {
-        let Some(peer) = self.peer_of(party.identity) else { return };
+    fn adopt(&mut self, socket: Socket, remote: PeerInfo, role: Role) {
+        let Some(peer) = self.peer_of(remote.identity) else { return };
         let (id, is_main) = (self.streams.vacant_key(), role == Role::Main);
         if let Err(error) = socket.watch(Token::Stream(id), false) {
             return self.fail(peer, "cannot reach", &explain(error));
@@ -160,7 +161,7 @@ impl Tcp {
             if is_main && is_wanted { self.set_state(peer, State::Open { main: id }) } else { Vec::new() };
         self.streams.insert(Stream::new(socket, peer, is_main, queue));
         let route = self.routes.get_mut(&peer).expect("made above");
-        route.host = party.host;
+        route.host = remote.host;
         route.streams.push(id);
         if route.streams.len() > 1 {
             // A rail that hoards chunks in its socket would seem to have room, however slow it is.
@@ -236,8 +237,8 @@ impl Tcp {
     /// Handles the failure of a connection.
     #[cold]
     pub(super) fn lose(&mut self, id: usize, cause: &str) {
-        let Stream { peer, matters, heard_goodbye, .. } = self.streams[id];
-        if matters && !heard_goodbye {
+        let Stream { peer, carries_data, heard_goodbye, .. } = self.streams[id];
+        if carries_data && !heard_goodbye {
             self.fail(peer, "lost the connection to", cause);
         } else {
             self.retire(id);
@@ -270,7 +271,7 @@ impl Tcp {
         route.streams.retain(|&other| other != id);
         if route.streams.is_empty() {
             route.puts.clear();
-            self.switchboard.forget(route.identity);
+            self.manager.forget(route.identity);
             self.puts.retain(|_, put| {
                 if put.peer == stream.peer {
                     self.events.push_back(Event::Transferred { token: put.transfer.token, succeeded: false });
@@ -281,9 +282,9 @@ impl Tcp {
     }
 
     /// Makes the clock tick while there is anything to time.
-    pub(super) fn wind_clock(&mut self) {
-        let tick = if self.switchboard.is_busy() { CALL_TICK } else { WATCH_TICK };
-        if (self.switchboard.is_busy() || !self.watched.is_empty())
+    pub(super) fn arm_clock(&mut self) {
+        let tick = if self.manager.is_busy() { CALL_TICK } else { WATCH_TICK };
+        if (self.manager.is_busy() || !self.watched.is_empty())
             && self.tick.is_none_or(|running| tick < running)
         {
             self.tick = Some(tick);
@@ -295,7 +296,7 @@ impl Tcp {
     pub(super) fn handle_time(&mut self) {
         self.clock.acknowledge();
         self.tick = None;
-        self.switchboard.handle_time(Instant::now());
+        self.manager.handle_time(Instant::now());
         for id in std::mem::take(&mut self.watched) {
             let Some(stream) = self.streams.get_mut(id) else { continue };
             match stream.socket.silence() {

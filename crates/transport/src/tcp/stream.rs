@@ -4,7 +4,7 @@ use rustix::io::Result;
 
 use super::batch::Burst;
 use super::frame::{Decoder, Header};
-use super::input::Landing;
+use super::input::Destination;
 use super::socket::{Socket, Token};
 use crate::{Payload, Peer};
 
@@ -19,8 +19,8 @@ pub(super) struct Stream {
     pub socket: Socket,
     pub peer: Peer,
     pub decoder: Decoder,
-    pub landing: Option<Landing>,
-    /// The packets that have come since a landing was last announced.
+    pub destination: Option<Destination>,
+    /// The packets that have come since a destination was last announced.
     pub since_long: u8,
     pub burst: Burst,
     /// It waits for the socket to have room.
@@ -28,7 +28,7 @@ pub(super) struct Stream {
     /// It is on the list of those whose output may be unacknowledged.
     pub is_watched: bool,
     /// Its loss would lose something: it is the main connection, or has carried a chunk.
-    pub matters: bool,
+    pub carries_data: bool,
     pub said_goodbye: bool,
     pub heard_goodbye: bool,
     /// Leaves before `queue`.
@@ -52,12 +52,12 @@ impl Stream {
             socket,
             peer,
             decoder: Decoder::default(),
-            landing: None,
+            destination: None,
             since_long: u8::MAX,
             burst: Burst::default(),
             is_blocked: false,
             is_watched: false,
-            matters: is_main,
+            carries_data: is_main,
             said_goodbye: false,
             heard_goodbye: false,
             chunk: None,
@@ -119,7 +119,7 @@ impl Stream {
     /// Takes on a chunk, and the put that is to be told once it has left. The stream is drained.
     pub fn start(&mut self, header: Header, data: *const [u8], report_to: Option<usize>) {
         debug_assert!(self.is_drained());
-        self.matters = true;
+        self.carries_data = true;
         let mut chunk = Outgoing { header: Vec::new(), data, report_to, written: 0 };
         header.append_aligned(&mut chunk.header, 0, data.cast());
         self.chunk = Some(chunk);
@@ -169,7 +169,7 @@ impl Stream {
 pub(super) fn bytes_of(payload: Payload<'_>) -> Option<&[u8]> {
     let base = payload.buffer.contiguous().filter(|_| payload.len > 0)?;
     assert!(payload.offset + payload.len <= payload.buffer.len());
-    // SAFETY: the range lies within the buffer, whose maker lent it the memory.
+    // SAFETY: the range lies within the buffer, whose maker keeps the memory valid.
     Some(unsafe { std::slice::from_raw_parts(base.add(payload.offset), payload.len) })
 }
 

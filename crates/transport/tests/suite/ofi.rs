@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use dunlin_params::settings::ofi::{Ofi as Settings, Protocol};
-use dunlin_transport::Peer;
-use dunlin_transport::ofi::{Config, Ofi, Survey};
+use dunlin_transport::ofi::{Ofi, Survey};
+use dunlin_transport::{Component, Membership, Peer};
 
 use crate::fabrics::{debian, strict, version_2};
 use crate::ofi_job::{job, on, tagged_job};
@@ -55,14 +55,12 @@ fn low(settings: Settings) -> Settings {
 #[test]
 fn what_is_missing_is_named() {
     let failure = |settings: Settings, spans_hosts| {
-        let config = Config {
-            rank: Peer(0),
-            size: 1,
-            spans_hosts,
-            settings: settings.clone(),
-            directory: Box::new(|_| Ok("".into())),
-        };
-        Survey::take(&settings, false).and_then(|survey| Ofi::new(config).open(survey)).unwrap_err()
+        let directory = Box::new(|_| Ok("".into()));
+        let membership =
+            Membership { job: 1, rank: Peer(0), size: 1, spans_hosts, secret: [0; 32], directory };
+        Survey::take(&settings, false)
+            .and_then(|survey| Ofi::new(membership, settings, survey).open())
+            .unwrap_err()
     };
     assert!(failure(on("libnothing.so".into(), ""), false).contains("cannot load libfabric: libnothing.so"));
     assert!(failure(on("libc.so.6".into(), ""), false).contains("is no libfabric"));

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use dunlin_params::settings::ofi::Ofi as Settings;
-use dunlin_transport::Peer;
-use dunlin_transport::ofi::{Config, Ofi, Survey};
+use dunlin_transport::ofi::{Ofi, Survey};
+use dunlin_transport::{Component, Membership, Peer};
 
 use crate::job::Job;
 
@@ -25,15 +25,11 @@ fn open(size: u32, settings: Settings, matches_tags: bool) -> Job<Ofi> {
     Job::new((0..size).map(|rank| {
         let known = Arc::clone(&cards);
         let directory = Box::new(move |rank| Ok(known.lock().unwrap()[rank as usize].clone()));
-        let mut ofi = Ofi::new(Config {
-            rank: Peer(rank),
-            size,
-            spans_hosts: false,
-            settings: settings.clone(),
-            directory,
-        });
-        ofi.open(Survey::take(&settings, matches_tags).unwrap()).unwrap();
-        cards.lock().unwrap().push(ofi.card().into());
+        let membership =
+            Membership { job: 1, rank: Peer(rank), size, spans_hosts: false, secret: [0; 32], directory };
+        let mut ofi = Ofi::new(membership, settings.clone(), Survey::take(&settings, matches_tags).unwrap());
+        ofi.open().unwrap();
+        cards.lock().unwrap().push(ofi.card());
         ofi
     }))
 }

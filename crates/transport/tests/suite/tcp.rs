@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dunlin_params::settings::tcp::Tcp as Settings;
-use dunlin_transport::tcp::{Config, Identity, Reach, Tcp};
-use dunlin_transport::{Access, Pace, Peer, Region, Transfer, Transport};
+use dunlin_transport::tcp::Tcp;
+use dunlin_transport::{Access, Component, Membership, OtherJobs, Pace, Peer, Region, Transfer, Transport};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::job::{Job, bytes, head};
@@ -38,19 +38,18 @@ type Cards = Arc<Mutex<Vec<String>>>;
 
 fn job(size: u32, settings: Settings) -> (Job<Tcp>, Cards) {
     let (id, cards) = (fastrand::u64(..), Cards::default());
-    let job =
-        Job::new((0..size).map(|rank| end(Identity { job: id, rank }, size, id as u8, &settings, &cards)));
+    let job = Job::new((0..size).map(|rank| end((id, rank), size, id as u8, &settings, &cards)));
     publish(&job, &cards);
     (job, cards)
 }
 
-fn end(identity: Identity, size: u32, secret: u8, settings: &Settings, cards: &Cards) -> Tcp {
+fn end((job, rank): (u64, u32), size: u32, secret: u8, settings: &Settings, cards: &Cards) -> Tcp {
     let cards = Arc::clone(cards);
     let directory = Box::new(move |rank| Ok(cards.lock().unwrap()[rank as usize].clone()));
-    let mut tcp =
-        Tcp::new(Config { identity, size, secret: [secret; 32], settings: settings.clone(), directory })
-            .unwrap();
-    tcp.listen(Reach::Loopback).unwrap();
+    let membership =
+        Membership { job, rank: Peer(rank), size, spans_hosts: false, secret: [secret; 32], directory };
+    let mut tcp = Tcp::new(membership, settings.clone()).unwrap();
+    tcp.open().unwrap();
     tcp
 }
 
@@ -98,8 +97,7 @@ fn strangers_are_dropped_and_hold_nobody_up() {
 #[test]
 fn a_process_without_the_secret_is_refused() {
     let (settings, cards) = (Settings::default(), Cards::default());
-    let mut job =
-        Job::new((0..2).map(|rank| end(Identity { job: 1, rank }, 2, rank as u8, &settings, &cards)));
+    let mut job = Job::new((0..2).map(|rank| end((1, rank), 2, rank as u8, &settings, &cards)));
     publish(&job, &cards);
     job.send(0, 1, head(0), &[], Pace::Now);
     assert!(failure(&mut job, 0).contains("does not accept our secret"));
@@ -178,10 +176,10 @@ fn a_peer_that_took_leave_may_exit_unless_it_came_back() {
     for comes_back in [false, true] {
         let (mut job, _) = job(2, Settings::default());
         (0..50).for_each(|number| job.send(1, 0, head(number), &bytes(number, 99_000), Pace::Batched));
-        job.until(|job| job.ends[1].transport.take_leave());
+        job.until(|job| job.ends[1].transport.leave());
         job.ends[0].expect_numbered(50);
         if comes_back {
-            job.ends[1].transport.come_back();
+            job.ends[1].transport.rejoin();
         }
         job.ends.pop();
         assert!(is_readable(&job.ends[0].transport, 10));
@@ -235,12 +233,12 @@ fn closing_loses_nothing_and_the_job_goes_on_at_new_addresses() {
         }
         // This one has no connection yet.
         job.ends[0].try_send(2, head(0), &bytes(0, 9), Pace::Now).unwrap();
-        job.until(|job| job.ends[0].transport.close());
-        job.until(|job| job.ends.iter_mut().all(|end| end.transport.close()));
+        job.until(|job| job.ends[0].transport.suspend());
+        job.until(|job| job.ends.iter_mut().all(|end| end.transport.suspend()));
         job.ends.iter_mut().zip([100, 100, 1]).for_each(|(end, count)| end.expect_numbered(count));
         assert!(job.ends.iter().all(|end| !end.transport.card().contains(':')));
 
-        job.ends.iter_mut().for_each(|end| end.transport.listen(Reach::Loopback).unwrap());
+        job.ends.iter_mut().for_each(|end| end.transport.open().unwrap());
         publish(&job, &cards);
     }
 }
@@ -261,8 +259,8 @@ fn a_contact_lets_another_job_in() {
     assert_eq!(both.ends[1].transport.add_peer(&contacts[0]), Ok(Peer(1)));
 
     // Suspending one job leaves the other's connections alone.
-    both.until(|job| job.ends[0].transport.close());
-    both.ends[0].transport.listen(Reach::Loopback).unwrap();
+    both.until(|job| job.ends[0].transport.suspend());
+    both.ends[0].transport.open().unwrap();
     both.signal(0, 1);
     assert_eq!(both.ends[0].transport.contact(), contacts[0]);
     both.ends[0].transport.disown(Peer(1));
@@ -275,13 +273,13 @@ fn a_contact_lets_another_job_in() {
 fn the_descriptors_tell_of_input_and_of_held_sends() {
     let (mut job, _) = job(2, Settings::default());
     job.signal(0, 1);
-    let alarm = job.ends[0].transport.alarm();
+    let alarm = job.ends[0].transport.wakeup().unwrap().flush_timer.unwrap();
     // Whether a send is held depends on how closely it follows the last.
-    while !(is_readable(&*alarm, 0) && alarm.answer()) {
+    while !(is_readable(&*alarm, 0) && alarm.acknowledge()) {
         let _ = job.ends[0].try_send(1, head(0), &[], Pace::Batched);
     }
     job.ends[0].transport.flush();
-    assert!(!alarm.answer() && is_readable(&job.ends[1].transport, 10));
+    assert!(!alarm.acknowledge() && is_readable(&job.ends[1].transport, 10));
 }
 
 #[test]
@@ -296,12 +294,8 @@ fn ports_come_from_the_range() {
     );
 
     let settings = Settings { first_port, port_count: 1, ..Settings::default() };
-    let config = Config {
-        identity: Identity { job: 1, rank: 0 },
-        size: 1,
-        secret: [0; 32],
-        settings,
-        directory: Box::new(|_| Ok("".into())),
-    };
-    assert!(Tcp::new(config).unwrap().listen(Reach::Loopback).unwrap_err().contains("DUNLIN_TCP_PORT_COUNT"));
+    let directory = Box::new(|_| Ok("".into()));
+    let membership =
+        Membership { job: 1, rank: Peer(0), size: 1, spans_hosts: false, secret: [0; 32], directory };
+    assert!(Tcp::new(membership, settings).unwrap().open().unwrap_err().contains("DUNLIN_TCP_PORT_COUNT"));
 }

@@ -1,7 +1,8 @@
-//! Makes connections: listens, tries a peer's addresses in turn, and keeps strangers out.
+//! The connection manager: it listens, tries a peer's addresses in turn, and authenticates. A call is a connection
+//! that is still being set up.
 //!
 //! Two processes may call each other at once, on several paths. So after every handshake the one with the
-//! lower identity rules, in one byte, what the connection is for, and both ends come to the same set.
+//! lower identity decides, in one byte, what the connection is for, and both ends come to the same set.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -14,18 +15,18 @@ use slab::Slab;
 
 use super::Reach;
 use super::card::{Address, Card, Identity};
-use super::handshake::{Credentials, Handshake, Party, Secret};
+use super::handshake::{Credentials, Handshake, PeerInfo, Secret};
 use super::paths::{Interface, Interfaces, stack_id};
 use super::socket::{Poller, Socket, Token, explain};
 
 /// How long an address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// How many connections may wait without having greeted. One more displaces the oldest.
-const MAX_STRANGERS: usize = 128;
+const MAX_UNAUTHENTICATED: usize = 128;
 /// How often to call again when the listener hangs up, as it does if we were too slow to greet.
 const REDIALS: u8 = 3;
 
-pub(super) struct Switchboard {
+pub(super) struct ConnectionManager {
     pub credentials: Credentials,
     pub card: Card,
     settings: Settings,
@@ -34,7 +35,7 @@ pub(super) struct Switchboard {
     listeners: Slab<(Socket, Address)>,
     calls: Slab<Call>,
     /// The incoming calls that have not greeted, oldest first.
-    strangers: VecDeque<usize>,
+    unauthenticated: VecDeque<usize>,
     /// Of the greetings accepted so far.
     nonces: HashSet<[u8; 16]>,
     searches: HashMap<Identity, Search>,
@@ -46,18 +47,18 @@ pub(super) struct Switchboard {
 pub(super) enum Outcome {
     Connected {
         socket: Socket,
-        party: Party,
+        remote: PeerInfo,
         role: Role,
     },
     /// Every address failed; the text lists them.
     Unreachable {
-        party: Party,
+        remote: PeerInfo,
         attempts: String,
         /// A host answered that nothing listens on the port.
         was_refused: bool,
     },
     /// A call cannot be accepted.
-    Deaf(Errno),
+    CannotAccept(Errno),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +83,7 @@ struct Call {
 
 #[derive(Clone)]
 struct Target {
-    party: Party,
+    remote: PeerInfo,
     address: SocketAddr,
     key: Secret,
     redials: u8,
@@ -103,7 +104,7 @@ enum Failure {
     Other(String),
 }
 
-impl Switchboard {
+impl ConnectionManager {
     pub fn new(credentials: Credentials, settings: Settings, poller: Poller) -> Self {
         let (identity, host) = (credentials.identity, credentials.host.clone());
         Self {
@@ -114,7 +115,7 @@ impl Switchboard {
             interfaces: Interfaces::default(),
             listeners: Slab::new(),
             calls: Slab::new(),
-            strangers: VecDeque::new(),
+            unauthenticated: VecDeque::new(),
             nonces: HashSet::new(),
             searches: HashMap::new(),
             adopted: HashMap::new(),
@@ -169,9 +170,9 @@ impl Switchboard {
     }
 
     /// Ends every call, and perhaps closes the listeners.
-    pub fn hang_up(&mut self, keep_listening: bool) {
+    pub fn close_calls(&mut self, keep_listening: bool) {
         self.calls.clear();
-        self.strangers.clear();
+        self.unauthenticated.clear();
         self.searches.clear();
         self.retain_listeners(|_| keep_listening);
     }
@@ -211,7 +212,7 @@ impl Switchboard {
             card.identity,
             Search { untried, open: 0, last_call: Instant::now(), failures, was_refused: false },
         );
-        self.try_next(&Party { identity: card.identity, host: card.host.clone(), interface: 0 });
+        self.try_next(&PeerInfo { identity: card.identity, host: card.host.clone(), interface: 0 });
     }
 
     /// Calls each of a connected peer's interfaces that could carry more. Those that fail are skipped.
@@ -226,8 +227,8 @@ impl Switchboard {
         }
     }
 
-    fn try_next(&mut self, party: &Party) {
-        let Some(mut search) = self.searches.remove(&party.identity) else { return };
+    fn try_next(&mut self, remote: &PeerInfo) {
+        let Some(mut search) = self.searches.remove(&remote.identity) else { return };
         while let Some(target) = search.untried.pop_front() {
             let address = target.address;
             match self.place(target) {
@@ -240,10 +241,10 @@ impl Switchboard {
             }
         }
         if search.open > 0 {
-            self.searches.insert(party.identity, search);
+            self.searches.insert(remote.identity, search);
         } else {
             self.outcomes.push_back(Outcome::Unreachable {
-                party: party.clone(),
+                remote: remote.clone(),
                 attempts: search.failures.join("\n  "),
                 was_refused: search.was_refused,
             });
@@ -268,17 +269,17 @@ impl Switchboard {
                     handshake: Some(Handshake::listen()),
                     target: None,
                 });
-                self.strangers.push_back(id);
+                self.unauthenticated.push_back(id);
                 self.handle_call(id);
-                if self.strangers.len() > MAX_STRANGERS {
-                    self.remove(self.strangers[0]);
+                if self.unauthenticated.len() > MAX_UNAUTHENTICATED {
+                    self.remove(self.unauthenticated[0]);
                 }
             }
-            Err(error @ (Errno::MFILE | Errno::NFILE)) => match self.strangers.front() {
+            Err(error @ (Errno::MFILE | Errno::NFILE)) => match self.unauthenticated.front() {
                 Some(&oldest) => drop(self.remove(oldest)),
-                None => self.outcomes.push_back(Outcome::Deaf(error)),
+                None => self.outcomes.push_back(Outcome::CannotAccept(error)),
             },
-            // The error is the caller's, who may have left already.
+            // Other errors concern only the incoming connection, which may have been reset already.
             Err(_) => {}
         }
     }
@@ -294,19 +295,20 @@ impl Switchboard {
         }
     }
 
-    /// Drops silent strangers and dead addresses, and tries further ones.
+    /// Drops silent unauthenticated calls and dead addresses, and tries further ones.
     ///
     /// A connected peer may take as long as it likes: it may be stopped.
     pub fn handle_time(&mut self, now: Instant) {
         let timeout = self.settings.timeout;
         let is_overdue = |call: &Call| {
-            let is_stranger = call.handshake.as_ref().is_none_or(|handshake| handshake.nonce().is_none());
+            let is_unauthenticated =
+                call.handshake.as_ref().is_none_or(|handshake| handshake.nonce().is_none());
             now.saturating_duration_since(call.started) > timeout
-                && (is_stranger || call.socket.silence().is_some_and(|silence| silence > timeout))
+                && (is_unauthenticated || call.socket.silence().is_some_and(|silence| silence > timeout))
         };
         for id in self.calls.iter().filter(|(_, call)| is_overdue(call)).map(|(id, _)| id).collect::<Vec<_>>()
         {
-            // This process may be the one that was stopped.
+            // The answer may have come while this process was stopped.
             self.handle_call(id);
             if self.calls.get(id).is_some_and(is_overdue) {
                 self.fail(id, Failure::Other(format!("no answer in {timeout:?}")));
@@ -316,9 +318,10 @@ impl Switchboard {
             .searches
             .values()
             .filter(|search| now.saturating_duration_since(search.last_call) >= HEAD_START);
-        for party in due.filter_map(|search| Some(search.untried.front()?.party.clone())).collect::<Vec<_>>()
+        for remote in
+            due.filter_map(|search| Some(search.untried.front()?.remote.clone())).collect::<Vec<_>>()
         {
-            self.try_next(&party);
+            self.try_next(&remote);
         }
     }
 
@@ -328,7 +331,7 @@ impl Switchboard {
         if let (None, Some(target)) = (&call.handshake, &call.target) {
             let interface = own_interface(&self.interfaces, &call.socket);
             let (handshake, greeting) =
-                Handshake::call(&self.credentials, interface, target.party.identity, target.key);
+                Handshake::call(&self.credentials, interface, target.remote.identity, target.key);
             // A new socket takes all of a handshake's message, or none if it is still connecting.
             if call.socket.write([&greeting, &[]])? == 0 {
                 return Ok(None);
@@ -344,16 +347,16 @@ impl Switchboard {
             if len == 0 {
                 return Ok(None);
             }
-            let was_stranger = handshake.nonce().is_none();
+            let was_unauthenticated = handshake.nonce().is_none();
             let output = handshake.handle(&self.credentials, &input[..len]).map_err(|rejection| {
                 let _ = call.socket.write([&rejection.reply, &[]]);
                 Failure::Other(rejection.reason)
             })?;
-            if was_stranger && let Some(nonce) = handshake.nonce() {
+            if was_unauthenticated && let Some(nonce) = handshake.nonce() {
                 if !self.nonces.insert(nonce) {
                     return Err(Failure::Other("a replayed greeting".into()));
                 }
-                self.strangers.retain(|&stranger| stranger != id);
+                self.unauthenticated.retain(|&other| other != id);
                 call.socket.configure(self.settings.timeout)?;
             }
             if !output.is_empty() {
@@ -364,19 +367,19 @@ impl Switchboard {
     }
 
     fn agree_on_role(&self, call: &Call) -> Result<Option<Role>, Failure> {
-        let party = call.party();
-        if self.card.identity > party.identity {
-            let mut ruling = [0];
-            if call.socket.read([&mut ruling, &mut []])? == 0 {
+        let remote = call.remote();
+        if self.card.identity > remote.identity {
+            let mut decision = [0];
+            if call.socket.read([&mut decision, &mut []])? == 0 {
                 return Ok(None);
             }
             let role =
-                [Role::Main, Role::Rail, Role::Surplus].into_iter().find(|&role| [role as u8] == ruling);
+                [Role::Main, Role::Rail, Role::Surplus].into_iter().find(|&role| [role as u8] == decision);
             return role.map(Some).ok_or_else(|| Failure::Other("it sent nonsense".into()));
         }
         let ours = own_interface(&self.interfaces, &call.socket);
-        let shares_an_interface = |used: &&[u32; 2]| used[0] == ours || used[1] == party.interface;
-        let role = match self.adopted.get(&party.identity) {
+        let shares_an_interface = |used: &&[u32; 2]| used[0] == ours || used[1] == remote.interface;
+        let role = match self.adopted.get(&remote.identity) {
             None => Role::Main,
             Some(used) if used.iter().filter(shares_an_interface).count() < self.settings.connections => {
                 Role::Rail
@@ -389,20 +392,20 @@ impl Switchboard {
 
     fn adopt(&mut self, id: usize, role: Role) {
         let call = self.remove(id);
-        let party = call.party();
+        let remote = call.remote();
         // Whatever the role, the main connection is made or on its way.
-        self.searches.remove(&party.identity);
+        self.searches.remove(&remote.identity);
         if role != Role::Surplus {
-            let interfaces = [own_interface(&self.interfaces, &call.socket), party.interface];
-            self.adopted.entry(party.identity).or_default().push(interfaces);
-            self.outcomes.push_back(Outcome::Connected { socket: call.socket, party, role });
+            let interfaces = [own_interface(&self.interfaces, &call.socket), remote.interface];
+            self.adopted.entry(remote.identity).or_default().push(interfaces);
+            self.outcomes.push_back(Outcome::Connected { socket: call.socket, remote, role });
         }
     }
 
     fn fail(&mut self, id: usize, failure: Failure) {
         let Some(target) = self.remove(id).target else { return };
-        let Some(search) = self.searches.get_mut(&target.party.identity) else { return };
-        let (party, address) = (target.party.clone(), target.address);
+        let Some(search) = self.searches.get_mut(&target.remote.identity) else { return };
+        let (remote, address) = (target.remote.clone(), target.address);
         search.open = search.open.saturating_sub(1);
         search.was_refused |= matches!(failure, Failure::Io(Errno::CONNREFUSED));
         match failure {
@@ -412,20 +415,20 @@ impl Switchboard {
             Failure::Io(error) => search.failures.push(format!("{address}: {}", explain(error))),
             Failure::Other(reason) => search.failures.push(format!("{address}: {reason}")),
         }
-        self.try_next(&party);
+        self.try_next(&remote);
     }
 
     fn remove(&mut self, id: usize) -> Call {
-        self.strangers.retain(|&stranger| stranger != id);
+        self.unauthenticated.retain(|&other| other != id);
         self.calls.remove(id)
     }
 }
 
 impl Call {
     /// The other end, once the handshake is done.
-    fn party(&self) -> Party {
+    fn remote(&self) -> PeerInfo {
         match (&self.target, &self.handshake) {
-            (Some(target), _) => target.party.clone(),
+            (Some(target), _) => target.remote.clone(),
             (None, handshake) => handshake.as_ref().expect("set on acceptance").caller(),
         }
     }
@@ -433,8 +436,9 @@ impl Call {
 
 impl Target {
     fn new(card: &Card, address: Address, key: Secret) -> Self {
-        let party = Party { identity: card.identity, host: card.host.clone(), interface: address.interface };
-        Self { party, address: address.socket, key, redials: REDIALS }
+        let remote =
+            PeerInfo { identity: card.identity, host: card.host.clone(), interface: address.interface };
+        Self { remote, address: address.socket, key, redials: REDIALS }
     }
 }
 
