@@ -13,6 +13,8 @@ pub trait Abi: Sized + 'static {
     const NAME: &'static str;
     /// Whether this is the ABI of MPI 5.0, chapter 20.
     const IS_STANDARD: bool = false;
+    /// Whether this is Open MPI's ABI, whose programs may lean on behaviour that only Open MPI has.
+    const IS_OPEN_MPI: bool = false;
     /// The value of each constant, by its [`row`](crate::row). For a handle it is the value in Fortran.
     const VALUES: &'static [i64];
     /// The values that its makers have added for `MPI_Comm_split_type`, each with the resource that it means.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use dunlin_mpi::{Alias, AttrValue, Identity, Keyval, Result, ensure, error};
+use dunlin_mpi::{Alias, AttrValue, Identity, Keyval, Result, ensure, error, tolerate};
 use parking_lot::Mutex;
 
 use crate::arg::{self, Callback, IfAny};
@@ -182,12 +182,17 @@ pub fn create_keyval<A: Abi, K: Identified>(
 /// gone, since callbacks are given the keyval and may use it.
 static RETIRED: Mutex<Vec<Arc<Keyval>>> = Mutex::new(Vec::new());
 
-pub fn free_keyval(key: &Key) -> Result<()> {
+pub fn free_keyval<K: Identified>(key: &Key) -> Result<()> {
     let table = kind::Keyval::table();
     let mut retired = RETIRED.lock();
-    let is_retired = retired.iter().any(|other| other.alias.get() == key.alias());
-    ensure!(!is_retired, Keyval, "the keyval has been freed before");
     let user = key.user()?.clone();
+    ensure!(user.kind == K::KIND, Keyval, "the key is for a {}, not a {}", user.kind, K::KIND);
+    if retired.iter().any(|other| Arc::ptr_eq(other, &user)) {
+        tolerate("freeing a keyval twice");
+        // The entry point gives up one handle, and this list must keep its own.
+        table.insert(key.clone());
+        return Ok(());
+    }
     // Only this list and the table hold a key that no attribute uses.
     retired
         .extract_if(.., |key| Arc::strong_count(key) == 2)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dunlin_mpi::comm::SplitType;
 use dunlin_mpi::{
     ANY_SOURCE, Comm, Errhandler, ErrorCode, Group, Identity, Info, ObjectKind, PROC_NULL, Request, Result,
-    Similarity, TAG_UB, World,
+    Similarity, TAG_UB, World, ensure,
 };
 
 use crate::arg::{self, FromArg};
@@ -96,8 +96,8 @@ pub fn comm_get_info(comm: &Comm) -> Result<Info> {
     Ok(comm.info())
 }
 
-pub fn comm_set_info(comm: &Comm, info: Info) -> Result<()> {
-    comm.set_info(&info);
+pub fn comm_set_info(comm: &Comm, hints: &Shared) -> Result<()> {
+    comm.set_info(&hints.info.lock());
     Ok(())
 }
 
@@ -154,7 +154,7 @@ pub fn comm_create_from_group(
     info: Info,
     handler: Option<&Errhandler>,
 ) -> Result<Option<Arc<Comm>>> {
-    with_handler(handler, |handler| Comm::from_group(group, &tag, &info, handler))
+    Comm::from_group(group, &tag, &info, for_comm(handler)?)
 }
 
 pub fn intercomm_create(
@@ -177,14 +177,13 @@ pub fn intercomm_create_from_groups(
     handler: Option<&Errhandler>,
 ) -> Result<Option<Arc<Comm>>> {
     let sides = [(local, leader), (remote, remote_leader)];
-    with_handler(handler, |handler| Comm::inter_from_groups(sides, &tag, &info, handler))
+    Comm::inter_from_groups(sides, &tag, &info, for_comm(handler)?)
 }
 
-/// The handler that a new communicator is to have also gets the errors of making it.
-fn with_handler<T>(handler: Option<&Errhandler>, make: impl FnOnce(Errhandler) -> Result<T>) -> Result<T> {
-    let unborn = Identity::new(ObjectKind::Comm, Errhandler::Fatal);
-    unborn.set_errhandler(handler.cloned().unwrap_or_default())?;
-    make(unborn.errhandler()).map_err(|error| error.on(&unborn))
+fn for_comm(handler: Option<&Errhandler>) -> Result<Errhandler> {
+    let handler = handler.cloned().unwrap_or_default();
+    ensure!(handler.suits(ObjectKind::Comm), Errhandler, "the error handler was not made for a communicator");
+    Ok(handler)
 }
 
 pub fn intercomm_merge(comm: &Comm, high: bool) -> Result<Arc<Comm>> {

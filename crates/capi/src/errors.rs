@@ -1,6 +1,6 @@
 //! Error codes and error handlers (MPI 5.0, sections 9.3 to 9.5).
 
-use dunlin_mpi::{Alias, Errhandler, Error, ErrorCode, Identity, ObjectKind, Result};
+use dunlin_mpi::{Alias, Errhandler, Error, ErrorCode, Identity, ObjectKind, Result, tolerate};
 
 use crate::arg::{self, Callback, Kind};
 use crate::handle::{self, Object};
@@ -51,15 +51,18 @@ pub fn create_errhandler<A: Abi, K: Identified>(function: Callback<A>) -> Result
     type Function<H> = unsafe extern "C" fn(&mut H, &mut i32, ...);
     let function = function.required("the error handler function")?;
     Ok(Errhandler::new(K::KIND, move |Alias(id), error| {
-        let code = &mut crate::code::<A>(error.code());
+        let raised = crate::code::<A>(error.code());
+        let mut code = raised;
         // SAFETY: the program gave a function of this type. Variadic arguments are optional.
         unsafe {
             if K::KIND == ObjectKind::File {
-                function.cast::<Function<i64>>()(&mut handle::encode::<A, K>(id), code);
+                function.cast::<Function<i64>>()(&mut handle::encode::<A, K>(id), &mut code);
             } else {
-                function.cast::<Function<A::Handle>>()(&mut function.handle::<K>(id), code);
+                function.cast::<Function<A::Handle>>()(&mut function.handle::<K>(id), &mut code);
             }
         }
+        // MPICH returns the code that the handler leaves behind, and programs recover from errors that way.
+        (code != raised).then_some(code)
     }))
 }
 
@@ -71,7 +74,12 @@ pub fn get_errhandler(object: &Identity) -> Result<Errhandler> {
     Ok(object.errhandler())
 }
 
-pub fn call_errhandler(object: &Identity, code: ErrorCode) -> Result<()> {
+pub fn call_errhandler<A: Abi>(object: &Identity, raw: i32) -> Result<()> {
+    let code = arg::read::<A, kind::Code, _>(raw.into(), "errorcode").unwrap_or_else(|_| {
+        tolerate("calling an error handler with a number that is no error code");
+        // Encoding adds `MPI_ERR_LASTCODE` and keeps 32 bits, so the handler sees `raw` again.
+        ErrorCode::User((i64::from(raw) - A::VALUES[row::ERR_LASTCODE]) as u32)
+    });
     let text = code.text().unwrap_or_else(|_| "an unknown error".into());
     Error::new(code, text).raise("the program called the error handler", object);
     Ok(())
@@ -96,7 +104,14 @@ fn read_code<A: Abi>(raw: i32) -> Result<Option<ErrorCode>> {
 
 /// The string of a predefined class goes on to tell what this thread's latest error of that class was.
 pub fn error_string<A: Abi>(raw: i32) -> Result<String> {
-    let Some(code) = read_code::<A>(raw)? else { return Ok("an error that Dunlin never raises".into()) };
+    let code = match read_code::<A>(raw) {
+        Ok(Some(code)) => code,
+        Ok(None) => return Ok("an error that Dunlin never raises".into()),
+        Err(_) => {
+            tolerate("asking for the string of a number that is no error code");
+            return Ok(format!("unknown error code {raw}"));
+        }
+    };
     let text = code.text()?;
     Ok(match (code, crate::raise::latest(code)) {
         (ErrorCode::Class(_), Some(latest)) => format!("{text} (latest: {latest})"),

@@ -56,7 +56,8 @@ pub fn create_errhandler<A: Abi, K: Identified>(
     Ok(Errhandler::new(K::KIND, move |Alias(id), error| {
         let (object, code) = (handle::encode::<A, K>(id), crate::code::<A>(error.code()));
         // SAFETY: the program gave such a function. One that takes an `int` finds it in the same register.
-        unsafe { function.cast::<unsafe extern "C" fn(i64, i32, usize)>()(object, code, state.value()) }
+        unsafe { function.cast::<unsafe extern "C" fn(i64, i32, usize)>()(object, code, state.value()) };
+        None
     }))
 }
 

@@ -63,30 +63,34 @@ pub fn info_free(shared: &Shared) -> Result<()> {
     Ok(())
 }
 
-pub fn info_set<A: Abi>(shared: &Shared, key: &str, value: &str) -> Result<()> {
-    // The limits count the terminator: a key must come back whole from `MPI_Info_get_nthkey`.
-    let (keys, values) = (A::limit(row::MAX_INFO_KEY) - 1, A::limit(row::MAX_INFO_VAL));
-    ensure!((1..=keys).contains(&key.len()), InfoKey, "key is {key:?}: a key has 1 to {keys} bytes");
-    ensure!(value.len() <= values, InfoValue, "value has {} bytes: the limit is {values}", value.len());
-    shared.info.lock().set(key, value);
+pub fn info_set<A: Abi>(shared: &Shared, key: String, value: String) -> Result<()> {
+    check_key::<A>(&key)?;
+    let (len, limit) = (arg::text_bytes(&value).len(), A::limit(row::MAX_INFO_VAL));
+    ensure!(len <= limit, InfoValue, "value has {len} bytes: the limit is {limit}");
+    shared.info.lock().set(&key, value);
     Ok(())
 }
 
-pub fn info_delete(shared: &Shared, key: &str) -> Result<()> {
-    shared.info.lock().delete(key)
+pub fn info_delete<A: Abi>(shared: &Shared, key: String) -> Result<()> {
+    shared.info.lock().delete(check_key::<A>(&key)?)
 }
 
-pub fn info_get_string(shared: &Shared, key: &str) -> Result<(Option<String>, bool)> {
-    let value = shared.info.lock().get(key).map(str::to_owned);
+pub fn info_get_string<A: Abi>(shared: &Shared, key: String) -> Result<(Option<String>, bool)> {
+    let value = shared.info.lock().get(check_key::<A>(&key)?).map(str::to_owned);
     let found = value.is_some();
     Ok((value, found))
 }
 
-pub use self::info_get_string as info_get;
+pub fn info_get_valuelen<A: Abi>(shared: &Shared, key: String) -> Result<(IfAny<usize>, bool)> {
+    let (value, found) = info_get_string::<A>(shared, key)?;
+    Ok((IfAny(value.map(|value| arg::text_bytes(&value).len())), found))
+}
 
-pub fn info_get_valuelen(shared: &Shared, key: &str) -> Result<(IfAny<usize>, bool)> {
-    let len = shared.info.lock().get(key).map(str::len);
-    Ok((IfAny(len), len.is_some()))
+fn check_key<A: Abi>(key: &str) -> Result<&str> {
+    // The limit counts the terminator: a key must come back whole from `MPI_Info_get_nthkey`.
+    let (len, limit) = (arg::text_bytes(key).len(), A::limit(row::MAX_INFO_KEY) - 1);
+    ensure!((1..=limit).contains(&len), InfoKey, "key is {key:?}: a key has 1 to {limit} bytes");
+    Ok(key)
 }
 
 pub fn info_get_nkeys(shared: &Shared) -> Result<usize> {

@@ -85,7 +85,7 @@ pub mod win;
 pub use abi::Abi;
 pub use dunlin_mpi::{Error, Result};
 pub use dunlin_observer as observer;
-pub use raise::{code, raise, tool_code, unsupported};
+pub use raise::{code, raise, raise_to, tool_code, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/values.rs"));
 

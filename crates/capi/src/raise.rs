@@ -6,11 +6,12 @@ use std::mem::discriminant;
 use dunlin_mpi::{Errhandler, Error, ErrorCode, Identity, ObjectKind, Result, error};
 
 use crate::arg::{self, ToArg};
+use crate::errors::Identified;
 use crate::handle::{Object, Stored};
 use crate::{Abi, kind, row};
 
 thread_local! {
-    /// A code is only a class, so `MPI_Error_string` looks here for the rest of the story.
+    /// A code is only a class, so `MPI_Error_string` looks here for the call and the message.
     static LATEST: RefCell<Option<(&'static str, Error)>> = const { RefCell::new(None) };
 }
 
@@ -18,17 +19,31 @@ thread_local! {
 #[cold]
 #[inline(never)]
 pub fn raise<A: Abi, K: Stored>(error: Error, call: &'static str, handle: Option<i64>) -> i32 {
-    // A call from a thread's destructors finds the variable gone, and does without.
-    let _ = LATEST.try_with(|latest| latest.replace(Some((call, error.clone()))));
     let object = match handle {
         Some(handle) => arg::read::<A, K, &Identity>(handle, "").ok(),
         None => K::Object::null_identity(),
     };
-    match object.or_else(fallback::<A>) {
+    deliver::<A>(&error, call, object)
+}
+
+/// As [`raise`], for a call that makes an object of kind `K` and takes the error handler that it is to have.
+/// That handler gets the call's errors too, unless it is itself at fault (section 9.3).
+#[cold]
+#[inline(never)]
+pub fn raise_to<A: Abi, K: Identified>(error: Error, call: &'static str, handler: i64) -> i32 {
+    let handler = arg::read::<A, kind::Errhandler, &Errhandler>(handler, "").ok();
+    let handler = handler.filter(|handler| handler.suits(K::KIND));
+    deliver::<A>(&error, call, handler.map(|handler| Identity::new(K::KIND, handler.clone())).as_ref())
+}
+
+fn deliver<A: Abi>(error: &Error, call: &'static str, object: Option<&Identity>) -> i32 {
+    // A call from a thread's destructors finds the variable gone, and does without.
+    let _ = LATEST.try_with(|latest| latest.replace(Some((call, error.clone()))));
+    let replaced = match object.or_else(|| fallback::<A>()) {
         Some(object) => error.raise(call, object),
         None => error.raise(call, &Identity::new(ObjectKind::Comm, Errhandler::initial())),
-    }
-    code::<A>(error.code())
+    };
+    replaced.unwrap_or_else(|| code::<A>(error.code()))
 }
 
 /// The return code of a failed call of the tool interface, which has error classes of its own.

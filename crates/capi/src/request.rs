@@ -144,7 +144,7 @@ pub fn waitall<A: Abi>(requests: Requests<A>, statuses: Statuses<A>) -> Result<(
     let failures = if statuses.is_ignored() {
         requests.wait_all(|_, _| ())
     } else {
-        requests.wait_all(|index, status| statuses.at(index).set(status))
+        requests.wait_all(|index, status| report(&statuses, index, status, true))
     };
     conclude(&statuses, count, &failures)
 }
@@ -156,7 +156,7 @@ pub fn testall<A: Abi, const COMPLETES: bool>(
 ) -> Result<()> {
     let count = requests.len();
     flag.set(0, false)?;
-    let report = |index, status| statuses.at(index).set(status);
+    let report = |index, status| report(&statuses, index, status, A::IS_OPEN_MPI);
     let Some(failures) = Many(List::<A, COMPLETES>(requests)).test_all(report) else { return Ok(()) };
     flag.set(0, true)?;
     conclude(&statuses, count, &failures)
@@ -185,7 +185,7 @@ pub fn some<A: Abi, const WAITS: bool, const COMPLETES: bool>(
     ensure!(requests.is_empty() || !indices.is_null(), Arg, "array_of_indices is a null pointer");
     let report = |position, index, status| {
         indices.set(position, index).expect("there is room for every request");
-        statuses.at(position).set(status);
+        report(&statuses, position, status, A::IS_OPEN_MPI);
     };
     let requests = Many(List::<A, COMPLETES>(requests));
     let done = if WAITS { requests.wait_some(report) } else { requests.test_some(report) };
@@ -201,7 +201,18 @@ fn split(found: AnyDone) -> (Option<usize>, Completion) {
     }
 }
 
-/// The error fields of the statuses change only if an operation has failed (section 3.2.5).
+/// The standard leaves the error field alone unless an operation has failed (section 3.2.5). Yet programs test
+/// it after the calls in which their own library `clears` it: MPICH in `MPI_Waitall`, Open MPI in all of these.
+#[inline(always)]
+fn report<A: Abi>(statuses: &Statuses<A>, position: usize, status: Status, clears: bool) {
+    let place = statuses.at(position);
+    place.set(status);
+    if clears {
+        place.set_field(Field::Error, 0);
+    }
+}
+
+/// If any operation has failed, every status gets its error field.
 #[inline]
 fn conclude<A: Abi>(statuses: &Statuses<A>, count: usize, failures: &Failures) -> Result<()> {
     #[cold]

@@ -149,7 +149,7 @@ impl<'a> Entry<'a> {
         let mut params = &call.params[..];
         while let [param, rest @ ..] = params {
             params = rest;
-            if let Some((data, rest)) = data(param, rest) {
+            if let Some((data, rest)) = data(call, param, rest) {
                 entry.pass(param, data);
                 params = rest;
             } else if param.name == "info" && collective(call).is_some() {
@@ -170,18 +170,35 @@ impl<'a> Entry<'a> {
         };
         let (function, arguments) = (function(self.call), self.arguments.join(",\n"));
         let (checks, stores, raise) = (self.checks.join("\n"), self.stores.join("\n"), self.raise());
+        let is_made = |param: &&Param| {
+            param.direction == Direction::Out
+                && !param.is_array()
+                && ["Comm", "Datatype", "File", "Win"].contains(&param.kind.name)
+        };
+        let nulls = join(self.call.params.iter().filter(is_made), "", |Param { name, kind, .. }| {
+            format!("arg::write_null::<A, kind::{}>({name});", kind.name)
+        });
         format!(
             "let call = || -> capi::Result<()> {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }};
-             match call() {{ Ok(()) => 0, Err(error) => {raise} }}"
+             match call() {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
         )
     }
 
     /// An error goes to the handler of the first object that has one. That of opening a file goes to
-    /// `MPI_FILE_NULL`, and the tool interface has no handlers.
+    /// `MPI_FILE_NULL`, that of making an object to the handler given for it, and the tool interface has none.
     fn raise(&self) -> String {
         let name = self.call.c_name();
         let kinds: &[_] =
             if self.call.chapter == "io" { &["File"] } else { &["Comm", "Win", "File", "Session"] };
+        if let [.., handler, made] = &self.call.params[..]
+            && (handler.kind.name, handler.direction, made.direction)
+                == ("Errhandler", Direction::In, Direction::Out)
+        {
+            return format!(
+                "capi::raise_to::<A, kind::{}>(error, {name:?}, {}.into())",
+                made.kind.name, handler.name
+            );
+        }
         let mut inputs = self.call.params.iter().filter(|param| param.direction != Direction::Out);
         let (kind, handle) = match inputs.find(|param| kinds.contains(&param.kind.name)) {
             Some(param) if param.is_indirect() => (param.kind.name, format!("arg::peek({})", param.name)),
@@ -321,8 +338,13 @@ pub(crate) fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Pa
 }
 
 /// A buffer with its count and datatype is one argument. Returns its conversion and the other parameters.
-fn data<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(String, &'a [Param])> {
+fn data<'a>(call: &Call, buffer: &Param, rest: &'a [Param]) -> Option<(String, &'a [Param])> {
     let (count, datatype) = described(buffer, rest).filter(|(count, _)| count.lazy == buffer.lazy)?;
     let names @ [buffer, count, datatype] = [buffer.name, count.name, datatype.name];
-    Some((format!("arg::data::<A, _>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"), &rest[2..]))
+    let is_message = call.chapter == "p2p" || call.name.to_lowercase().contains("bcast");
+    let convert = if is_message { "message" } else { "data" };
+    Some((
+        format!("arg::{convert}::<A, _>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"),
+        &rest[2..],
+    ))
 }

@@ -28,7 +28,7 @@ pub struct UserErrhandler {
     function: Box<Function>,
 }
 
-type Function = dyn Fn(Alias, &Error) + Send + Sync;
+type Function = dyn Fn(Alias, &Error) -> Option<i32> + Send + Sync;
 
 impl Errhandler {
     /// The one that the launch chose, which also gets errors before `MPI_Init` and after `MPI_Finalize`.
@@ -41,8 +41,12 @@ impl Errhandler {
         }
     }
 
-    /// A handler for objects of `kind`. `function` gets the alias of the object at fault.
-    pub fn new(kind: ObjectKind, function: impl Fn(Alias, &Error) + Send + Sync + 'static) -> Self {
+    /// A handler for objects of `kind`. `function` gets the alias of the object at fault, and may give a
+    /// number for the failed call to return in place of the error's code.
+    pub fn new(
+        kind: ObjectKind,
+        function: impl Fn(Alias, &Error) -> Option<i32> + Send + Sync + 'static,
+    ) -> Self {
         Self::User(Arc::new(UserErrhandler { kind, alias: AliasCell::new(), function: Box::new(function) }))
     }
 
@@ -53,11 +57,11 @@ impl Errhandler {
         }
     }
 
-    /// Handles the failure of `call` on the object known as `object`.
-    pub fn invoke(&self, call: &str, object: Alias, error: &Error) {
+    /// Handles the failure of `call` on the object known as `object`. Returns what a user's handler gave.
+    pub fn invoke(&self, call: &str, object: Alias, error: &Error) -> Option<i32> {
         match self {
             Self::Fatal | Self::Abort => crate::abort(error.class() as i32, &format!("{call}: {error}")),
-            Self::Return => {}
+            Self::Return => None,
             Self::User(handler) => (handler.function)(object, error),
         }
     }
@@ -77,7 +81,7 @@ pub(crate) struct Recipient {
 }
 
 impl Recipient {
-    pub(crate) fn deliver(&self, call: &str, error: &Error) {
-        self.handler.invoke(call, self.object, error);
+    pub(crate) fn deliver(&self, call: &str, error: &Error) -> Option<i32> {
+        self.handler.invoke(call, self.object, error)
     }
 }

@@ -79,9 +79,9 @@ impl Error {
     }
 
     /// Calls the error handler: that of the object named by [`on`](Self::on), or else that of `object`.
-    /// It returns unless the handler ends the job.
+    /// It returns unless the handler ends the job, and passes on any number that a user's handler gave.
     #[cold]
-    pub fn raise(&self, call: &str, object: &Identity) {
+    pub fn raise(&self, call: &str, object: &Identity) -> Option<i32> {
         match &self.0.recipient {
             Some(recipient) => recipient.deliver(call, self),
             None => object.recipient().deliver(call, self),

@@ -1,9 +1,10 @@
 //! A buffer, a count and a datatype, taken together.
 
-use dunlin_mpi::Result;
+use dunlin_mpi::datatype::Predefined;
+use dunlin_mpi::{Error, ErrorClass, Result, tolerate};
 
 use super::{FromArg, none_of, read};
-use crate::{Abi, kind};
+use crate::{Abi, handle, kind};
 
 /// A type that a chapter's function may take for a buffer with its count and datatype.
 pub trait FromData: Sized {
@@ -37,6 +38,33 @@ pub unsafe fn data<A: Abi, T: FromData>(
     let datatype = read::<A, kind::Datatype, _>(datatype, names[2])?;
     // SAFETY: the C caller lends this memory for as long as the operation lasts.
     unsafe { T::from_data(address, count, datatype) }
+}
+
+/// As [`data`], for a message or a broadcast. If that is empty, MPICH does not look at the datatype.
+#[inline(always)]
+pub unsafe fn message<A: Abi, T: FromData>(
+    address: i64,
+    count: i64,
+    datatype: i64,
+    names: &'static [&'static str; 3],
+) -> Result<T> {
+    #[cold]
+    #[inline(never)]
+    fn if_empty<A: Abi, T: FromData>(
+        error: Error,
+        count: i64,
+        names: &'static [&'static str; 3],
+    ) -> Result<T> {
+        if count != 0 || error.class() != ErrorClass::Type {
+            return Err(error);
+        }
+        tolerate("an empty message whose datatype is null or not committed");
+        // SAFETY: no memory is lent.
+        unsafe { data::<A, T>(0, 0, handle::encode::<A, kind::Datatype>(Predefined::Byte as u32), names) }
+    }
+    // SAFETY: the caller's promise is passed on.
+    unsafe { data::<A, T>(address, count, datatype, names) }
+        .or_else(|error| if_empty::<A, T>(error, count, names))
 }
 
 impl<D: FromArg<kind::Datatype>> FromData for (*mut u8, usize, D) {

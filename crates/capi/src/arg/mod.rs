@@ -13,12 +13,14 @@ use dunlin_mpi::{Error, ErrorClass, Result};
 
 pub use self::array::{Array, ArrayOut, Requests, is_weighted};
 pub use self::callback::Callback;
-pub use self::data::{FromData, data};
+pub use self::data::{FromData, data, message};
 pub use self::number::{decode, encode};
 pub use self::status::{
     Field, FromStatus, StatusRef, Statuses, ToStatus, check_status, is_status, status, write_status,
 };
-pub use self::text::{FromText, ToText, check_text_size, text, texts, write_sized_text, write_text};
+pub use self::text::{
+    FromText, ToText, check_text_size, text, text_bytes, texts, write_sized_text, write_text,
+};
 use crate::abi::Word;
 use crate::{Abi, consts, values};
 
@@ -103,6 +105,15 @@ pub unsafe fn write<A: Abi, K: Kind>(place: *mut impl Word, value: impl ToArg<K>
         let word = if matches!(K::RULE, Rule::Handle(_)) { Word::narrow(value) } else { fit(value) };
         // SAFETY: the C caller gave this place for the output. Fortran's may be less aligned than C's.
         unsafe { place.write_unaligned(word) }
+    }
+}
+
+/// Stores the null handle in the output of a call that has failed, as Open MPI and MPICH mostly do.
+#[cold]
+pub unsafe fn write_null<A: Abi, K: Kind>(place: *mut impl Word) {
+    if !place.is_null() {
+        // SAFETY: as in `write`.
+        unsafe { place.write_unaligned(Word::narrow(encode::<A, K>(0))) }
     }
 }
 

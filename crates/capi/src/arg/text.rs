@@ -1,4 +1,7 @@
 //! Strings, in and out.
+//!
+//! C's strings need not be UTF-8. A `String` keeps each stray byte as one of Unicode's last 256 code points,
+//! which are for private use, so that names and info values come back as they were given.
 
 use std::ffi::{CStr, OsStr, OsString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -7,6 +10,9 @@ use std::path::Path;
 use dunlin_mpi::{Result, ensure, error};
 
 use super::check_pointer;
+
+/// The code point that stands for the stray byte 0.
+const STRAY_BYTES: u32 = 0x10_ff00;
 
 /// A type that a chapter's function may take for a string. It must not keep a reference past the call.
 pub trait FromText: Sized {
@@ -39,7 +45,8 @@ pub unsafe fn texts(list: *mut *mut c_char, len: Option<usize>) -> Vec<OsString>
 /// Stores as much of `text` as fits in `room` bytes with its terminator, and returns the length stored.
 pub unsafe fn write_text(place: *mut c_void, room: usize, text: impl ToText) -> i32 {
     let Some(text) = text.to_text() else { return 0 };
-    let len = text.floor_char_boundary(room - 1);
+    let text = text_bytes(text);
+    let len = text.len().min(room - 1);
     let place = place.cast::<u8>();
     // SAFETY: the C caller gave `room` bytes, and `len` is less.
     unsafe {
@@ -65,7 +72,19 @@ pub unsafe fn write_sized_text(place: *mut c_void, size: *mut i32, text: impl To
         // SAFETY: the C caller gave that many bytes.
         unsafe { write_text(place, *size as usize, text) };
     }
-    *size = text.len() as i32 + 1;
+    *size = text_bytes(text).len() as i32 + 1;
+}
+
+/// The bytes that C knows a string by.
+pub fn text_bytes(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for character in text.chars() {
+        match u32::from(character).checked_sub(STRAY_BYTES) {
+            Some(stray) => bytes.push(stray as u8),
+            None => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    bytes
 }
 
 impl FromText for &'static str {
@@ -76,7 +95,18 @@ impl FromText for &'static str {
 
 impl FromText for String {
     fn from_text(text: &'static CStr) -> Option<Self> {
-        Some(text.to_string_lossy().into_owned())
+        let stray = |byte| char::from_u32(STRAY_BYTES + u32::from(byte)).expect("a code point");
+        let mut string = String::new();
+        for chunk in text.to_bytes().utf8_chunks() {
+            for character in chunk.valid().chars() {
+                match u32::from(character) {
+                    ..STRAY_BYTES => string.push(character),
+                    _ => string.extend(character.encode_utf8(&mut [0; 4]).bytes().map(stray)),
+                }
+            }
+            string.extend(chunk.invalid().iter().copied().map(stray));
+        }
+        Some(string)
     }
 }
 

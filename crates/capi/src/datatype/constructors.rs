@@ -96,8 +96,17 @@ pub fn darray<const LARGE: bool>(
     )
 }
 
-pub fn resized<const LARGE: bool>(old: &Type, lower_bound: isize, extent: isize) -> Result<Type> {
-    make(Recipe::Resized { lower_bound, extent, old: old.clone() }, LARGE)
+/// In Open MPI a resized type inherits the commit of the old one, so programs get by without their own.
+pub fn resized<A: crate::Abi, const LARGE: bool>(
+    old: &Type,
+    lower_bound: isize,
+    extent: isize,
+) -> Result<Type> {
+    let new = make(Recipe::Resized { lower_bound, extent, old: old.clone() }, LARGE)?;
+    if A::IS_OPEN_MPI && old.is_committed() {
+        new.commit();
+    }
+    Ok(new)
 }
 
 pub fn type_create_f90_integer(range: i32) -> Result<Type> {

@@ -101,6 +101,7 @@ pub fn get_count(status: Status, datatype: &Datatype) -> Result<Option<usize>> {
 }
 
 pub fn get_elements(status: Status, datatype: &Datatype) -> Result<Option<usize>> {
+    datatype.check(0)?;
     Ok(datatype.elements_in(status.bytes))
 }
 
@@ -115,6 +116,10 @@ pub fn type_commit(datatype: &Datatype) -> Result<()> {
 }
 
 pub fn type_free(datatype: &Arc<Datatype>) -> Result<()> {
+    if matches!(datatype.recipe(), Recipe::Kind { .. }) {
+        dunlin_mpi::tolerate("freeing a datatype that MPI_Type_create_f90_* returned");
+        return Ok(());
+    }
     ensure!(!datatype.is_predefined(), Type, "{datatype} is predefined, and cannot be freed");
     datatype.identity.delete_attrs()
 }

@@ -29,6 +29,7 @@ enum OpenMpi {}
 
 impl Abi for OpenMpi {
     const NAME: &'static str = "openmpi";
+    const IS_OPEN_MPI: bool = true;
     const VALUES: &'static [i64] = values::OPENMPI;
     /// `OMPI_COMM_TYPE_HWTHREAD` to `OMPI_COMM_TYPE_HOST`. A host has one board.
     const OWN_SPLITS: &'static [(i32, &'static str)] = &[

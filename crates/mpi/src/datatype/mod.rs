@@ -185,7 +185,12 @@ impl Datatype {
     fn named(named: Predefined) -> Self {
         let new = Self::build(Recipe::Named(named)).expect("a named type is a few bytes long");
         new.commit();
-        new.identity.set_name(named.name());
+        // Of two synonyms, Open MPI and MPICH report the older.
+        new.identity.set_name(match named {
+            Predefined::LongLong => "MPI_LONG_LONG_INT",
+            Predefined::CFloatComplex => "MPI_C_COMPLEX",
+            _ => named.name(),
+        });
         new.identity.set_alias(Alias(named as u32));
         new
     }

@@ -53,7 +53,6 @@ static void predefined(void) {
     MPI_Type_create_f90_real(10, MPI_UNDEFINED, &type), MPI_Type_create_f90_real(10, MPI_UNDEFINED, &again);
     MPI_Type_size(type, &size);
     CHECK(type == again && size == 8);
-    CHECK_CLASS(MPI_Type_free(&type), MPI_ERR_TYPE);
     CHECK_CLASS(MPI_Type_create_f90_integer(99, &type), MPI_ERR_ARG);
     MPI_Type_match_size(MPI_TYPECLASS_COMPLEX, 16, &type);
     CHECK(type == MPI_COMPLEX16);

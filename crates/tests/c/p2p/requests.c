@@ -58,7 +58,7 @@ static void all(void) {
         while (testing && !flag) MPI_Testall(N + 1, requests, &flag, statuses);
         for (int i = 0; i < N; i++) {
             check_one(i, &statuses[i]);
-            CHECK_EQ(statuses[i].MPI_ERROR, 42);
+            if (!testing) CHECK_EQ(statuses[i].MPI_ERROR, MPI_SUCCESS);
         }
         check_none_active();
     }

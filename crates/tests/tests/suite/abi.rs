@@ -21,6 +21,16 @@ fn errors_info_attributes_and_handles_work() {
 }
 
 #[test]
+fn what_a_peer_tolerates_passes_and_what_both_refuse_fails() {
+    for &abi in Abi::ALL {
+        let habits = Program::new("abi/habits.c").abi(abi);
+        habits.on(1).run().assert_no_stderr();
+        let told = habits.on(1).arg("keyvals").set("verbose", 1).run().stderr;
+        assert_eq!(told.matches("forbids it: freeing a keyval twice").count(), 1, "{told}");
+    }
+}
+
+#[test]
 fn an_executable_may_own_the_exported_objects() {
     for abi in [Abi::Mpich, Abi::OpenMpi] {
         Program::new("abi/objects.c").abi(abi).flag("-fno-pie").flag("-no-pie").on(1).run();

@@ -1,0 +1,16 @@
+//! Habits that the standard forbids, but that Open MPI or MPICH let pass with a sound result.
+
+use parking_lot::Mutex;
+
+/// Lets a program get away with `habit`, a phrase such as "freeing a keyval twice". Every such leniency comes
+/// through here, so that it can be reported: the parameter `verbose` prints each once.
+#[cold]
+pub fn tolerate(habit: &'static str) {
+    static REPORTED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    let Some(rank) = dunlin_runtime::rank().filter(|_| dunlin_params::get().runtime.verbose) else { return };
+    let mut reported = REPORTED.lock();
+    if !reported.contains(&habit) {
+        reported.push(habit);
+        eprintln!("dunlin: rank {rank}: tolerated, though the MPI standard forbids it: {habit}");
+    }
+}
