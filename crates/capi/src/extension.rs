@@ -1,11 +1,14 @@
 //! Calls of other libraries' own: those that let another language's binding be built on the C interface, and the
 //! questions about GPUs.
 
+use std::sync::Arc;
+
+use dunlin_mpi::datatype::{Datatype, Section};
 use dunlin_mpi::op::Op;
 use dunlin_mpi::{Alias, Errhandler, Identity, Result};
 
 use crate::Abi;
-use crate::arg::Callback;
+use crate::arg::{Callback, IfAny};
 pub use crate::attr::get_attr_as as get_attr;
 use crate::attr::{Form, Key, Proxies};
 use crate::errors::Identified;
@@ -68,6 +71,18 @@ pub fn set_attr(object: &Identity, key: &Key, value: usize, form: Form) -> Resul
 /// From now on the key's callbacks are called through these two functions.
 pub fn set_proxy(key: &Key, copy: usize, delete: usize) -> Result<()> {
     key.set_proxies(Proxies { copy, delete })
+}
+
+/// A duplicate of a datatype for a buffer that is an array section. A handle that is no datatype gets none: the
+/// call that it is meant for either ignores it or reports it.
+pub fn type_create_section<'a>(
+    old: impl FnOnce() -> Result<&'a Arc<Datatype>>,
+    base: usize,
+    lengths: Vec<usize>,
+    strides: Vec<isize>,
+) -> Result<IfAny<Arc<Datatype>>> {
+    let section = Section::new(base, lengths.into_iter().zip(strides))?;
+    Ok(IfAny(old().ok().map(|old| old.in_section(section))))
 }
 
 /// No call takes the memory of any GPU.

@@ -17,7 +17,7 @@ pub unsafe fn psend_init(
     comm: &Arc<Comm>,
     _: Info,
 ) -> Result<Request> {
-    datatype.check(partitions.saturating_mul(count))?;
+    datatype.check_at(address, partitions.saturating_mul(count))?;
     let partition = |index: usize| {
         let start = address.wrapping_offset(datatype.extent().wrapping_mul((index * count) as isize));
         // SAFETY: the C caller lends that many partitions until the request is freed.
@@ -38,7 +38,7 @@ pub unsafe fn precv_init(
     _: Info,
 ) -> Result<Request> {
     let total = partitions.saturating_mul(count);
-    datatype.check(total)?;
+    datatype.check_at(address, total)?;
     // SAFETY: as in `psend_init`.
     comm.precv_init(unsafe { datatype.buffer(address, total) }, partitions, source, tag)
 }

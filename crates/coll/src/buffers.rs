@@ -5,7 +5,7 @@ use std::ops::Range;
 use dunlin_datatype::{Buffer, Reduction};
 
 pub(crate) trait Cut {
-    /// `len` packed bytes from `offset` on. Memory with gaps can be cut only between its items.
+    /// `len` packed bytes from `offset` on.
     fn slice(&self, offset: usize, len: usize) -> Buffer;
 
     fn part(&self, range: Range<usize>) -> Buffer {
@@ -20,10 +20,11 @@ impl Cut for Buffer {
             // SAFETY: the range lies within this buffer.
             return unsafe { Buffer::bytes(self.base().wrapping_add(offset), len) };
         };
-        assert!(
-            offset.is_multiple_of(layout.size()) && len.is_multiple_of(layout.size()),
-            "cut inside an item"
-        );
+        if !(offset.is_multiple_of(layout.size()) && len.is_multiple_of(layout.size())) {
+            let range = layout.range(offset, len).expect("part of a buffer fits in the address space");
+            // SAFETY: the layout names bytes of this buffer.
+            return unsafe { Buffer::typed(self.base(), 1, &range.into()) };
+        }
         let first = self.base().wrapping_offset((offset / layout.size()) as isize * layout.extent());
         // SAFETY: the items are among those of this buffer.
         unsafe { Buffer::typed(first, len / layout.size(), layout) }

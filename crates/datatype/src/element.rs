@@ -15,6 +15,8 @@ pub enum Element {
     U32,
     U64,
     F16,
+    /// bfloat16: the upper half of an `F32`.
+    BF16,
     F32,
     F64,
     /// C's `long double` in 16 bytes: x87 extended precision on x86-64, elsewhere the same as `F128`.
@@ -38,12 +40,12 @@ pub enum Element {
 impl Element {
     /// Every type, in the order of the discriminants.
     #[rustfmt::skip]
-    pub const ALL: [Self; 27] = {
+    pub const ALL: [Self; 28] = {
         use Element::*;
         [
-            I8, I16, I32, I64, I128, U8, U16, U32, U64, F16, F32, F64, LongDouble, F128, ComplexF16, ComplexF32,
-            ComplexF64, ComplexLongDouble, ComplexF128, PairI16I32, PairI32I32, PairI64I32, PairF32I32, PairF64I32,
-            PairLongDoubleI32, PairF32F32, PairF64F64,
+            I8, I16, I32, I64, I128, U8, U16, U32, U64, F16, BF16, F32, F64, LongDouble, F128, ComplexF16,
+            ComplexF32, ComplexF64, ComplexLongDouble, ComplexF128, PairI16I32, PairI32I32, PairI64I32, PairF32I32,
+            PairF64I32, PairLongDoubleI32, PairF32F32, PairF64F64,
         ]
     };
 
@@ -53,7 +55,7 @@ impl Element {
         use Element::*;
         match self {
             I8 | U8 => 1,
-            I16 | U16 | F16 => 2,
+            I16 | U16 | F16 | BF16 => 2,
             I32 | U32 | F32 | ComplexF16 => 4,
             PairI16I32 => 6,
             I64 | U64 | F64 | ComplexF32 | PairI32I32 | PairF32I32 | PairF32F32 => 8,

@@ -178,6 +178,26 @@ fn the_strides_of_any_range_hold_its_bytes() {
 }
 
 #[test]
+fn a_selection_has_the_places_of_the_packed_bytes_that_it_picks() {
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let (outer, inner, count) = (Case::random(&mut rng, 2), Case::random(&mut rng, 2), rng.usize(..3));
+        let size = outer.places.len() as isize;
+        if size == 0 {
+            continue;
+        }
+        let offset = rng.isize(0..3) - inner.layout.span(count).unwrap().start;
+        let place =
+            |packed: isize| packed / size * outer.layout.extent() + outer.places[(packed % size) as usize];
+        let picked = inner.places(offset, count, inner.layout.extent());
+        let selection = outer.layout.select(offset, count, &inner.layout).unwrap();
+        let mut places = Vec::new();
+        selection.for_each_run(0, selection.size(), |start, len| places.extend(start..start + len as isize));
+        assert!(places.into_iter().eq(picked.into_iter().map(place)), "seed {seed}");
+    }
+}
+
+#[test]
 fn data_is_copied_and_accumulated_between_different_layouts() {
     let source = Case { layout: Layout::dense(3).with_extent(5), places: vec![0, 1, 2] };
     let xor = Kernel::new(Operator::BitXor, Element::U8).unwrap();

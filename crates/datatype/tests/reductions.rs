@@ -76,7 +76,7 @@ fn float<F: Float>(bytes: &[u8]) -> F {
 }
 
 /// The reference is arithmetic in software. No result is a NaN, whose bits would differ between processors.
-fn floats<F: Float>(real: Element, complex: Element) {
+fn floats<F: Float>(real: Element, complex: impl Into<Option<Element>>) {
     let plain = ["0", "1", "-1", "0.1", "3.14159", "-7e-3", "19.5"].map(|text| text.parse::<F>().unwrap());
     let extreme = [F::largest(), -F::largest(), F::SMALLEST, F::smallest_normalized(), -F::ZERO];
     let values: Vec<_> = plain.into_iter().chain(extreme).map(bytes).collect();
@@ -89,6 +89,7 @@ fn floats<F: Float>(real: Element, complex: Element) {
     for (operator, scalar) in scalars {
         check(operator, real, &values, &|a, b| bytes(scalar(float(a), float(b))));
     }
+    let Some(complex) = complex.into() else { return };
     let join = |re: F, im: F| [bytes(re), bytes(im)].concat();
     let split = |both: &[u8]| (float::<F>(&both[..real.size()]), float::<F>(&both[real.size()..]));
     let values: Vec<_> = plain.windows(2).map(|pair| join(pair[0], pair[1])).collect();
@@ -111,6 +112,7 @@ type LongDouble = ieee::Quad;
 #[test]
 fn floats_of_every_width_round_correctly() {
     floats::<ieee::Half>(Element::F16, Element::ComplexF16);
+    floats::<ieee::BFloat>(Element::BF16, None);
     floats::<ieee::Single>(Element::F32, Element::ComplexF32);
     floats::<ieee::Double>(Element::F64, Element::ComplexF64);
     floats::<LongDouble>(Element::LongDouble, Element::ComplexLongDouble);
@@ -118,17 +120,26 @@ fn floats_of_every_width_round_correctly() {
 }
 
 #[test]
-fn every_finite_half_is_multiplied_correctly() {
-    let product = Kernel::new(Operator::Product, Element::F16).unwrap();
-    let mut rng = Rng::with_seed(1);
-    for bits in (0..=u16::MAX).filter(|bits| bits & 0x7c00 != 0x7c00) {
-        let (mut a, b) = (bits.to_le_bytes(), rng.u16(..0x7c00).to_le_bytes());
-        let expected = bytes((float::<ieee::Half>(&a) * float(&b)).value);
-        let out = a.as_mut_ptr();
-        // SAFETY: both arrays hold one number.
-        unsafe { product.apply(out, out, b.as_ptr(), 2) };
-        assert_eq!(a[..], expected, "{bits:#x} times {b:x?}");
+fn every_finite_short_float_is_multiplied_correctly_alone_and_in_a_vector() {
+    fn products<F: Float>(element: Element, infinity: u16) {
+        let (product, mut rng) = (Kernel::new(Operator::Product, element).unwrap(), Rng::with_seed(1));
+        let a: Vec<_> =
+            (0..=u16::MAX).filter(|bits| bits & infinity != infinity).map(u16::to_le_bytes).collect();
+        let b: Vec<_> = a.iter().map(|_| rng.u16(..infinity).to_le_bytes()).collect();
+        let expected: Vec<_> =
+            a.iter().zip(&b).flat_map(|(a, b)| bytes((float::<F>(a) * float(b)).value)).collect();
+        for step in [2, expected.len()] {
+            let mut out = a.concat();
+            for (out, b) in out.chunks_mut(step).zip(b.as_flattened().chunks(step)) {
+                let out = out.as_mut_ptr();
+                // SAFETY: both chunks have `step` bytes.
+                unsafe { product.apply(out, out, b.as_ptr(), step) };
+            }
+            assert!(out == expected, "{element:?}, {step} bytes at a time");
+        }
     }
+    products::<ieee::Half>(Element::F16, 0x7c00);
+    products::<ieee::BFloat>(Element::BF16, 0x7f80);
 }
 
 #[test]

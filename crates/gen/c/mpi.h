@@ -38,5 +38,5 @@ typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
 #ifdef __cplusplus
 }
 #endif
-
+@EXTENSIONS@
 #endif

@@ -1,3 +1,7 @@
+#ifndef DUNLIN_OPENMPI_ABI
+#define DUNLIN_OPENMPI_ABI 1
+#endif
+
 typedef ptrdiff_t MPI_Aint;
 typedef long long MPI_Offset;
 typedef long long MPI_Count;

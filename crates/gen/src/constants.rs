@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use crate::calls::c_name;
 use crate::kinds::{KINDS, Rule};
 use crate::{Abi, rows};
 
@@ -63,6 +64,11 @@ pub(crate) fn handle_types() -> impl Iterator<Item = &'static str> {
 }
 
 impl Constant {
+    /// With its `MPI_` or `MPIX_`.
+    pub fn full_name(&self) -> String {
+        c_name(self.name, false)
+    }
+
     pub fn value(&self, abi: Abi) -> Value {
         self.values[abi as usize]
     }

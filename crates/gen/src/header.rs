@@ -1,4 +1,4 @@
-//! `mpi.h`.
+//! `mpi.h` and `mpi-ext.h`.
 
 use crate::calls::{self, CALLBACKS, Call, Direction, Param};
 use crate::constants::{CONSTANTS, Constant, Value, handle_types};
@@ -24,25 +24,60 @@ pub fn c_header(abi: Abi) -> String {
     };
 
     let handles = join(handle_types(), "\n", |kind| format!("typedef {}MPI_{kind};", handle_type(abi, kind)));
-    let callbacks = join(&*CALLBACKS, "\n", |call| format!("typedef {};", prototype(call, "")));
-    let mut set = "";
-    let constants =
-        join(CONSTANTS.iter().filter_map(|constant| definition(abi, constant)), "\n", |(of, line)| {
-            format!("{}{line}", if std::mem::replace(&mut set, of) == of { "" } else { "\n" })
-        });
-    let calls = ["", "P"].map(|prefix| {
-        join(calls::of(abi).filter(|call| !call.name.starts_with("I_")), "\n", |call| {
-            prototype(call, prefix) + ";"
-        })
-    });
+    let Declarations { callbacks, constants, calls } = Declarations::new(abi, |name| !is_extension(name));
+    let extensions = if abi == Abi::Standard { "" } else { "\n#include \"mpi-ext.h\"\n" };
     include_str!("../c/mpi.h")
         .replace("@OTHERS@", if abi == Abi::Mpich { SWITCH } else { "" })
         .replace("@SONAME@", abi.soname())
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace("@TYPES@", &format!("{types}\n{handles}"))
         .replace("@CALLBACKS@", &callbacks)
-        .replace("@CONSTANTS@", constants.trim_start())
-        .replace("@CALLS@", &calls.join("\n\n"))
+        .replace("@CONSTANTS@", &constants)
+        .replace("@CALLS@", &calls)
+        .replace("@EXTENSIONS@", extensions)
+}
+
+/// The text of `mpi-ext.h`: everything that is called `MPIX_`. Open MPI's programs include it by name, and
+/// MPICH's find the same in `mpi.h`, so each header includes the other.
+pub fn extension_header() -> String {
+    let [mpich, openmpi] = [Abi::Mpich, Abi::OpenMpi].map(|abi| Declarations::new(abi, is_extension));
+    include_str!("../c/mpi-ext.h")
+        .replace("@OPEN MPI CONSTANTS@", &openmpi.constants)
+        .replace("@MPICH CONSTANTS@", &mpich.constants)
+        .replace("@CALLBACKS@", &mpich.callbacks)
+        .replace("@CALLS@", &mpich.calls)
+}
+
+fn is_extension(name: &str) -> bool {
+    name.starts_with("X_")
+}
+
+struct Declarations {
+    callbacks: String,
+    constants: String,
+    calls: String,
+}
+
+impl Declarations {
+    /// Those whose names in the tables are `wanted`. The `MPII_` calls are private, and never declared.
+    fn new(abi: Abi, wanted: fn(&str) -> bool) -> Self {
+        let callbacks = CALLBACKS.iter().filter(|call| wanted(call.name));
+        let constants = CONSTANTS.iter().filter(|constant| wanted(constant.name));
+        let mut set = "";
+        let constants =
+            join(constants.filter_map(|constant| definition(abi, constant)), "\n", |(of, line)| {
+                format!("{}{line}", if std::mem::replace(&mut set, of) == of { "" } else { "\n" })
+            });
+        let calls = join(["", "P"], "\n\n", |prefix| {
+            let calls = calls::of(abi).filter(|call| wanted(call.name) && !call.name.starts_with("I_"));
+            join(calls, "\n", |call| prototype(call, prefix) + ";")
+        });
+        Self {
+            callbacks: join(callbacks, "\n", |call| format!("typedef {};", prototype(call, ""))),
+            constants: constants.trim_start().into(),
+            calls,
+        }
+    }
 }
 
 /// C++ mangles these names into its symbols, so they are part of an ABI.
@@ -59,27 +94,28 @@ fn handle_type(abi: Abi, kind: &str) -> String {
 
 /// A constant's set, and the lines that define it.
 fn definition(abi: Abi, constant: &Constant) -> Option<(&'static str, String)> {
-    let Constant { name, c_type, .. } = constant;
+    let (name, c_type) = (constant.full_name(), constant.c_type);
     let text = match constant.value(abi) {
         Value::Absent => return None,
-        Value::Same(other) => format!("#define MPI_{name} MPI_{other}"),
-        Value::Number(number) if !c_type.is_empty() => format!("#define MPI_{name} (({c_type}){number})"),
-        Value::Number(number @ 0..) => format!("#define MPI_{name} {number}"),
-        Value::Number(number) => format!("#define MPI_{name} ({number})"),
-        Value::Variable(Some(_)) => format!("extern {c_type} const MPI_{name};"),
-        Value::Variable(None) => format!("extern {c_type}MPI_{name};"),
-        Value::Symbol(symbol, Some(_)) => format!(
-            "extern struct dunlin_predefined {symbol};\n#define MPI_{name} (({c_type})(void *)&{symbol})"
-        ),
+        Value::Same(_) if constant.number(abi).is_none() => return None,
+        Value::Same(other) => format!("#define {name} {}", calls::c_name(other, false)),
+        Value::Number(number) if !c_type.is_empty() => format!("#define {name} (({c_type}){number})"),
+        Value::Number(number @ 0..) => format!("#define {name} {number}"),
+        Value::Number(number) => format!("#define {name} ({number})"),
+        Value::Variable(Some(_)) => format!("extern {c_type} const {name};"),
+        Value::Variable(None) => format!("extern {c_type}{name};"),
+        Value::Symbol(symbol, Some(_)) => {
+            format!("extern struct dunlin_predefined {symbol};\n#define {name} (({c_type})(void *)&{symbol})")
+        }
         // MPICH has one function for every kind of object, as their handles are all of one type.
         Value::Symbol(symbol, None) => {
-            format!("{} {symbol};\n#define MPI_{name} {symbol}", c_type.trim_end_matches(" *"))
+            format!("{} {symbol};\n#define {name} {symbol}", c_type.trim_end_matches(" *"))
         }
     };
     Some((constant.set, text))
 }
 
-fn prototype(call: &Call, prefix: &str) -> String {
+pub(crate) fn prototype(call: &Call, prefix: &str) -> String {
     let mut params: Vec<_> = call.params.iter().map(|param| declaration(param, call.large)).collect();
     params.extend(call.variadic.then(|| "...".into()));
     let params = if params.is_empty() { "void".into() } else { params.join(", ") };

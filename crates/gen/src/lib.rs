@@ -10,7 +10,7 @@ mod kinds;
 mod library;
 mod values;
 
-pub use header::c_header;
+pub use header::{c_header, extension_header};
 pub use library::build_library;
 pub use values::rust_values;
 

@@ -13,7 +13,7 @@ pub fn rust_values() -> String {
 
     let rows =
         join(named(), "\n", |(row, Constant { name, .. })| format!("pub const {name}: usize = {row};"));
-    let names = join(&*CONSTANTS, ", ", |constant| format!("\"MPI_{}\"", constant.name));
+    let names = join(&*CONSTANTS, ", ", |constant| format!("{:?}", constant.full_name()));
     let columns = join(Abi::ALL, "\n", |abi| column(*abi));
     let sonames = Abi::ALL.iter().flat_map(|abi| {
         abi.other_sonames().iter().copied().chain([abi.soname()]).map(|soname| (abi.name(), soname))

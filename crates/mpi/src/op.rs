@@ -63,7 +63,7 @@ impl Op {
             }
             Self::Predefined(_) => self.kernel(datatype).map(Reduction::Kernel),
             Self::User { function, commutes } => {
-                let function = Arc::new(Bound::new(function, datatype)?);
+                let function = Arc::new(Bound::new(function, datatype.declared())?);
                 Ok(Reduction::User { function, unit: datatype.size(), commutes: *commutes })
             }
         }
@@ -102,7 +102,9 @@ impl Op {
         datatype: &Arc<Datatype>,
     ) -> Result<()> {
         let len = datatype.check(count)?;
-        if let Self::User { function, .. } = self {
+        if let Self::User { function, .. } = self
+            && !datatype.is_in_section()
+        {
             if count > 0 {
                 function(input, inout, count, datatype);
             }

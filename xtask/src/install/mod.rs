@@ -82,6 +82,7 @@ fn library(prefix: &Prefix, built: &Path, abi: Abi) -> Result<()> {
     for abi in [abi, Abi::Mpich] {
         prefix.write(format!("include/{}", abi.header()), &dunlin_gen::c_header(abi))?;
     }
+    prefix.write("include/mpi-ext.h", &dunlin_gen::extension_header())?;
     pkgconfig::files(abi).try_for_each(|(name, text)| prefix.write(format!("lib/pkgconfig/{name}.pc"), &text))
 }
 

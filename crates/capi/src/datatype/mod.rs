@@ -68,7 +68,7 @@ impl FromData for Buffer {
 /// `count` items at `address`, which may be `MPI_BOTTOM` only if the type holds absolute addresses.
 #[inline(always)]
 pub unsafe fn buffer(address: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer> {
-    if datatype.check(count)? > 0 && address.is_null() && datatype.true_bounds().0 == 0 {
+    if datatype.check_at(address, count)? > 0 && address.is_null() && datatype.true_bounds().0 == 0 {
         return Err(bad_buffer(address, count));
     }
     // SAFETY: the C caller lends this memory.

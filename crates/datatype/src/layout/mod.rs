@@ -1,6 +1,7 @@
 //! Where the bytes of one item lie, in a normal form that is quick to copy and to seek in.
 
 mod build;
+mod select;
 mod stride;
 mod walk;
 

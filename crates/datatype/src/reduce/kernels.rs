@@ -1,7 +1,7 @@
 //! One loop, instantiated for each operator and type.
 
 use super::Operator;
-use super::numbers::{Complex, Half, LongDouble, Number, Pair, Quad};
+use super::numbers::{Bfloat, Complex, Half, LongDouble, Number, Pair, Quad};
 use crate::Element;
 
 /// `(out, a, b, bytes)`, on the terms of [`super::Kernel::apply`].
@@ -23,7 +23,7 @@ pub(super) fn find(operator: Operator, element: Element) -> Option<Function> {
         ($op:ty) => {
             table!($op: I8 => vector i8, I16 => vector i16, I32 => vector i32, I64 => vector i64,
                 U8 => vector u8, U16 => vector u16, U32 => vector u32, U64 => vector u64, I128 => scalar i128,
-                F16 => vector Half, F32 => vector f32, F64 => vector f64,
+                F16 => vector Half, BF16 => vector Bfloat, F32 => vector f32, F64 => vector f64,
                 Element::LongDouble => scalar self::LongDouble, F128 => scalar Quad)
         };
     }
@@ -44,12 +44,12 @@ pub(super) fn find(operator: Operator, element: Element) -> Option<Function> {
     match operator {
         Operator::Sum => table!(Sum:
             I8 | U8 => vector u8, I16 | U16 => vector u16, I32 | U32 => vector u32, I64 | U64 => vector u64,
-            I128 => scalar i128, F16 | ComplexF16 => vector Half, F32 | ComplexF32 => vector f32,
-            F64 | ComplexF64 => vector f64, Element::LongDouble | ComplexLongDouble => scalar self::LongDouble,
-            F128 | ComplexF128 => scalar Quad),
+            I128 => scalar i128, F16 | ComplexF16 => halves Half, BF16 => vector Bfloat,
+            F32 | ComplexF32 => vector f32, F64 | ComplexF64 => vector f64,
+            Element::LongDouble | ComplexLongDouble => scalar self::LongDouble, F128 | ComplexF128 => scalar Quad),
         Operator::Product => table!(Product:
             I8 | U8 => vector u8, I16 | U16 => vector u16, I32 | U32 => vector u32, I64 | U64 => scalar u64,
-            I128 => scalar i128, F16 => vector Half, F32 => vector f32, F64 => vector f64,
+            I128 => scalar i128, F16 => halves Half, BF16 => vector Bfloat, F32 => vector f32, F64 => vector f64,
             Element::LongDouble => scalar self::LongDouble, F128 => scalar Quad,
             ComplexF16 => scalar Complex<Half>, ComplexF32 => vector Complex<f32>, ComplexF64 => vector Complex<f64>,
             ComplexLongDouble => scalar Complex<self::LongDouble>, ComplexF128 => scalar Complex<Quad>),
@@ -122,6 +122,37 @@ fn vector<O: Combine<T>, T: Copy>() -> Function {
         return blocks_avx2::<O, T>;
     }
     blocks::<O, T>
+}
+
+/// Like [`vector`] for `T` = [`Half`], with the processor's own conversions if it has them.
+fn halves<O: Combine<T> + Combine<Half> + Combine<f32>, T: Copy>() -> Function {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("f16c") {
+        return halves_f16c::<O>;
+    }
+    vector::<O, T>()
+}
+
+/// # Safety
+/// The terms of [`Function`], on a CPU with F16C.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "f16c")]
+unsafe fn halves_f16c<O: Combine<Half> + Combine<f32>>(out: *mut u8, a: *const u8, b: *const u8, len: usize) {
+    use std::arch::x86_64::*;
+    let whole = len - len % size_of::<__m128i>();
+    // SAFETY: each block and the ragged end lie within `len` bytes, and a vector is eight floats.
+    unsafe {
+        let load = |from: *const u8| -> [f32; 8] {
+            std::mem::transmute(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())))
+        };
+        for at in (0..whole).step_by(size_of::<__m128i>()) {
+            let (left, right) = (load(a.add(at)), load(b.add(at)));
+            let result: [f32; 8] = std::array::from_fn(|lane| O::combine(left[lane], right[lane]));
+            let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(result.as_ptr()));
+            _mm_storeu_si128(out.add(at).cast(), rounded);
+        }
+        each::<O, Half>(out.add(whole), a.add(whole), b.add(whole), len - whole);
+    }
 }
 
 /// # Safety

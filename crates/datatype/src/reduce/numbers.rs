@@ -31,8 +31,8 @@ macro_rules! numbers {
 numbers!(i8, i16, i32, i64, i128, u8, u16, u32, u64:
     |a, b| a.wrapping_add(b), a.wrapping_sub(b), a.wrapping_mul(b), a < b);
 numbers!(f32, f64: |a, b| a + b, a - b, a * b, a < b);
-numbers!(Half: |a, b|
-    Half::round(a.wide() + b.wide()), Half::round(a.wide() - b.wide()), Half::round(a.wide() * b.wide()),
+numbers!(Half, Bfloat: |a, b|
+    Self::round(a.wide() + b.wide()), Self::round(a.wide() - b.wide()), Self::round(a.wide() * b.wide()),
     a.wide() < b.wide());
 numbers!(Quad: |a, b|
     Quad((a.soft() + b.soft()).value.to_bits()), Quad((a.soft() - b.soft()).value.to_bits()),
@@ -89,9 +89,29 @@ impl Half {
             0..0x3880_0000 => (value.abs() + 0.5).to_bits() - 0.5f32.to_bits(),
             0x3880_0000..0x4780_0000 => (magnitude - Self::REBIAS + 0xfff + (magnitude >> 13 & 1)) >> 13,
             0x4780_0000..=0x7f80_0000 => 0x7c00,
-            _ => 0x7e00,
+            // A NaN keeps its upper bits, as it does in the processor's conversion.
+            _ => 0x7e00 | magnitude >> 13 & 0x1ff,
         };
         Self((value.to_bits() >> 16 & 0x8000 | bits) as u16)
+    }
+}
+
+/// bfloat16. As for [`Half`], computing in single precision and rounding again is exact.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Bfloat(u16);
+
+impl Bfloat {
+    #[inline(always)]
+    fn wide(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
+
+    /// To the nearest, and to even in a tie. A NaN that comes of two of these has no low bits to round.
+    #[inline(always)]
+    fn round(value: f32) -> Self {
+        let bits = value.to_bits();
+        Self((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
     }
 }
 

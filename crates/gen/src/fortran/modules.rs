@@ -10,7 +10,7 @@ use crate::{Abi, join};
 pub fn header() -> String {
     let constants = join(constants(), "\n", |(constant, value)| {
         let of = if constant.c_type == "MPI_Offset" { "INTEGER(KIND=8)" } else { "INTEGER" };
-        format!("      {of} MPI_{0}\n      PARAMETER (MPI_{0}={value})", constant.name)
+        format!("      {of} {0}\n      PARAMETER ({0}={value})", constant.full_name())
     });
     include_str!("../../fortran/mpif.h")
         .replace("@SHARED@", &(constants + "\n" + include_str!("../../fortran/shared.h")))
@@ -19,12 +19,15 @@ pub fn header() -> String {
 /// The source of the modules `mpi` and `mpi_f08`.
 pub fn modules() -> String {
     let constants = |is_f08: bool| {
-        join(constants(), "\n", |(Constant { name, set, c_type, .. }, value)| match *c_type {
-            "MPI_Offset" => format!("  integer(8), parameter :: MPI_{name} = {value}"),
-            _ if is_f08 && !c_type.is_empty() => {
-                format!("  type(MPI_{set}), parameter :: MPI_{name} = MPI_{set}({value})")
+        join(constants(), "\n", |(constant @ Constant { set, c_type, .. }, value)| {
+            let name = constant.full_name();
+            match *c_type {
+                "MPI_Offset" => format!("  integer(8), parameter :: {name} = {value}"),
+                _ if is_f08 && !c_type.is_empty() => {
+                    format!("  type(MPI_{set}), parameter :: {name} = MPI_{set}({value})")
+                }
+                _ => format!("  integer, parameter :: {name} = {value}"),
             }
-            _ => format!("  integer, parameter :: MPI_{name} = {value}"),
         })
     };
     let each_handle = |part: &str| join(handle_types(), "", |kind| part.replace("@KIND@", kind));

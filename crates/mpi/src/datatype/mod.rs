@@ -4,6 +4,7 @@ mod geometry;
 mod pack;
 mod predefined;
 mod recipe;
+mod section;
 mod signature;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use dunlin_datatype::{Buffer, Element, Layout, Overflow};
 use geometry::{Bounds, Geometry};
 pub use predefined::{Predefined, TypeClass};
 pub use recipe::{Axis, Distribution, Lengths, Order, Recipe, Slice, Unit};
+pub use section::Section;
 use signature::Signature;
 
 use crate::tools::event::Occurrence;
@@ -29,6 +31,8 @@ pub struct Datatype {
     signature: Signature,
     recipe: Recipe,
     large: AtomicBool,
+    /// The array sections of the one Fortran call that this duplicate was made for. Usually empty.
+    sections: Box<[Section]>,
     pub identity: Identity,
 }
 
@@ -58,16 +62,22 @@ impl Datatype {
         if self.is_predefined() {
             return self.clone();
         }
-        let identity = Identity::new(ObjectKind::Datatype, Errhandler::Return);
-        identity.set_name(&self.identity.name());
-        Arc::new(Self {
+        let new = self.with_recipe(self.recipe.clone());
+        new.identity.set_name(&self.identity.name());
+        Arc::new(new)
+    }
+
+    /// The same type map, without a name or attributes.
+    fn with_recipe(&self, recipe: Recipe) -> Self {
+        Self {
             committed: self.is_committed().into(),
             layout: self.layout.clone(),
-            recipe: self.recipe.clone(),
+            recipe,
             large: self.is_large().into(),
-            identity,
-            ..**self
-        })
+            sections: Box::default(),
+            identity: Identity::new(ObjectKind::Datatype, Errhandler::Return),
+            ..*self
+        }
     }
 
     /// A type is in its normal form from the start, so this only permits its use.
@@ -154,7 +164,8 @@ impl Datatype {
         size.ok_or_else(|| error!(Count, "{count} items of {self} are larger than the address space"))
     }
 
-    /// `count` items at `base`, for which [`check`](Self::check) has passed.
+    /// `count` items at `base`, for which [`check_at`](Self::check_at) has passed. A call reaches the
+    /// program's memory only through this, since the type may stand for an array section.
     ///
     /// # Safety
     /// As for [`Buffer::typed`].
@@ -163,6 +174,7 @@ impl Datatype {
         // SAFETY: the caller's promise.
         unsafe {
             match self.dense {
+                0 if self.is_in_section() => self.section_buffer(base, count),
                 0 => Buffer::typed(base, count, &self.layout),
                 size => Buffer::bytes(base, count * size),
             }
@@ -206,6 +218,7 @@ impl Datatype {
             bounds,
             recipe,
             large: false.into(),
+            sections: Box::default(),
             identity: Identity::new(ObjectKind::Datatype, Errhandler::Return),
         })
     }
@@ -214,6 +227,7 @@ impl Datatype {
 impl fmt::Display for Datatype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.identity.name() {
+            _ if self.is_in_section() => fmt::Display::fmt(&self.recipe.types()[0], f),
             name if name.is_empty() => write!(f, "the derived datatype of {} bytes", self.size()),
             name => f.write_str(&name),
         }

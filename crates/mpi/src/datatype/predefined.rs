@@ -116,7 +116,11 @@ predefined! {
     TwoDoubleComplex = 72, "MPI_2DOUBLE_COMPLEX";
     Lb = 73, "MPI_LB";
     Ub = 74, "MPI_UB";
-    Float16 = 75, "MPI_FLOAT16_T", F16;
+    Float16 = 75, "MPIX_C_FLOAT16", F16;
+    CShortFloatComplex = 76, "MPIX_C_SHORT_FLOAT_COMPLEX", ComplexF16;
+    CxxShortFloatComplex = 77, "MPIX_CXX_SHORT_FLOAT_COMPLEX", ComplexF16;
+    Bfloat16 = 78, "MPIX_BFLOAT16", BF16;
+    IntelBfloat16 = 79, "MPIX_C_BF16", BF16;
 }
 
 /// A family of Fortran's numeric types.

@@ -93,7 +93,10 @@ impl Datarep {
             _ if *direction == Direction::Read || file.is_empty() => {}
             Self::User(_, converter) => {
                 let elements = datatype.elements_in(access.buffer.len()).unwrap_or(0);
-                converter.convert(*direction, *base, datatype, elements, &mut file)?;
+                let convert =
+                    |base, datatype: &_| converter.convert(*direction, base, datatype, elements, &mut file);
+                // SAFETY: the access was lent these items.
+                unsafe { datatype.show((*base, *count), 0, convert) }?;
             }
             _ => for_each_batch(&access.buffer, datatype, &mut file, |offset, native, external| {
                 access.buffer.pack(offset, native);
@@ -113,13 +116,11 @@ impl Datarep {
         let stored = len / size * datatype.size() + self.whole_elements(datatype, len % size)?;
         match self {
             Self::User(_, converter) => {
-                converter.convert(
-                    Direction::Read,
-                    *base,
-                    datatype,
-                    datatype.elements_in(stored).unwrap_or(0),
-                    file,
-                )?;
+                let elements = datatype.elements_in(stored).unwrap_or(0);
+                let convert =
+                    |base, datatype: &_| converter.convert(Direction::Read, base, datatype, elements, file);
+                // SAFETY: the access was lent these items.
+                unsafe { datatype.show((*base, *count), stored, convert) }?;
             }
             _ => for_each_batch(buffer, datatype, file, |offset, native, external| {
                 if offset < stored {

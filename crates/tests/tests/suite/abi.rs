@@ -31,6 +31,13 @@ fn what_a_peer_tolerates_passes_and_what_both_refuse_fails() {
 }
 
 #[test]
+fn the_short_floats_of_mpi_ext_h_are_reduced() {
+    for abi in [Abi::Mpich, Abi::OpenMpi] {
+        Program::new("abi/extensions.c").abi(abi).on(3).run();
+    }
+}
+
+#[test]
 fn an_executable_may_own_the_exported_objects() {
     for abi in [Abi::Mpich, Abi::OpenMpi] {
         Program::new("abi/objects.c").abi(abi).flag("-fno-pie").flag("-no-pie").on(1).run();
@@ -150,7 +157,7 @@ fn assert_same_abi(abi: Abi, header: &Path, their_library: &Path) {
             text.lines().filter(|line| !line.contains("REMOVED_IN_MPI30") && !line.starts_with("#undef"));
         let words = lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
         words
-            .filter(|word| word.starts_with("MPI_") && *word == word.to_uppercase())
+            .filter(|word| (word.starts_with("MPI_") || word.starts_with("MPIX_")) && *word == word.to_uppercase())
             .map(Into::into)
             .collect()
     };

@@ -1,0 +1,32 @@
+/* Dunlin's extensions of MPI, under the names that MPICH and Open MPI gave them. The standard ABI has none. */
+
+#ifndef DUNLIN_MPI_H
+#include "mpi.h"
+#endif
+
+#if !defined(DUNLIN_MPI_EXT_H) && !defined(MPI_ABI_VERSION)
+#define DUNLIN_MPI_EXT_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifdef DUNLIN_OPENMPI_ABI
+
+@OPEN MPI CONSTANTS@
+
+#else
+
+@MPICH CONSTANTS@
+
+#endif
+
+@CALLBACKS@
+
+@CALLS@
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
