@@ -26,8 +26,8 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
     };
     let ticket: Ticket = ticket.parse()?;
     let agent = Arc::new(Agent::new(reach(&ticket)?));
-    let (job, start_cpu, fds) = match agent.call(&Request::Join { rank: ticket.rank })? {
-        (Reply::Welcome { job, start_cpu }, fds) => (job, start_cpu, fds),
+    let (job, locality, fds) = match agent.call(&Request::Join { rank: ticket.rank })? {
+        (Reply::Welcome { job, locality }, fds) => (job, *locality, fds),
         (Reply::Alone, _) => return alone::boot().map(Some),
         (other, _) => return Err(unexpected(other)),
     };
@@ -36,12 +36,9 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
     };
     // The lifeline stays open for as long as the process lives.
     std::mem::forget(lifeline);
-    if let Some(cpu) = start_cpu {
-        process::move_to(cpu as usize);
-    }
     process::buffer_output_by_line();
     let control = Some(Control::new(orders, agent.clone()));
-    Ok(Some(Boot { job, memory, launcher: agent, control }))
+    Ok(Some(Boot { job, locality, memory, launcher: agent, control }))
 }
 
 fn reach(ticket: &Ticket) -> Result<UnixStream> {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use dunlin_sys::CpuSet;
+use dunlin_sys::topology::{Locality, Topology};
 use parking_lot::Mutex;
 
 use crate::{Boot, Error, Job, Launcher, NodeMap, Result, process, services};
@@ -32,9 +34,17 @@ pub(crate) fn announced() -> Option<(&'static str, u32)> {
 }
 
 pub(crate) fn boot() -> Result<Boot> {
-    let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count());
-    let job = Job { universe: cpus, ..Job::new(NodeMap::single(1))? };
-    Ok(Boot { job, memory: process::new_node_memory()?, launcher: Arc::new(Alone::default()), control: None })
+    let cpus = CpuSet::allowed();
+    let job = Job { universe: cpus.len() as u32, ..Job::new(NodeMap::single(1))? };
+    let here = cpus.iter().position(|cpu| cpu == dunlin_sys::cpu::current_cpu());
+    let locality = Locality::new(Topology::host(), &[cpus], here.unwrap_or(0));
+    Ok(Boot {
+        job,
+        locality,
+        memory: process::new_node_memory()?,
+        launcher: Arc::new(Alone::default()),
+        control: None,
+    })
 }
 
 impl Launcher for Alone {

@@ -7,6 +7,8 @@ use std::os::unix::net::UnixListener;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use dunlin_sys::CpuSet;
+use dunlin_sys::topology::{Locality, Topology};
 use parking_lot::Mutex;
 
 use crate::protocol::Naming;
@@ -71,13 +73,14 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
     // SAFETY: the handler is a plain function, which the C library also runs before unloading this code.
     unsafe { libc::atexit(at_exit) };
     process::buffer_output_by_line();
-    let (job, memory) = launcher.meet(facts)?;
-    Ok(Some(Boot { job, memory, launcher, control: None }))
+    let (job, locality, memory) = launcher.meet(facts)?;
+    Ok(Some(Boot { job, locality, memory, launcher, control: None }))
 }
 
 impl Foreign {
-    /// Agrees on what our launcher would have supplied: the job's id and secret, and each node's memory.
-    fn meet(&self, facts: Facts) -> Result<(Job, OwnedFd)> {
+    /// Agrees on what our launcher would have supplied: the job's id and secret, and each node's
+    /// locality and memory.
+    fn meet(&self, facts: Facts) -> Result<(Job, Locality, OwnedFd)> {
         let Facts { rank, size, appnum, universe, nodes } = facts;
         if rank >= size {
             return Err(Error::Launcher(format!("the launcher calls this process rank {rank} of {size}")));
@@ -101,11 +104,14 @@ impl Foreign {
         let (id, secret) =
             parts.ok_or_else(|| Error::Launcher("rank 0 runs another release of Dunlin".into()))?;
         (job.id, job.secret) = (u64::from_le_bytes(*id), secret);
-        let memory = match door {
-            Some(door) => hand_out_memory(&door, job.nodes.size_of(job.node()) - 1)?,
-            None => fetch_memory(&String::from_utf8_lossy(&self.require(leader, "memory")?), leader)?,
+        let (locality, memory) = match door {
+            Some(door) => hand_out_memory(&door, job.nodes.size_of(job.node()) as usize)?,
+            None => {
+                let door = self.require(leader, "memory")?;
+                fetch_memory(&String::from_utf8_lossy(&door), leader, job.nodes.local_index(rank))?
+            }
         };
-        Ok((job, memory))
+        Ok((job, locality, memory))
     }
 
     fn compare_hosts(&self, size: u32) -> Result<NodeMap> {
@@ -182,20 +188,29 @@ extern "C" fn at_exit() {
     }
 }
 
-fn hand_out_memory(door: &UnixListener, mut mates: u32) -> Result<OwnedFd> {
-    let memory = process::new_node_memory()?;
-    while mates > 0 {
-        if let Some(mate) = door::admit(door)? {
-            wire::send(&mate, &(), &[memory.as_fd()])?;
-            mates -= 1;
-        }
+/// Hears the affinity mask of each other rank of the node, and gives all of them the locality and the memory.
+fn hand_out_memory(door: &UnixListener, ranks: usize) -> Result<(Locality, OwnedFd)> {
+    let (mut masks, mut mates) = (vec![CpuSet::allowed(); ranks], Vec::new());
+    while mates.len() + 1 < ranks {
+        let Some(mate) = door::admit(door)? else { continue };
+        let ((index, mask), _) = wire::receive::<(u32, CpuSet)>(&mate)?;
+        let stranger = || Error::Launcher("the ranks disagree on which of them share a node".into());
+        *masks.get_mut(index as usize).ok_or_else(stranger)? = mask;
+        mates.push(mate);
     }
-    Ok(memory)
+    let locality = Locality::new(Topology::host(), &masks, dunlin_sys::cpu::current_cpu());
+    let memory = process::new_node_memory()?;
+    mates.iter().try_for_each(|mate| wire::send(mate, &locality, &[memory.as_fd()]))?;
+    Ok((locality, memory))
 }
 
-fn fetch_memory(door: &str, leader: u32) -> Result<OwnedFd> {
-    let fetch =
-        || wire::receive::<()>(&door::enter(door)?)?.1.pop().ok_or(std::io::Error::other("it sent none"));
+fn fetch_memory(door: &str, leader: u32, index: u32) -> Result<(Locality, OwnedFd)> {
+    let fetch = || -> std::io::Result<_> {
+        let socket = door::enter(door)?;
+        wire::send(&socket, &(index, CpuSet::allowed()), &[])?;
+        let (locality, mut fds) = wire::receive(&socket)?;
+        Ok((locality, fds.pop().ok_or(std::io::Error::other("it sent none"))?))
+    };
     fetch().map_err(|cause| {
         Error::Launcher(format!(
             "cannot get the node's memory from rank {leader}: {cause}. \

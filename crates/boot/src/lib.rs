@@ -6,7 +6,6 @@ mod control;
 pub mod door;
 mod error;
 mod foreign;
-pub mod hardware;
 mod job;
 mod nodes;
 pub mod pmi;
@@ -20,6 +19,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 pub use control::Control;
+use dunlin_sys::topology::Locality;
 pub use error::{Error, Result};
 pub use job::Job;
 pub use nodes::NodeMap;
@@ -32,6 +32,7 @@ use crate::protocol::Naming;
 /// This process's tie to its job.
 pub struct Boot {
     job: Job,
+    locality: Locality,
     memory: OwnedFd,
     launcher: Arc<dyn Launcher>,
     control: Option<Control>,
@@ -76,6 +77,10 @@ impl Boot {
             Some(boot) => boot,
             None => agent::connect()?.map_or_else(alone::connect, Ok)?,
         };
+        if boot.locality.places().len() > 1 && boot.locality.synthetic().is_none() {
+            let index = boot.job.nodes.local_index(boot.job.rank) as usize;
+            dunlin_sys::cpu::move_to(boot.locality.places()[index].cpu);
+        }
         dunlin_params::load()?;
         if boot.job.rank == 0 {
             dunlin_params::warnings().iter().for_each(|warning| process::say(&warning.to_string()));
@@ -87,6 +92,12 @@ impl Boot {
     #[inline]
     pub fn job(&self) -> &Job {
         &self.job
+    }
+
+    /// Where this node's ranks are.
+    #[inline]
+    pub fn locality(&self) -> &Locality {
+        &self.locality
     }
 
     /// The one memory file that this node's ranks share. It is empty until one of them sizes it.

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -42,20 +41,6 @@ pub(crate) fn inherited_socket(fd: i32) -> Option<(BorrowedFd<'static>, u64)> {
             .then(|| (status.assume_init(), BorrowedFd::borrow_raw(fd)))?
     };
     (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some((fd, status.st_ino))
-}
-
-/// Moves this thread to `cpu`, if it may run there, and leaves it free to move on.
-pub(crate) fn move_to(cpu: usize) {
-    if sched_getcpu() != cpu
-        && let Ok(allowed) = sched_getaffinity(None)
-        && cpu < CpuSet::MAX_CPU
-        && allowed.is_set(cpu)
-    {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        // This only saves the scheduler some time, so a refusal does no harm.
-        let _ = sched_setaffinity(None, &only).and_then(|()| sched_setaffinity(None, &allowed));
-    }
 }
 
 /// Makes C's standard output leave by the line, as on a terminal, although a launcher's pipe takes it.

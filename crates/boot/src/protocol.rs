@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use dunlin_sys::topology::Locality;
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -74,7 +75,7 @@ pub enum Reply {
     /// Comes with the node's memory, the socket of orders, and a lifeline to keep open.
     Welcome {
         job: Job,
-        start_cpu: Option<u32>,
+        locality: Box<Locality>,
     },
     /// A living process holds the rank, so the asker is its child and no part of the job.
     Alone,

@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use dunlin_sys::topology::{Level, Topology};
 use serde::{Deserialize, Serialize};
 
-use crate::binding::Seat;
-use crate::topology::{Level, Topology};
+use crate::binding::CpuList;
 
 /// The most ranks, hosts or CPUs that any count or list may come to.
 pub const MOST: u32 = 1 << 24;
@@ -44,7 +44,7 @@ pub enum Dialect {
 pub struct Rank {
     /// The host, or `+nK` for the K-th of the job's hosts.
     pub host: String,
-    pub(crate) seat: Seat,
+    pub(crate) cpus: CpuList,
 }
 
 impl Host {
@@ -127,7 +127,8 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 }
 
 pub(crate) fn read_file(path: &Path, dialect: Dialect) -> Result<Vec<Host>> {
-    let bare_slots = || if dialect == Dialect::OpenMpi { Topology::here().count(Level::Core) } else { 1 };
+    let cores = || Topology::host().groups(Level::Core, &Topology::host().usable()).count() as u32;
+    let bare_slots = || if dialect == Dialect::OpenMpi { cores() } else { 1 };
     parse_file(&read(path)?, bare_slots).with_context(|| path.display().to_string())
 }
 
@@ -265,12 +266,12 @@ fn parse_line(line: &str) -> Result<(Host, bool)> {
 fn parse_rank(line: &str) -> Result<(u32, Rank)> {
     let parts = || {
         let [word, placement, slot] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
-        let ((rank, host), (key, seat)) = (placement.split_once('=')?, slot.split_once('=')?);
+        let ((rank, host), (key, cpus)) = (placement.split_once('=')?, slot.split_once('=')?);
         let named = word.eq_ignore_ascii_case("rank") && key.to_lowercase().trim_end_matches('s') == "slot";
-        named.then_some((rank.parse().ok()?, host, seat))
+        named.then_some((rank.parse().ok()?, host, cpus))
     };
-    let (rank, host, seat) = parts().context("expected the form `rank 0=host slot=1:0-2`")?;
-    Ok((rank, Rank { host: host.into(), seat: seat.parse()? }))
+    let (rank, host, cpus) = parts().context("expected the form `rank 0=host slot=1:0-2`")?;
+    Ok((rank, Rank { host: host.into(), cpus: cpus.parse()? }))
 }
 
 /// The line with single spaces between words, and none beside `=`, `:` or `,`.
@@ -349,8 +350,8 @@ mod tests {
     #[test]
     fn a_rank_file_places_every_rank_once() {
         let ranks = parse_ranks("rank 1=b slot=1:0-2\nRank 0 = a slot=3,5\n").unwrap();
-        assert_eq!(ranks[0], Rank { host: "a".into(), seat: Seat::Cores(vec![(None, Some(vec![3, 5]))]) });
-        assert_eq!(ranks[1].seat, Seat::Cores(vec![(Some(1), Some(vec![0, 1, 2]))]));
+        assert_eq!(ranks[0], Rank { host: "a".into(), cpus: CpuList::Cores(vec![(None, Some(vec![3, 5]))]) });
+        assert_eq!(ranks[1].cpus, CpuList::Cores(vec![(Some(1), Some(vec![0, 1, 2]))]));
         assert_eq!(parse_ranks("rank 1=a slot=0").unwrap_err().to_string(), "rank 0 is not placed");
     }
 }

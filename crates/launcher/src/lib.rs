@@ -10,6 +10,7 @@ mod agent;
 mod binding;
 pub mod hosts;
 mod link;
+mod openmp;
 mod options;
 mod placement;
 mod plan;
@@ -17,7 +18,6 @@ mod roles;
 mod root;
 mod signals;
 mod spawn;
-mod topology;
 pub mod tree;
 mod watch;
 

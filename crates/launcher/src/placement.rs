@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use dunlin_params::settings::launch::Launcher;
+use dunlin_sys::topology::Level;
 
+use crate::binding::Binding;
 use crate::hosts::{self, Host, MOST};
 use crate::options::Options;
-use crate::topology::{Level, Topology};
 
 /// What the user asked for.
 #[derive(Default)]
@@ -79,7 +80,7 @@ impl Placement {
         for (index, program) in options.programs.iter().enumerate() {
             let own = (index > 0 && !program.hosts.is_empty()).then(|| roster.enter(&program.hosts));
             let round = match options.mapping.listed.as_slice() {
-                [] => options.mapping.round(own.as_ref().unwrap_or(&usual))?,
+                [] => options.mapping.round(own.as_ref().unwrap_or(&usual), &options.binding)?,
                 listed => listed.iter().map(|name| roster.find(name, &usual)).collect::<Result<_>>()?,
             };
             let alone = options.programs.len() == 1;
@@ -119,7 +120,7 @@ impl Placement {
 
 impl Mapping {
     /// The host of each slot, in the order in which they fill. Further ranks go round again.
-    fn round(&self, entries: &[Entry]) -> Result<Vec<usize>> {
+    fn round(&self, entries: &[Entry], binding: &Binding) -> Result<Vec<usize>> {
         let mut entries: Vec<Entry> =
             entries.iter().copied().filter(|(host, _)| *host != 0 || !self.avoid_local).collect();
         ensure!(!entries.is_empty(), "--nolocal leaves no host");
@@ -127,7 +128,7 @@ impl Mapping {
             entries = merged(&entries);
         }
         if let Some((each, level)) = self.per {
-            let slots = each.saturating_mul(Topology::here().count(level));
+            let slots = each.saturating_mul(binding.count(level));
             entries.iter_mut().for_each(|entry| entry.1 = slots);
         }
         let slots: u64 = entries.iter().map(|(_, slots)| u64::from(*slots)).sum();
@@ -176,7 +177,7 @@ impl Roster {
 fn this_host_alone(options: &Options) -> Result<Vec<Host>> {
     // Counting cores reads a file for each, so it is done only where the count decides something.
     let decides = options.mapping.strict || options.programs.iter().any(|program| program.count.is_none());
-    let slots = Topology::here().count(if decides { options.binding.unit() } else { Level::Thread });
+    let slots = options.binding.count(if decides { options.binding.unit() } else { Level::Thread });
     Ok(vec![Host::new("localhost", (slots / options.binding.width.unwrap_or(1)).max(1))?])
 }
 

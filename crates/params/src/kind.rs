@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use dunlin_sys::topology::Synthetic;
+
 use crate::declare::Param;
 
 /// How the values of one kind are read and written.
@@ -126,6 +128,19 @@ impl Kind for String {
 
     fn show(value: &String) -> String {
         value.clone()
+    }
+}
+
+impl Kind for Synthetic {
+    type Value = Option<Synthetic>;
+    const FORM: Form = Form::Text;
+
+    fn parse(text: &str, _: &Param) -> Result<Option<Synthetic>, String> {
+        (!text.is_empty()).then(|| text.parse()).transpose()
+    }
+
+    fn show(value: &Option<Synthetic>) -> String {
+        value.as_ref().map(Synthetic::to_string).unwrap_or_default()
     }
 }
 

@@ -16,6 +16,7 @@ mod progress;
 mod stall;
 mod state;
 mod task;
+pub mod topology;
 mod wait;
 mod yielding;
 

@@ -1,13 +1,16 @@
 //! The operating system and the copy kernels, as Dunlin uses them.
 
 mod copy;
+pub mod cpu;
 mod distance;
 pub mod futex;
 mod host;
 pub mod memory;
 pub mod process;
 pub mod thread;
+pub mod topology;
 
 pub use copy::{UNCACHED, copy, copy_past_cache, end_streaming, prefetch, prefetch_for_write, stream};
+pub use cpu::CpuSet;
 pub use distance::Distance;
 pub use host::host_name;

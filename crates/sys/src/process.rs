@@ -1,36 +1,14 @@
-//! This process's CPUs, and other processes' memory.
+//! Other processes' memory.
 
 use std::io;
 
 use rustix::process::{self, PTracer};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// The CPUs that this thread may run on.
+pub use crate::cpu::{cpu_quota, current_cpu, move_to};
+
+/// [`CpuSet::allowed`](crate::CpuSet::allowed) as a list.
 pub fn allowed_cpus() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
-}
-
-/// The CPU that this thread is on just now.
-#[inline]
-pub fn current_cpu() -> usize {
-    // SAFETY: it has no precondition.
-    unsafe { libc::sched_getcpu() }.max(0) as usize
-}
-
-/// Moves this thread to one of its allowed CPUs, and leaves it free to move on.
-pub fn move_to(cpu: usize) {
-    let (Ok(allowed), mut only) = (sched_getaffinity(None), CpuSet::new()) else { return };
-    only.set(cpu);
-    if sched_setaffinity(None, &only).is_ok() {
-        let _ = sched_setaffinity(None, &allowed);
-    }
-}
-
-/// The CPUs' worth of time that the cgroup grants, if that is less than [`allowed_cpus`].
-pub fn cpu_quota() -> Option<usize> {
-    let usable = std::thread::available_parallelism().ok()?.get();
-    (usable < allowed_cpus().len()).then_some(usable)
+    crate::CpuSet::allowed().iter().collect()
 }
 
 /// Lets the processes that share our parent [`read`] this one where Yama would forbid it.

@@ -283,7 +283,8 @@ impl Node {
         let job = &self.plan.job;
         let appnum = self.plan.appnum_of(rank) as u32;
         let job = Job { id: job.id.wrapping_add(generation.into()), rank, appnum, ..job.clone() };
-        let welcome = Reply::Welcome { job, start_cpu: slot.start_cpu };
+        let locality = self.locality.clone().context("this host has started no rank")?;
+        let welcome = Reply::Welcome { job, locality: Box::new(locality) };
 
         let memory = self.take_memory(generation).context("cannot make the node's memory")?;
         let (orders, their_orders) = UnixStream::pair()?;

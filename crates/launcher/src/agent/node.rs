@@ -11,16 +11,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use dunlin_boot::door;
 use dunlin_boot::protocol::{Order, Ticket};
+use dunlin_sys::topology::Locality;
 use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 use rustix::process::{Pid, WaitStatus};
 
 use super::clients::{Client, Member};
 use super::command::Template;
 use super::task::{self, Start, Task};
+use crate::binding::Assignment;
 use crate::link::Backlog;
 use crate::plan::Plan;
 use crate::signals;
-use crate::topology::Topology;
 use crate::tree::{Down, Failure, Source, Stream, Up};
 use crate::watch::{Event, Watch, due};
 
@@ -40,6 +41,8 @@ pub(super) struct Node {
     pub slots: Vec<Slot>,
     /// The number of ranks that this host has.
     pub ranks: usize,
+    /// Where they are, once they start.
+    pub locality: Option<Locality>,
     pub door_name: String,
     pub door: UnixListener,
     pub clients: HashMap<u64, Client>,
@@ -60,7 +63,6 @@ pub(super) struct Slot {
     pub source: Source,
     /// Takes connections from the rank's processes.
     pub knocker: Option<UnixDatagram>,
-    pub start_cpu: Option<u32>,
     /// The latest process to start the library as this rank.
     pub member: Option<Member>,
     exit: Option<WaitStatus>,
@@ -79,8 +81,8 @@ struct Feed {
 impl Slot {
     pub(super) fn new(task: Task) -> Self {
         let source = task.source;
-        let (knocker, start_cpu, member, exit, patience) = (None, None, None, None, None);
-        Self { task: Some(task), source, knocker, start_cpu, member, exit, judged: false, patience }
+        let (knocker, member, exit, patience) = (None, None, None, None);
+        Self { task: Some(task), source, knocker, member, exit, judged: false, patience }
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -104,6 +106,7 @@ impl Node {
         door.set_nonblocking(true)?;
         Ok(Self {
             ranks: plan.ranks_of(agent).count(),
+            locality: None,
             plan,
             agent,
             ups: Vec::new(),
@@ -233,15 +236,9 @@ impl Node {
         let plan = self.plan.clone();
         let host = plan.host_of(self.agent);
         let ranks: Vec<u32> = plan.ranks_of(self.agent).collect();
-        let topology = Topology::here();
-        let spread = topology.spread(ranks.len());
-        let bound = match ranks.is_empty() {
-            true => None,
-            false => plan
-                .binding
-                .assign(&ranks, topology)
-                .with_context(|| format!("cannot bind ranks on {host}"))?,
-        };
+        let assignment =
+            plan.binding.assign(&ranks).with_context(|| format!("cannot bind ranks on {host}"))?;
+        self.locality = Some(assignment.locality.clone());
         for group in ranks.chunk_by(|a, b| plan.appnum_of(*a) == plan.appnum_of(*b)) {
             let program = &plan.programs[plan.appnum_of(group[0])];
             let failed =
@@ -249,39 +246,32 @@ impl Node {
             let template =
                 Template::new(&plan, program, self.agent != 0).with_context(|| failed(group[0]))?;
             for &rank in group {
-                let index = self.slots.len();
-                let cpus = bound.as_ref().map(|bound| bound[index].as_slice());
-                let start_cpu = (cpus.is_none() && ranks.len() > 1).then(|| spread[index]);
-                self.start_rank(&template, rank, cpus, start_cpu).with_context(|| failed(rank))?;
+                self.start_rank(&template, rank, &assignment).with_context(|| failed(rank))?;
             }
         }
         Ok(())
     }
 
-    fn start_rank(
-        &mut self,
-        template: &Template,
-        rank: u32,
-        cpus: Option<&[u32]>,
-        start_cpu: Option<u32>,
-    ) -> Result<()> {
+    fn start_rank(&mut self, template: &Template, rank: u32, assignment: &Assignment) -> Result<()> {
+        let index = self.slots.len();
         let (knocker, theirs) = UnixDatagram::pair()?;
         knocker.set_nonblocking(true)?;
         let inode = rustix::fs::fstat(&theirs)?.st_ino;
         let ticket = Ticket { rank, fd: theirs.as_raw_fd(), inode, door: self.door_name.clone() };
         let source = Source { rank, brood: 0 };
+        let (mut command, cpus) = (template.command(&self.plan.job, &ticket), assignment.mask(index));
+        command.envs(cpus.and_then(|cpus| self.plan.binding.openmp.confine(cpus)));
         let task = Task::start(Start {
-            command: template.command(&self.plan.job, &ticket),
+            command,
             source,
             input: self.input_of(rank)?,
             terminal: self.plan.terminal,
             cpus,
             inherited: Some(theirs.as_fd()),
         })?;
-        self.slots.push(Slot { knocker: Some(knocker), start_cpu, ..Slot::new(task) });
+        self.slots.push(Slot { knocker: Some(knocker), ..Slot::new(task) });
         if self.plan.binding.report {
-            let place = cpus
-                .map_or("not bound".into(), |cpus| format!("bound to CPUs {}", dunlin_report::numbers(cpus)));
+            let place = assignment.describe(index);
             let line = format!("dunlin: rank {rank} on {} is {place}\n", self.plan.host_of(self.agent));
             self.ups.push(Up::Output { source, stream: Stream::Stderr, bytes: line.into() });
         }

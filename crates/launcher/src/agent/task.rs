@@ -6,12 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use dunlin_sys::CpuSet;
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getpid, getrlimit, setrlimit, waitpid};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, OutputModes};
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::link::CHUNK;
 use crate::signals;
@@ -44,7 +44,7 @@ pub(super) struct Start<'a> {
     pub input: Stdio,
     /// Whether its standard output should be a terminal.
     pub terminal: bool,
-    pub cpus: Option<&'a [u32]>,
+    pub cpus: Option<&'a CpuSet>,
     /// A descriptor for it to inherit.
     pub inherited: Option<BorrowedFd<'a>>,
 }
@@ -59,11 +59,7 @@ impl Task {
             terminal.then(open_terminal).and_then(Result::ok).map_or_else(open_pipe, Ok)?;
         let (stderr, their_stderr) = open_pipe()?;
         let (their_lifeline, lifeline) = open_pipe()?;
-        let cpus = cpus.map(|cpus| {
-            let mut set = CpuSet::new();
-            cpus.iter().for_each(|cpu| set.set(*cpu as usize));
-            set
-        });
+        let cpus = cpus.cloned();
         let kept = [Some(their_lifeline.as_fd()), inherited].map(|fd| fd.map(|fd| fd.as_raw_fd()));
         command.stdin(input).stdout(their_stdout).stderr(their_stderr).process_group(0);
         // SAFETY: the hook only makes system calls, on descriptors that stay open until `spawn` returns.
@@ -150,7 +146,7 @@ fn prepare(kept: [Option<RawFd>; 2], cpus: Option<&CpuSet>, files: Rlimit) -> io
     let kept = kept.map(|fd| fd.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) }));
     kept.iter().flatten().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
     kept[0].map_or(Ok(()), |lifeline| signals::arm_lifeline(lifeline, -getpid().as_raw_pid()))?;
-    cpus.map_or(Ok(()), |cpus| sched_setaffinity(None, cpus))?;
+    cpus.map_or(Ok(()), CpuSet::bind)?;
     setrlimit(Resource::Nofile, files)?;
     signals::unblock();
     Ok(())

@@ -1,11 +1,11 @@
 //! The table of `mpiexec`'s flags. The parser, the help, the manual and the completions all read it.
 
 use anyhow::{Result, anyhow};
+use dunlin_sys::topology::Level;
 
 use super::{Inherit, Invocation, Parser};
 use crate::hosts::{self, Dialect};
 use crate::placement::Order;
-use crate::topology::Level;
 
 /// One flag. Each of its names is accepted after one dash or two.
 pub struct Flag {

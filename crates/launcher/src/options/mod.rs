@@ -10,12 +10,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dunlin_params::Resolved;
+use dunlin_params::{Resolved, Settings};
 
 pub use flags::{FLAGS, Flag};
 
 use crate::binding::Binding;
 use crate::hosts::Host;
+use crate::openmp::OpenMp;
 use crate::placement::Mapping;
 use crate::root::Layout;
 
@@ -158,7 +159,13 @@ impl Parser {
 
     /// Applies the parameters that stand in for flags, where those are missing.
     fn apply_defaults(&mut self) -> Result<()> {
-        let launch = self.options.resolve(&self.options.programs[0].own)?.settings.launch;
+        let options = &mut self.options;
+        let Settings { launch, runtime, .. } = options.resolve(&options.programs[0].own)?.settings;
+        options.binding.synthetic = runtime.topology;
+        let given = &*options;
+        let programs =
+            given.programs.iter().map(|program| |name: &str| given.variable_of(&program.own, name));
+        options.binding.openmp = OpenMp::new(&programs.collect::<Vec<_>>());
         std::mem::swap(&mut self.program, &mut self.options.programs[0]);
         for (name, value, overridden_by) in [
             ("hostfile", launch.hostfile, &["hostfile", "host", "rankfile"][..]),
@@ -229,6 +236,12 @@ impl Options {
     pub(crate) fn resolve(&self, own: &Surroundings) -> dunlin_params::Result<Resolved> {
         let variables = self.environment.iter().chain(&self.shared.variables).chain(&own.variables);
         Resolved::gather(variables.map(|(name, value)| (name, value)), &self.settings)
+    }
+
+    /// A variable of a program that has these surroundings of its own.
+    fn variable_of(&self, own: &Surroundings, name: &str) -> Option<String> {
+        let mut variables = self.environment.iter().chain(&self.shared.variables).chain(&own.variables);
+        variables.rfind(|(known, _)| known == name).map(|(_, value)| value.to_string_lossy().into_owned())
     }
 
     /// One of the launcher's variables, unless it is empty.

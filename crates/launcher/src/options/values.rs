@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dunlin_params::Kind;
+use dunlin_sys::topology::Level;
 
 use super::{Inherit, Parser, flags, split_at_equals};
-use crate::binding::Seat;
+use crate::binding::CpuList;
 use crate::hosts::{self, count, numbers};
 use crate::placement::Order;
-use crate::topology::Level;
 
 /// Files of programs may name each other, but not for ever.
 const MOST_PROGRAM_FILES: u32 = 100;
@@ -68,8 +68,8 @@ impl Parser {
             "rr" => binding.to = Some(Level::Thread),
             "cpu-list" => binding.to = Some(Level::Core),
             "user" => {
-                let seat = |cpus: &str| Ok(Seat::Cpus(numbers(&cpus.replace('+', ","))?));
-                binding.by_local_index = detail.split(',').map(seat).collect::<Result<_>>()?;
+                let list = |cpus: &str| Ok(CpuList::Cpus(numbers(&cpus.replace('+', ","))?));
+                binding.by_local_index = detail.split(',').map(list).collect::<Result<_>>()?;
             }
             _ => {
                 binding.to = Some(object.parse()?);
@@ -97,7 +97,7 @@ impl Parser {
     pub(super) fn rank_file(&mut self, path: &Path) -> Result<()> {
         let ranks = hosts::parse_ranks(&hosts::read(path)?).with_context(|| path.display().to_string())?;
         (self.options.mapping.listed, self.options.binding.by_rank) =
-            ranks.into_iter().map(|rank| (rank.host, rank.seat)).unzip();
+            ranks.into_iter().map(|rank| (rank.host, rank.cpus)).unzip();
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use dunlin_boot::hardware::{self, Level};
+use dunlin_runtime::topology::{Level, own_cpus, topology};
 
 use crate::{Comm, Info, Result};
 
@@ -90,9 +90,9 @@ fn first_cpu(name: &str) -> Option<u32> {
     if level == Level::Node {
         return Some(0);
     }
-    let allowed = hardware::allowed_cpus();
-    let group = hardware::sharing(*allowed.first()?, level)?;
-    allowed.iter().all(|cpu| group.binary_search(cpu).is_ok()).then(|| group[0])
+    let own = own_cpus();
+    let group = topology().sharing(own.first()?, level)?;
+    group.first().filter(|_| own.is_subset(&group)).map(|cpu| cpu as u32)
 }
 
 /// The same for the processes of one job on one node.

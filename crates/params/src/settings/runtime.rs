@@ -1,5 +1,7 @@
 //! Parameters of a rank's life and its waiting.
 
+use dunlin_sys::topology::Synthetic;
+
 super::choice! {
     /// What follows a proven deadlock.
     pub enum Deadlock { Abort = "abort", Keep = "keep", Ignore = "ignore" }
@@ -26,6 +28,9 @@ super::settings! {
         memory_alloc_kinds: String = String::new();
         /// The transports that may be used. Empty means the best for each pair of ranks.
         transports: List = Vec::new(), choices(&["shm", "tcp", "ofi"]), level(User), scope(Job);
+        /// A made-up host in hwloc's synthetic form, such as `package:2 numa:2 l3:4 core:8`, to place ranks on
+        /// and choose algorithms for. The ranks still run on the real CPUs.
+        topology: Synthetic = None, level(Developer), scope(Job);
         /// What follows a proven deadlock: `abort` reports it and ends the job, `keep` reports it and keeps
         /// the job for a debugger, `ignore` says nothing.
         deadlock: Deadlock = Deadlock::Abort, level(User), scope(Job);

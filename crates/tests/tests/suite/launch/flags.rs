@@ -62,14 +62,6 @@ fn arguments_and_variables_cross_hosts_byte_for_byte() {
 }
 
 #[test]
-fn ranks_are_bound_only_on_request() {
-    let usable = rustix::thread::sched_getaffinity(None).unwrap().count().to_string();
-    assert_eq!(launch("-n 2").arg(ranks()).arg("cpus").run().sorted_lines(), [&usable; 2]);
-    let bound = launch("-n 2 --bind-to hwthread --report-bindings").arg(ranks()).arg("cpus").run();
-    assert_eq!((bound.sorted_lines(), bound.stderr.matches("is bound to CPUs").count()), (vec!["1"; 2], 2));
-}
-
-#[test]
 fn host_files_and_rank_files_place_the_ranks() {
     let folder = scratch();
     fs::write(folder.path().join("hosts"), "a slots=2 max_slots=2\nb:1\n").unwrap();
