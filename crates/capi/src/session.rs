@@ -21,8 +21,7 @@ pub fn session_init<A: Abi>(info: Info, handler: Option<&Errhandler>) -> Result<
 }
 
 pub fn session_finalize(session: &Session) -> Result<()> {
-    session.finalize();
-    Ok(())
+    session.finalize()
 }
 
 pub fn session_get_info(session: &Arc<Session>) -> Result<Info> {

@@ -34,16 +34,17 @@ impl Session {
         Ok(Arc::new(Self { identity, thread_level, requested_kinds, send_buffer: SendBuffer::default() }))
     }
 
-    /// Waits only for messages to leave this process.
-    pub fn finalize(&self) {
+    /// Waits only for messages to leave this process, and for its files' nonblocking accesses.
+    pub fn finalize(&self) -> Result<()> {
         const CALL: &str = "MPI_Session_finalize";
-        let is_ours =
-            |comm: &&Arc<Comm>| comm.group().session().is_some_and(|other| std::ptr::eq(other, self));
-        for comm in Comm::all().iter().filter(is_ours) {
+        let is_ours = |group: &Group| group.session().is_some_and(|other| std::ptr::eq(other, self));
+        for comm in Comm::all().iter().filter(|comm| is_ours(comm.group())) {
             comm.send_buffer().detach(CALL);
         }
         self.send_buffer.detach(CALL);
+        let written = crate::io::finish_accesses(CALL, |file| is_ours(file.group()));
         runtime::leave(CALL);
+        written
     }
 
     pub fn identity(&self) -> &Identity {

@@ -88,9 +88,10 @@ pub fn finalize() -> Result<()> {
         comm.send_buffer().detach("MPI_Finalize");
     }
     SendBuffer::process().detach("MPI_Finalize");
+    let written = crate::io::finish_accesses("MPI_Finalize", |file| file.group().session().is_none());
     runtime::stop("MPI_Finalize");
     PHASE.store(FINALIZED, Ordering::Release);
-    Ok(())
+    written
 }
 
 /// Whether [`init`] has succeeded, even if [`finalize`] has too.

@@ -8,11 +8,12 @@ use dunlin_coll::Call;
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use dunlin_params::settings::io::Policy;
 
-use super::File;
-use super::collective::run_together;
+use super::atomic::AtomicLock;
+use super::collective::{conclude, run_together};
 use super::hints::Hints;
 use super::storage::Storage;
 use super::view::View;
+use super::{File, pending, short};
 use crate::datatype::Datatype;
 use crate::tools::event::Occurrence;
 use crate::{Request, Result, Status};
@@ -84,82 +85,83 @@ impl File {
     /// Collective.
     pub fn access_all(&self, access: Access) -> Result<Status> {
         let call = access.call;
-        let may_chain = access.direction == Direction::Write && self.comm.size() > 1 && {
+        let (team, why) = (self.comm.team(), || self.comm.blocked(call));
+        // Every rank knows the same about all of this.
+        let (may_be_short, is_local) = {
             let state = self.state.lock();
-            !state.has_gaps && state.aggregation(Direction::Write) != Policy::Always
+            let is_plain = !state.has_gaps && state.aggregation(Direction::Write) == Policy::Auto;
+            let is_small = (2..=short::MOST_RANKS).contains(&team.size());
+            (access.direction == Direction::Write && is_plain && is_small, state.hints.is_local)
         };
         let transfer = self.plan(access, true);
-        // Writes without gaps have nothing to agree on but their order. In a series of them a rank says when it
-        // has finished one, so that the next can begin while the slowest rank is still computing.
-        let outcome = match self.end_chain(call) && may_chain {
-            true => transfer.and_then(Transfer::run),
-            false => {
-                dunlin_runtime::block_on(|| self.comm.blocked(call), run_together(self.comm.team(), transfer))
+        if may_be_short {
+            if short::write(team, call, transfer.as_ref().ok())? {
+                return transfer.and_then(Transfer::finish_whole);
             }
-        };
-        if may_chain {
-            let finished = self.comm.start_collective(call, Call::Barrier);
-            self.state.lock().chain = Some(finished);
+            if is_local {
+                return dunlin_runtime::block_on(why, conclude(team, transfer.and_then(Transfer::run)));
+            }
         }
-        outcome
-    }
-
-    /// Whether the latest collective access was a write without gaps. If so, all ranks have now finished it.
-    pub(super) fn end_chain(&self, call: &'static str) -> bool {
-        let finished = self.state.lock().chain.take();
-        finished.map(|barrier| barrier.wait(call)).is_some()
+        dunlin_runtime::block_on(why, run_together(team, transfer))
     }
 
     pub fn start(self: &Arc<Self>, access: Access) -> Result<Request> {
         let call = access.call;
         let transfer = self.plan(access, false)?;
         // A conversion may call the program, which expects that on its own threads.
-        if transfer.range.len() < WORTH_A_THREAD || transfer.staged.is_some() {
+        let needs_this_thread =
+            transfer.staged.is_some() || transfer.atomic.as_ref().is_some_and(|lock| lock.communicates());
+        if transfer.range.len() < WORTH_A_THREAD || needs_this_thread {
             return transfer.run().map(Request::ready);
         }
-        Ok(self.spawn(call, self.worker.run(Box::new(|| transfer.run()))))
+        Ok(pending::spawn(self, call, self.worker.run(Box::new(|| transfer.run()))))
     }
 
     /// Collective.
     pub fn start_all(self: &Arc<Self>, access: Access) -> Result<Request> {
-        if self.view().datarep.converts(access.direction) || self.is_atomic() {
-            return self.start(access);
-        }
         let (call, team) = (access.call, self.comm.team().fork());
+        // The progress loop may neither call the program nor wait for a lock.
+        if self.view().datarep.converts(access.direction) || self.is_atomic() {
+            let outcome = self.access(access);
+            return Ok(pending::spawn(self, call, async move { conclude(&team, outcome).await }));
+        }
         let transfer = self.plan(access, true);
-        Ok(self.spawn(call, async move { run_together(&team, transfer).await }))
+        Ok(pending::spawn(self, call, async move { run_together(&team, transfer).await }))
     }
 
     /// Begins a split collective, which the standard lets us finish right here.
     pub fn begin(&self, access: Access) -> Result<()> {
-        self.check_quiet()?;
+        if let Some((call, _)) = self.state.lock().split {
+            return Err(error!(Io, "{call} on {self} has not been ended"));
+        }
         let call = access.call;
         let status = self.access_all(access)?;
         self.state.lock().split = Some((call, status));
         Ok(())
     }
 
-    /// Ends the split collective that the call named `begin` began.
+    /// Ends a split collective, which `begin` should have begun. As in other libraries, any other will do.
     pub fn end(&self, begin: &str) -> Result<Status> {
-        let split = self.state.lock().split.take_if(|(call, _)| *call == begin);
+        let split = self.state.lock().split.take();
         split.map(|(_, status)| status).ok_or_else(|| error!(Io, "no {begin} on {self} awaits its end"))
     }
 
     /// The individual pointer, in etypes.
     pub fn position(&self) -> Result<usize> {
         self.check_random_access()?;
-        Ok(self.state.lock().position)
+        let state = self.state.lock();
+        Ok(state.position / state.view.unit)
     }
 
     pub fn seek(&self, distance: isize, whence: Whence) -> Result<()> {
-        let offset = self.destination(distance, whence, || self.position())?;
-        self.state.lock().position = offset;
+        let position = self.destination(distance, whence, || self.position())?;
+        self.state.lock().position = position;
         Ok(())
     }
 
     /// The shared pointer, in etypes.
     pub fn shared_position(&self) -> Result<usize> {
-        self.shared.get("MPI_File_get_position_shared")
+        self.shared_offset("MPI_File_get_position_shared")
     }
 
     /// Collective.
@@ -167,10 +169,15 @@ impl File {
         const CALL: &str = "MPI_File_seek_shared";
         self.require_same(CALL, distance as u64, "offsets")?;
         self.on_first_rank(CALL, || {
-            self.shared.set(CALL, self.destination(distance, whence, || self.shared.get(CALL))?)
+            self.shared.set(CALL, self.destination(distance, whence, || self.shared_offset(CALL))?)
         })
     }
 
+    pub(super) fn shared_offset(&self, call: &'static str) -> Result<usize> {
+        Ok(self.shared.get(call)? / self.view().unit)
+    }
+
+    /// The byte of the view that a seek leads to. `current` gives the pointer in etypes.
     fn destination(
         &self,
         distance: isize,
@@ -185,6 +192,7 @@ impl File {
         };
         origin
             .checked_add_signed(distance)
+            .map(|offset| offset.saturating_mul(self.view().unit))
             .ok_or_else(|| error!(Arg, "{distance} etypes from offset {origin} is before the view"))
     }
 
@@ -192,21 +200,24 @@ impl File {
     fn plan(&self, access: Access, collective: bool) -> Result<Transfer> {
         let (view, hints, atomic, aggregate) = {
             let state = self.state.lock();
-            (state.view.clone(), state.hints, state.atomic, state.aggregation(access.direction))
+            let atomic = state.atomic_lock.clone().filter(|_| state.is_atomic);
+            (state.view.clone(), state.hints, atomic, state.aggregation(access.direction))
         };
         let prepared = self.prepare(&access, &view);
-        let etypes = prepared.as_ref().map_or(0, |(data, _)| data.len() / view.unit);
-        let offset = match access.at {
-            At::Offset(offset) => offset,
+        // An empty view ends where it begins, so a read finds nothing.
+        let has_nothing = view.is_empty() && access.direction == Direction::Read;
+        let bytes = prepared.as_ref().map_or(0, |(data, _)| if has_nothing { 0 } else { data.len() });
+        let start = match access.at {
+            At::Offset(offset) => offset.saturating_mul(view.unit),
             At::Individual => {
                 let position = &mut self.state.lock().position;
-                std::mem::replace(position, position.saturating_add(etypes))
+                std::mem::replace(position, position.saturating_add(bytes))
             }
-            At::Shared if collective => self.take_turn(access.call, etypes)?,
-            At::Shared => self.shared.advance(access.call, etypes)?,
+            At::Shared if collective => self.advance_in_order(access.call, bytes)?,
+            At::Shared => self.shared.advance(access.call, bytes)?,
         };
         let (data, staged) = prepared?;
-        let (range, bytes) = (view.range(offset, data.len())?, data.len());
+        let (range, offset) = (view.range(start, bytes)?, start / view.unit);
         match access.direction {
             Direction::Read => Occurrence::FileRead { offset, bytes }.raise(),
             Direction::Write => Occurrence::FileWrite { offset, bytes }.raise(),
@@ -226,7 +237,9 @@ impl File {
 
     /// The data in the file's representation, and the memory that holds it if that is not the user's.
     fn prepare(&self, access: &Access, view: &View) -> Result<(Buffer, Option<Vec<u8>>)> {
-        self.check_permits(access.direction)?;
+        if !access.buffer.is_empty() {
+            self.check_permits(access.direction)?;
+        }
         if access.at != At::Shared {
             self.check_random_access()?;
         }
@@ -237,15 +250,13 @@ impl File {
             || access.buffer.clone(),
             |bytes| unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) },
         );
-        let (len, etype) = (data.len(), &view.etype);
-        ensure!(len.is_multiple_of(view.unit), Type, "{len} bytes are no whole number of the etype, {etype}");
         Ok((data, staged))
     }
 
-    /// Moves the shared pointer past all ranks' `etypes`, and returns where those of this rank begin.
-    fn take_turn(&self, call: &'static str, etypes: usize) -> Result<usize> {
+    /// Moves the shared pointer past all ranks' `len` bytes, and returns where those of this rank begin.
+    fn advance_in_order(&self, call: &'static str, len: usize) -> Result<usize> {
         let (team, last) = (self.comm.team(), self.comm.size() - 1);
-        let mut through = etypes;
+        let mut through = len;
         // SAFETY: the word outlasts the scan.
         let word = unsafe { Buffer::bytes((&raw mut through).cast(), size_of::<u64>()) };
         let op = Reduction::Kernel(Kernel::new(Operator::Sum, Element::U64).expect("integers have a sum"));
@@ -253,17 +264,7 @@ impl File {
         // The last rank has now heard from all, so their earlier accesses have moved the pointer.
         let mut start = if team.rank() == last { self.shared.advance(call, through)? } else { 0 };
         team.bcast(call, bytemuck::bytes_of_mut(&mut start), last)?;
-        Ok(start + through - etypes)
-    }
-
-    fn spawn(
-        self: &Arc<Self>,
-        call: &'static str,
-        future: impl Future<Output = Result<Status>> + Send + 'static,
-    ) -> Request {
-        let (named, blamed) = (self.clone(), self.clone());
-        let future = async move { future.await.map_err(|error| error.on(&blamed.identity)) };
-        Request::spawn(move || format!("for {call} on {named}"), future)
+        Ok(start + through - len)
     }
 }
 
@@ -272,7 +273,8 @@ pub(super) struct Transfer {
     pub storage: Arc<Storage>,
     pub view: Arc<View>,
     pub hints: Hints,
-    pub atomic: bool,
+    /// In atomic mode.
+    pub atomic: Option<Arc<AtomicLock>>,
     pub aggregate: Policy,
     /// Its bytes of the view's stream.
     pub range: Range<usize>,
@@ -285,6 +287,12 @@ pub(super) struct Transfer {
 impl Transfer {
     pub fn run(self) -> Result<Status> {
         let len = self.alone()?;
+        self.finish(len)
+    }
+
+    /// Another rank has written all of it.
+    fn finish_whole(self) -> Result<Status> {
+        let len = self.range.len();
         self.finish(len)
     }
 

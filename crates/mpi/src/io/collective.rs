@@ -36,47 +36,62 @@ pub(super) async fn agree<T, const N: usize>(
     words.push(own);
     combine(team, Operator::Max, &mut words).await?;
     let (value, worst) = (outcome?, words[N]);
-    match ErrorClass::with_number(worst >> 32) {
-        Some(ErrorClass::Success) | None => Ok((value, std::array::from_fn(|index| words[index]))),
-        Some(class) => {
-            Err(Error::new(class, format_args!("rank {} failed: {}", worst as u32, class.meaning())))
-        }
+    failure_on(worst as u32, worst >> 32).map(|()| (value, std::array::from_fn(|index| words[index])))
+}
+
+/// What other ranks report when `rank` has met the error class numbered `class`, unless that is success.
+pub(super) fn failure_on(rank: u32, class: usize) -> Result<()> {
+    match ErrorClass::with_number(class) {
+        Some(ErrorClass::Success) | None => Ok(()),
+        Some(class) => Err(Error::new(class, format_args!("rank {rank} failed: {}", class.meaning()))),
     }
 }
 
-/// A collective access. It begins once every rank has planned it, and so has finished the one before.
+/// A collective access. It begins once every rank has called it, and fails on every rank or on none.
 pub(super) async fn run_together(team: &Team, transfer: Result<Transfer>) -> Result<Status> {
     if team.size() == 1 && !transfer.as_ref().is_ok_and(|transfer| transfer.aggregate == Policy::Always) {
         return transfer?.run();
     }
     let facts = transfer.as_ref().map_or([0; _], Transfer::facts);
-    let (transfer, [descends, fine, scattered, first, end]) = agree(team, transfer, facts).await?;
-    let span = !first..end;
-    if transfer.access.direction == Direction::Write && scattered == 1 && span.len() >= LONG_WRITE {
+    let (transfer, [descends, longest, fine, scattered, first, end]) = agree(team, transfer, facts).await?;
+    let (span, direction) = (!first..end, transfer.access.direction);
+    if direction == Direction::Write && scattered == 1 && span.len() >= LONG_WRITE {
         let mut total = [transfer.range.len()];
         combine(team, Operator::Sum, &mut total).await?;
         if total == [span.len()] && team.rank() == 0 {
             transfer.storage.expect_writes(span.clone());
         }
     }
-    let aggregates = transfer.aggregate == Policy::Always || transfer.aggregate == Policy::Auto && fine == 1;
-    if descends == 1 || !aggregates {
-        return transfer.run();
-    }
-    // An aggregator's failure is a failure of those whose data it holds.
-    let (len, []) = agree(team, transfer.exchange(team, span.start).await, []).await?;
-    transfer.finish(len)
+    // A request to a server costs a round trip, so there short pieces that lie side by side are joined too.
+    let joins = !transfer.hints.is_local
+        && (1..FINE[direction as usize]).contains(&longest)
+        && span.len() <= longest * team.size();
+    let aggregates = match transfer.aggregate {
+        Policy::Auto => fine == 1 || joins,
+        policy => policy == Policy::Always,
+    };
+    let outcome = match descends == 0 && aggregates {
+        true => transfer.exchange(team, span.start).await.and_then(|len| transfer.finish(len)),
+        false => transfer.run(),
+    };
+    conclude(team, outcome).await
+}
+
+/// Ends a collective access, in which this rank had `outcome`.
+pub(super) async fn conclude(team: &Team, outcome: Result<Status>) -> Result<Status> {
+    agree(team, outcome, []).await.map(|(status, [])| status)
 }
 
 impl Transfer {
-    /// Whether it descends, has fine runs, and has several; the complement of its first place, and its end.
-    fn facts(&self) -> [usize; 5] {
+    /// Whether it descends; its length; whether it has fine runs, and several; the complement of its first place,
+    /// and its end.
+    fn facts(&self) -> [usize; 6] {
         if self.range.is_empty() {
             return [0; _];
         }
         let Footprint { span, runs, ascends } = self.view.footprint(&self.range);
         let fine = runs > 2 && self.range.len() / runs < FINE[self.access.direction as usize];
-        [(!ascends).into(), fine.into(), (runs > 1).into(), !span.start, span.end]
+        [(!ascends).into(), self.range.len(), fine.into(), (runs > 1).into(), !span.start, span.end]
     }
 
     /// Runs the rounds from place `next` on, and returns the bytes read or written. After a failure it goes on
@@ -95,7 +110,7 @@ impl Transfer {
 /// What a rank tells each other at the start of a round.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Notice {
+struct Header {
     /// What it has in the receiver's window.
     strides: usize,
     bytes: usize,
@@ -109,32 +124,32 @@ struct Exchange<'a> {
     team: &'a Team,
     /// The bytes of the stream that no round has taken yet.
     rest: Range<usize>,
-    /// As a client: a notice for each rank, the strides of all, and room for data that is not contiguous.
-    told: Vec<Notice>,
+    /// As a client: a header for each rank, the strides of all, and room for data that is not contiguous.
+    sent: Vec<Header>,
     strides: Vec<Stride>,
     packed: Vec<u8>,
-    /// As an aggregator: each rank's notice, and its strides and data in the order of the ranks.
-    heard: Vec<Notice>,
-    orders: Vec<Stride>,
-    cargo: Vec<u8>,
+    /// As an aggregator: each rank's header, and its strides and data in the order of the ranks.
+    received: Vec<Header>,
+    requested: Vec<Stride>,
+    payload: Vec<u8>,
     window: Window,
     failure: Option<Error>,
 }
 
 impl<'a> Exchange<'a> {
     fn new(transfer: &'a Transfer, team: &'a Team, rest: Range<usize>) -> Self {
-        let [told, heard] = [(); 2].map(|()| vec![Notice::zeroed(); team.size()]);
-        let (strides, packed, orders, cargo) = Default::default();
+        let [sent, received] = [(); 2].map(|()| vec![Header::zeroed(); team.size()]);
+        let (strides, packed, requested, payload) = Default::default();
         Self {
             transfer,
             team,
             rest,
-            told,
+            sent,
             strides,
             packed,
-            heard,
-            orders,
-            cargo,
+            received,
+            requested,
+            payload,
             window: Window::default(),
             failure: None,
         }
@@ -145,23 +160,24 @@ impl<'a> Exchange<'a> {
         let Transfer { data, range, access, .. } = self.transfer;
         let part = self.divide(first);
         let (offset, len) = (part.start - range.start.min(part.start), part.len());
-        let (send, recv) = (lend(&mut self.told), lend(&mut self.heard));
-        let [send, recv] = [send, recv].map(|all| Blocks::Even { all, each: size_of::<Notice>() });
+        let (send, recv) = (lend(&mut self.sent), lend(&mut self.received));
+        let [send, recv] = [send, recv].map(|all| Blocks::Even { all, each: size_of::<Header>() });
         perform(self.team, Call::Alltoall { send: Some(send), recv }).await?;
 
-        let total = |of: fn(&Notice) -> usize| self.heard.iter().map(of).sum();
-        let (strides, bytes) = (total(|notice| notice.strides), total(|notice| notice.bytes));
-        self.orders.resize(strides, Stride::zeroed());
-        let stride_bytes = |notice: &Notice| notice.strides * size_of::<Stride>();
-        let mut sends = shares(&lend(&mut self.strides), &self.told, stride_bytes);
-        let mut recvs = shares(&lend(&mut self.orders), &self.heard, stride_bytes);
+        let total = |of: fn(&Header) -> usize| self.received.iter().map(of).sum();
+        let (strides, bytes) = (total(|header| header.strides), total(|header| header.bytes));
+        self.requested.resize(strides, Stride::zeroed());
+        let stride_bytes = |header: &Header| header.strides * size_of::<Stride>();
+        let mut sends = shares(&lend(&mut self.strides), &self.sent, stride_bytes);
+        let mut recvs = shares(&lend(&mut self.requested), &self.received, stride_bytes);
         let own = match data.contiguous() {
             // SAFETY: the part lies in the memory that the access was lent.
             Some(base) => unsafe { Buffer::bytes(base.wrapping_add(offset), len) },
             None => lend(grown(&mut self.packed, len)),
         };
-        let mut ours = shares(&own, &self.told, |notice| notice.bytes);
-        let mut theirs = shares(&lend(grown(&mut self.cargo, bytes)), &self.heard, |notice| notice.bytes);
+        let mut ours = shares(&own, &self.sent, |header| header.bytes);
+        let mut theirs =
+            shares(&lend(grown(&mut self.payload, bytes)), &self.received, |header| header.bytes);
         // An aggregator's own data stays where it is.
         let me = self.team.rank();
         let kept = ours.extract_if(.., |(rank, _)| *rank == me).next();
@@ -188,7 +204,7 @@ impl<'a> Exchange<'a> {
                 data.copy_range(offset, &own, 0, len);
             }
         }
-        Ok(self.heard.iter().map(|notice| notice.next).fold(NOWHERE, usize::min))
+        Ok(self.received.iter().map(|header| header.next).fold(NOWHERE, usize::min))
     }
 
     /// Takes this rank's bytes in the windows around place `first`, and lists their strides by aggregator.
@@ -196,7 +212,7 @@ impl<'a> Exchange<'a> {
         let Transfer { view, hints, .. } = self.transfer;
         let (start, round) = (self.rest.start, hints.buffer_size * hints.aggregators);
         self.strides.clear();
-        self.told.fill(Notice::zeroed());
+        self.sent.fill(Header::zeroed());
         for aggregator in 0..hints.aggregators {
             let end = (first - first % round).saturating_add((aggregator + 1) * hints.buffer_size);
             if self.rest.is_empty() || view.place(self.rest.start) >= end {
@@ -206,25 +222,26 @@ impl<'a> Exchange<'a> {
             let before = self.strides.len();
             view.for_each_stride(&part, |stride| self.strides.push(stride));
             // Aggregators are spread evenly over the ranks, and so over the nodes.
-            let notice = &mut self.told[aggregator * self.team.size() / hints.aggregators];
-            (notice.strides, notice.bytes) = (self.strides.len() - before, part.len());
+            let header = &mut self.sent[aggregator * self.team.size() / hints.aggregators];
+            (header.strides, header.bytes) = (self.strides.len() - before, part.len());
             self.rest.start = part.end;
         }
         let next = if self.rest.is_empty() { NOWHERE } else { view.place(self.rest.start) };
-        self.told.iter_mut().for_each(|notice| notice.next = next);
+        self.sent.iter_mut().for_each(|header| header.next = next);
         start..self.rest.start
     }
 
     /// Reads or writes this rank's window. `packed` has the memory of each rank that has data there.
     fn serve(&mut self, packed: &[(usize, Buffer)]) {
-        if self.orders.is_empty() || self.failure.is_some() {
+        if self.requested.is_empty() || self.failure.is_some() {
             return;
         }
-        let mut orders = self.orders.as_slice();
-        let mut take =
-            |rank: usize| orders.split_off(..self.heard[rank].strides).expect("the orders of every rank");
+        let mut requested = self.requested.as_slice();
+        let mut take = |rank: usize| {
+            requested.split_off(..self.received[rank].strides).expect("the strides of every rank")
+        };
         let clients: Vec<_> = packed.iter().map(|(rank, buffer)| (take(*rank), buffer.base())).collect();
-        self.failure = self.window.serve(self.transfer, &self.orders, &clients).err();
+        self.failure = self.window.serve(self.transfer, &self.requested, &clients).err();
     }
 }
 
@@ -238,11 +255,11 @@ struct Window {
 }
 
 impl Window {
-    /// `clients` divides `orders`, and gives the address of each share's packed data.
+    /// `clients` divides `requested`, and gives the address of each share's packed data.
     fn serve(
         &mut self,
         transfer: &Transfer,
-        orders: &[Stride],
+        requested: &[Stride],
         clients: &[(&[Stride], *mut u8)],
     ) -> Result<()> {
         let start = clients.iter().map(|(strides, _)| strides[0].place).fold(isize::MAX, isize::min);
@@ -265,44 +282,45 @@ impl Window {
         };
         if transfer.access.direction == Direction::Read {
             let bytes = self.room.at(span.start, span.len());
+            storage.refresh(&span)?;
             storage.read_padded(span.start, bytes)?;
             copy(bytes);
             return Ok(());
         }
-        let unit = self.mark(orders, &span);
+        let unit = self.mark(requested, &span);
         let (bytes, marks) = (self.room.at(span.start, span.len()), &self.marks[..span.len() / unit]);
-        let has_holes = marks.contains(&0);
-        storage.writing(span.clone(), || {
-            let sieves = has_holes && storage.may_sieve();
-            if sieves {
-                storage.read_padded(span.start, bytes)?;
+        copy(bytes);
+        if !marks.contains(&0) {
+            return storage.writing(span.clone(), || storage.write(span.start, bytes));
+        }
+        // The holes are closed up in the copy, and left alone in the file.
+        let (mut runs, mut at, mut packed) = (Vec::new(), 0, 0);
+        for alike in marks.chunk_by(u8::eq) {
+            let len = alike.len() * unit;
+            if alike[0] != 0 {
+                bytes.copy_within(at..at + len, packed);
+                runs.push(span.start + at..span.start + at + len);
+                packed += len;
             }
-            copy(bytes);
-            if sieves || !has_holes {
-                return storage.write(span.start, bytes);
-            }
-            let mut at = 0;
-            marks.chunk_by(u8::eq).try_for_each(|run| {
-                let first = at;
-                at += run.len() * unit;
-                if run[0] == 0 { Ok(()) } else { storage.write(span.start + first, &bytes[first..at]) }
-            })
-        })
+            at += len;
+        }
+        let maps = transfer.hints.maps(runs.len(), span.len());
+        storage.writing(span, || storage.write_runs(&runs, &bytes[..packed], maps))
     }
 
-    /// Marks what `orders` cover of `span`, and returns the bytes that a mark stands for. Adding up their sizes
+    /// Marks what `requested` cover of `span`, and returns the bytes that a mark stands for. Adding up their sizes
     /// would not do, since ranks may write the same bytes.
-    fn mark(&mut self, orders: &[Stride], span: &Range<usize>) -> usize {
+    fn mark(&mut self, requested: &[Stride], span: &Range<usize>) -> usize {
         let bits = |stride: &Stride| {
             (stride.place as usize - span.start)
                 | stride.block
                 | if stride.count > 1 { stride.step as usize } else { 0 }
         };
-        let shift = orders.iter().map(bits).fold(0, |all, bits| all | bits).trailing_zeros();
+        let shift = requested.iter().map(bits).fold(0, |all, bits| all | bits).trailing_zeros();
         let marks = grown(&mut self.marks, span.len() >> shift);
         marks.fill(0);
         self.ones.resize(self.ones.len().max(marks.len()), 1);
-        for &Stride { place, count, step, block } in orders {
+        for &Stride { place, count, step, block } in requested {
             let scaled = Stride {
                 place: (place - span.start as isize) >> shift,
                 count,
@@ -316,8 +334,8 @@ impl Window {
     }
 }
 
-/// Cuts contiguous memory into a share for each rank whose notice gives it a length.
-fn shares(whole: &Buffer, notices: &[Notice], len_of: impl Fn(&Notice) -> usize) -> Vec<(usize, Buffer)> {
+/// Cuts contiguous memory into a share for each rank whose header gives it a length.
+fn shares(whole: &Buffer, headers: &[Header], len_of: impl Fn(&Header) -> usize) -> Vec<(usize, Buffer)> {
     let mut offset = 0;
     let share = |(rank, len): (usize, usize)| {
         offset += len;
@@ -325,12 +343,12 @@ fn shares(whole: &Buffer, notices: &[Notice], len_of: impl Fn(&Notice) -> usize)
         // SAFETY: the share lies within the whole.
         (rank, unsafe { Buffer::bytes(whole.base().add(offset - len), len) })
     };
-    notices.iter().map(len_of).enumerate().filter(|(_, len)| *len > 0).map(share).collect()
+    headers.iter().map(len_of).enumerate().filter(|(_, len)| *len > 0).map(share).collect()
 }
 
 /// The caller leaves `items` alone, and in place, for as long as it uses the buffer.
-fn lend<T: Pod>(items: &mut [T]) -> Buffer {
-    // SAFETY: any bytes are valid items, and every caller in this file keeps the rule above.
+pub(super) fn lend<T: Pod>(items: &mut [T]) -> Buffer {
+    // SAFETY: any bytes are valid items, and every caller keeps the rule above.
     unsafe { Buffer::bytes(items.as_mut_ptr().cast(), size_of_val(items)) }
 }
 

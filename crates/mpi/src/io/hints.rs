@@ -2,6 +2,7 @@
 
 use dunlin_params::settings::io::Policy;
 
+use super::consistency::Consistency;
 use super::storage::Storage;
 use super::{Direction, State};
 use crate::{Comm, Info, Result};
@@ -11,6 +12,9 @@ const LOCAL_BUFFER: usize = 512 << 10;
 const REMOTE_BUFFER: usize = 16 << 20;
 const LARGEST_BUFFER: usize = 1 << 30;
 const AGGREGATORS_PER_NODE: usize = 4;
+/// Mapping a file costs about as much as so many short writes, and one more for each `BYTES_PER_WRITE` mapped.
+const WRITES_PER_MAPPING: usize = 16;
+const BYTES_PER_WRITE: usize = 2 << 10;
 
 /// MPICH's keys for aggregating reads and writes, which programs and libraries set.
 const AGGREGATE_KEYS: [&str; 2] = ["romio_cb_read", "romio_cb_write"];
@@ -22,27 +26,30 @@ pub(super) struct Hints {
     aggregate: [Policy; 2],
     pub aggregators: usize,
     pub buffer_size: usize,
+    /// Whether every rank finds the file on a local file system.
+    pub is_local: bool,
+    map_writes: Policy,
 }
 
 impl Hints {
-    /// The hints of a file that is being opened. It also settles whether writes are sieved.
-    pub fn agreed(comm: &Comm, call: &'static str, storage: &mut Storage, info: &Info) -> Result<Self> {
+    /// The hints of a file that is being opened.
+    pub fn agreed(comm: &Comm, call: &'static str, storage: &Storage, info: &Info) -> Result<Self> {
         let settings = &dunlin_params::get().io;
-        let local = storage.is_local();
-        let sieve = policy(info, "romio_ds_write").unwrap_or(settings.sieve_writes);
-        let sieves = storage.readable && (sieve == Policy::Always || sieve == Policy::Auto && local);
-        let mut everywhere = [local, sieves].map(u64::from);
+        let mut everywhere = [u64::from(storage.consistency == Consistency::Local)];
         comm.team().allreduce(call, &mut everywhere, u64::min)?;
-        storage.sieves = everywhere[1] == 1;
+        let is_local = everywhere == [1];
+        let map_writes = match is_local && storage.readable {
+            true => policy(info, "romio_ds_write").unwrap_or(settings.sieve_writes),
+            false => Policy::Never,
+        };
         let or = |chosen: usize, default: usize| if chosen == 0 { default } else { chosen };
         let nodes = dunlin_runtime::job().nodes.count() as usize;
         let defaults = Self {
             aggregate: [settings.aggregate; 2],
             aggregators: or(settings.aggregators, AGGREGATORS_PER_NODE * nodes),
-            buffer_size: or(
-                settings.buffer_size,
-                if everywhere[0] == 1 { LOCAL_BUFFER } else { REMOTE_BUFFER },
-            ),
+            buffer_size: or(settings.buffer_size, if is_local { LOCAL_BUFFER } else { REMOTE_BUFFER }),
+            is_local,
+            map_writes,
         };
         defaults.updated(comm, call, info)
     }
@@ -59,17 +66,23 @@ impl Hints {
             .map(|word| if comm.rank() == 0 { word as u64 } else { 0 });
         comm.team().allreduce(call, &mut words, u64::max)?;
         let [reads, writes, aggregators, buffer_size] = words.map(|word| word as usize);
-        Ok(Self { aggregate: [Policy::ALL[reads], Policy::ALL[writes]], aggregators, buffer_size })
+        Ok(Self { aggregate: [Policy::ALL[reads], Policy::ALL[writes]], aggregators, buffer_size, ..self })
     }
 
-    pub fn to_info(self, storage: &Storage) -> Info {
+    /// Whether to write `runs` runs within `span` bytes through a mapping of the file.
+    pub fn maps(&self, runs: usize, span: usize) -> bool {
+        let pays = runs >= WRITES_PER_MAPPING + span / BYTES_PER_WRITE;
+        self.map_writes == Policy::Always && runs > 1 || self.map_writes == Policy::Auto && pays
+    }
+
+    pub fn to_info(self) -> Info {
         let word = |policy| POLICIES.iter().find(|(other, _)| *other == policy).map_or("", |(_, word)| word);
         let mut info = Info::new();
         info.set("collective_buffering", self.aggregate != [Policy::Never; 2]);
         info.set("cb_nodes", self.aggregators);
         info.set("cb_buffer_size", self.buffer_size);
         info.extend(AGGREGATE_KEYS.into_iter().zip(self.aggregate.map(word)));
-        info.set("romio_ds_write", word(if storage.sieves { Policy::Always } else { Policy::Never }));
+        info.set("romio_ds_write", word(self.map_writes));
         info
     }
 }
@@ -77,7 +90,7 @@ impl Hints {
 impl State {
     /// An atomic access is one locked step of its own rank.
     pub(super) fn aggregation(&self, direction: Direction) -> Policy {
-        if self.atomic { Policy::Never } else { self.hints.aggregate[direction as usize] }
+        if self.is_atomic { Policy::Never } else { self.hints.aggregate[direction as usize] }
     }
 }
 

@@ -1,5 +1,5 @@
-//! An access by one rank: a system call for each run, or, where runs are many and close, one for each
-//! bufferful of the file (data sieving).
+//! An access by one rank: a system call for each run, or, where runs are many and close, a few for each
+//! bufferful of the file. Such a read is sieved, and such a write is [scattered](super::scatter).
 
 use std::ops::Range;
 use std::slice;
@@ -12,7 +12,7 @@ use super::view::Footprint;
 use crate::Result;
 
 /// A system call costs as much as copying about this many bytes through the page cache.
-pub(super) const CALL_COST: usize = 16 << 10;
+const CALL_COST: usize = 16 << 10;
 
 impl Transfer {
     /// Returns the bytes read or written.
@@ -22,22 +22,25 @@ impl Transfer {
         }
         let Footprint { span, runs, ascends } = self.view.footprint(&self.range);
         let close = ascends && runs > 2 && span.len() / runs <= CALL_COST;
-        match self.access.direction {
+        let access = || match self.access.direction {
             Direction::Read => {
-                let read = || if close { self.read_sieved() } else { self.read_runs() };
-                if self.atomic { self.storage.locked(span, false, read) } else { read() }
+                self.storage.refresh(&span)?;
+                if close { self.read_sieved() } else { self.read_runs() }
             }
-            Direction::Write => {
+            Direction::Write => self.storage.writing(span.clone(), || {
                 if runs == 1 && span.len() >= LONG_WRITE {
                     self.storage.expect_writes(span.clone());
                 }
-                let write = || match close && self.storage.sieves {
-                    true => self.write_sieved(),
-                    false => self.write_runs(&self.range, |span, write| self.writing(span, write)),
-                };
-                if self.atomic { self.storage.locked(span, true, write) } else { write() }?;
-                Ok(self.range.len())
-            }
+                if ascends && self.hints.maps(runs, span.len()) {
+                    self.write_scattered()
+                } else {
+                    self.write_runs()
+                }
+            }),
+        };
+        match &self.atomic {
+            Some(lock) => lock.holding(&self.storage, self.access.direction, span.clone(), access),
+            None => access(),
         }
     }
 
@@ -47,7 +50,7 @@ impl Transfer {
     }
 
     fn read_runs(&self) -> Result<usize> {
-        self.for_each_piece(&self.range, |place, offset, memory| {
+        self.for_each_piece(|place, offset, memory| {
             let len = self.storage.read(place, memory)?;
             if self.data.contiguous().is_none() {
                 self.data.unpack(offset, &memory[..len]);
@@ -56,34 +59,26 @@ impl Transfer {
         })
     }
 
-    /// `guard` runs the write of each piece, and keeps sieves off its span.
-    fn write_runs(
-        &self,
-        part: &Range<usize>,
-        guard: impl Fn(Range<usize>, &dyn Fn() -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let outcome = self.for_each_piece(part, |place, offset, memory| {
+    fn write_runs(&self) -> Result<usize> {
+        self.for_each_piece(|place, offset, memory| {
             if self.data.contiguous().is_none() {
                 self.data.pack(offset, memory);
             }
-            guard(place..place + memory.len(), &|| self.storage.write(place, memory))?;
-            Ok(memory.len())
-        });
-        outcome.map(drop)
+            self.storage.write(place, memory).map(|()| memory.len())
+        })
     }
 
-    /// Calls `each` with the place and offset of contiguous pieces of `part`, and with their memory if that is
+    /// Calls `each` with the place and offset of contiguous pieces, and with their memory if that is
     /// contiguous, or else with room for them. It stops at one that falls short, and returns the offset reached.
     fn for_each_piece(
         &self,
-        part: &Range<usize>,
         mut each: impl FnMut(usize, usize, &mut [u8]) -> Result<usize>,
     ) -> Result<usize> {
         let (direct, mut room) = (self.data.contiguous(), Room::default());
         let longest = if direct.is_some() { usize::MAX } else { self.hints.buffer_size };
-        let mut offset = part.start - self.range.start;
+        let mut offset = 0;
         let mut reached = Ok(offset);
-        self.view.for_each_run(part, |place, len| {
+        self.view.for_each_run(&self.range, |place, len| {
             for done in (0..len).step_by(longest) {
                 if !matches!(reached, Ok(reached) if reached == offset) {
                     return;
@@ -103,7 +98,9 @@ impl Transfer {
 
     fn read_sieved(&self) -> Result<usize> {
         let existing = self.existing()?;
-        self.for_each_window(existing.clone(), |part, span, copy| {
+        let mut room = Room::default();
+        self.for_each_window(existing.clone(), |part, span| {
+            let copy = room.at(span.start, span.len());
             self.storage.read_padded(span.start, copy)?;
             // SAFETY: the copy holds the span of `part`.
             let file = unsafe { self.view.over(copy.as_mut_ptr(), span.start, part.end) };
@@ -113,42 +110,30 @@ impl Transfer {
         Ok(existing.len())
     }
 
-    fn write_sieved(&self) -> Result<()> {
-        self.for_each_window(self.range.clone(), |part, span, copy| {
-            self.writing(span.clone(), || {
-                if span.len() > part.len() {
-                    if !self.storage.may_sieve() {
-                        return self.write_runs(&part, |_, write| write());
-                    }
-                    self.storage.read_padded(span.start, copy)?;
-                }
-                // SAFETY: the copy holds the span of `part`.
-                let file = unsafe { self.view.over(copy.as_mut_ptr(), span.start, part.end) };
-                file.copy_range(part.start, &self.data, part.start - self.range.start, part.len());
-                self.storage.write(span.start, copy)
-            })
-        })
+    fn write_scattered(&self) -> Result<usize> {
+        let (mut runs, mut room) = (Vec::new(), Room::default());
+        self.for_each_window(self.range.clone(), |part, span| {
+            runs.clear();
+            self.view.for_each_run(&part, |place, len| runs.push(place..place + len));
+            let packed = room.at(span.start, part.len());
+            self.data.pack(part.start - self.range.start, packed);
+            self.storage.write_runs(&runs, packed, self.hints.maps(runs.len(), span.len()))
+        })?;
+        Ok(self.range.len())
     }
 
-    /// Cuts ascending bytes into parts whose spans fit the buffer, and calls `each` with room for the span.
+    /// Cuts ascending bytes into parts whose spans fit the buffer, and calls `each` with a part and its span.
     fn for_each_window(
         &self,
         mut rest: Range<usize>,
-        mut each: impl FnMut(Range<usize>, Range<usize>, &mut [u8]) -> Result<()>,
+        mut each: impl FnMut(Range<usize>, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let mut room = Room::default();
         while !rest.is_empty() {
             let limit = self.view.place(rest.start).saturating_add(self.hints.buffer_size);
             let part = rest.start..self.view.reaching(rest.clone(), limit);
-            let span = self.view.span(&part);
             rest.start = part.end;
-            each(part, span.clone(), room.at(span.start, span.len()))?;
+            each(part.clone(), self.view.span(&part))?;
         }
         Ok(())
-    }
-
-    /// An atomic write holds the lock on all its span already.
-    fn writing(&self, span: Range<usize>, write: impl FnOnce() -> Result<()>) -> Result<()> {
-        if self.atomic { write() } else { self.storage.writing(span, write) }
     }
 }

@@ -4,34 +4,42 @@
 //! |---|---|
 //! | `access` | the forms of reading and writing, and the individual file pointer |
 //! | `view`, `datarep` | where a rank's data lies in the file, and in which representation |
-//! | `independent`, `collective` | turn an access into few system calls, alone or through aggregators |
-//! | `storage`, `room` | the system calls, and memory that suits them |
+//! | `independent`, `collective`, `short` | turn an access into few system calls, alone or through aggregators |
+//! | `storage`, `scatter`, `room` | the system calls, and memory that suits them |
+//! | `consistency`, `atomic` | what makes one rank's writes visible to another |
+//! | `pending`, `worker` | nonblocking accesses |
 //! | `shared` | the shared file pointer |
 
 mod access;
+mod atomic;
 mod collective;
+mod consistency;
 mod datarep;
 mod hints;
 mod independent;
+mod pending;
 mod room;
+mod scatter;
 mod shared;
+mod short;
 mod storage;
 mod view;
 mod worker;
 
-use std::fmt;
 use std::ops::BitOr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
 use parking_lot::Mutex;
 
 pub use self::access::{Access, At, Direction, Whence};
+use self::atomic::AtomicLock;
 use self::collective::agree;
 pub use self::datarep::{Converter, register_datarep};
 use self::hints::Hints;
-use self::independent::CALL_COST;
+pub(crate) use self::pending::finish as finish_accesses;
 use self::shared::SharedPointer;
 use self::storage::Storage;
 pub(crate) use self::storage::bytes_moved;
@@ -39,7 +47,7 @@ pub use self::view::View;
 use self::worker::Worker;
 use crate::datatype::{Datatype, Predefined};
 use crate::memory_kinds::KINDS_KEY;
-use crate::{Comm, Errhandler, Group, Identity, Info, ObjectKind, Request, Result, Status};
+use crate::{Comm, Errhandler, Error, Group, Identity, Info, ObjectKind, Result, Status};
 
 /// A file that a group of processes has opened together.
 pub struct File {
@@ -55,13 +63,15 @@ pub struct File {
 struct State {
     view: Arc<View>,
     hints: Hints,
-    atomic: bool,
-    /// The individual file pointer, in etypes.
+    is_atomic: bool,
+    /// Made when atomic mode is first set.
+    atomic_lock: Option<Arc<AtomicLock>>,
+    /// The individual file pointer, in bytes of the view.
     position: usize,
     /// Whether any rank's view has gaps.
     has_gaps: bool,
-    /// After a collective write without gaps, the barrier that each rank has started on finishing it.
-    chain: Option<Request>,
+    /// A write that returned success was lost, so no later sync may succeed.
+    lost: Option<Error>,
     /// The call that began a split collective, and how that went.
     split: Option<(&'static str, Status)>,
 }
@@ -136,8 +146,8 @@ impl File {
         let opened = first
             .map_or_else(|| Storage::open(path, mode, None), Ok)
             .and_then(|storage| Ok((if mode.has(Mode::APPEND) { storage.size()? } else { 0 }, storage)));
-        let (position, mut storage) = together(&comm, CALL, opened)?;
-        let hints = Hints::agreed(&comm, CALL, &mut storage, info)?;
+        let (position, storage) = together(&comm, CALL, opened)?;
+        let hints = Hints::agreed(&comm, CALL, &storage, info)?;
         let shared = SharedPointer::new(&comm, CALL, position)?;
         let bytes = Predefined::Byte.datatype();
         let view = Arc::new(View::new(0, bytes, bytes, "native")?);
@@ -150,10 +160,11 @@ impl File {
             state: Mutex::new(State {
                 view,
                 hints,
-                atomic: false,
+                is_atomic: false,
+                atomic_lock: None,
                 position,
                 has_gaps: false,
-                chain: None,
+                lost: None,
                 split: None,
             }),
             identity: Identity::new(ObjectKind::File, Self::null_identity().errhandler()),
@@ -163,21 +174,26 @@ impl File {
     /// Collective. What was written is on the device, unless the file is deleted now.
     pub fn close(&self) -> Result<()> {
         const CALL: &str = "MPI_File_close";
-        self.end_chain(CALL);
-        if !self.mode.has(Mode::DELETE_ON_CLOSE) {
-            return self.together(CALL, self.check_quiet().and_then(|()| self.storage.sync()));
-        }
-        self.together(CALL, self.check_quiet())?;
-        self.on_first_rank(CALL, || self.storage.delete())
+        let deletes = self.mode.has(Mode::DELETE_ON_CLOSE);
+        let flushed = self.together(CALL, self.flush(CALL, !deletes));
+        let lock = {
+            let mut state = self.state.lock();
+            (state.is_atomic, state.lost) = (false, None);
+            state.atomic_lock.take()
+        };
+        let freed = lock.map_or(Ok(()), |lock| lock.free());
+        let deleted = if deletes { self.on_first_rank(CALL, || self.storage.delete()) } else { Ok(()) };
+        flushed.and(freed).and(deleted)
     }
 
     pub fn delete(path: &Path) -> Result<()> {
         storage::delete(without_prefix(path))
     }
 
-    /// Collective. What any rank wrote before is on the device.
+    /// Collective. What any rank wrote before is on the device, and later reads see what others had put there.
     pub fn sync(&self) -> Result<()> {
-        self.together("MPI_File_sync", self.check_quiet().and_then(|()| self.storage.sync()))
+        const CALL: &str = "MPI_File_sync";
+        self.together(CALL, self.flush(CALL, true).and_then(|()| self.storage.refresh_at_sync()))
     }
 
     /// The size in bytes.
@@ -205,7 +221,7 @@ impl File {
 
     /// The hints in use.
     pub fn info(&self) -> Info {
-        let mut info = self.state.lock().hints.to_info(&self.storage);
+        let mut info = self.state.lock().hints.to_info();
         info.set(KINDS_KEY, self.comm.group().memory_kinds());
         info
     }
@@ -216,13 +232,21 @@ impl File {
     }
 
     pub fn is_atomic(&self) -> bool {
-        self.state.lock().atomic
+        self.state.lock().is_atomic
     }
 
     /// Collective.
     pub fn set_atomic(&self, atomic: bool) -> Result<()> {
         self.require_same("MPI_File_set_atomicity", atomic.into(), "flags")?;
-        self.state.lock().atomic = atomic;
+        let (is_local, mut lock) = {
+            let state = self.state.lock();
+            (state.hints.is_local, state.atomic_lock.clone())
+        };
+        if atomic && lock.is_none() {
+            lock = Some(Arc::new(AtomicLock::new(&self.comm, is_local)?));
+        }
+        let mut state = self.state.lock();
+        (state.is_atomic, state.atomic_lock) = (atomic, lock);
         Ok(())
     }
 
@@ -240,10 +264,10 @@ impl File {
         info: &Info,
     ) -> Result<()> {
         const CALL: &str = "MPI_File_set_view";
+        pending::wait(CALL, |file| ptr::eq(file, self));
         // Every rank's earlier accesses have moved the shared pointer by the end of this.
         self.update_hints(CALL, info)?;
         let view = || {
-            self.check_quiet()?;
             let sequential = self.mode.has(Mode::SEQUENTIAL);
             ensure!(
                 sequential || displacement.is_some(),
@@ -251,14 +275,13 @@ impl File {
                 "MPI_DISPLACEMENT_CURRENT needs MPI_MODE_SEQUENTIAL"
             );
             let displacement =
-                displacement.map_or_else(|| self.view().byte_offset(self.shared.get(CALL)?), Ok)?;
+                displacement.map_or_else(|| self.view().byte_offset(self.shared_offset(CALL)?), Ok)?;
             View::new(displacement, etype, filetype, datarep)
         };
         let view = view();
-        let facts = view.as_ref().map_or([false; 2], |view| [view.has_gaps(), view.has_run_under(CALL_COST)]);
-        let (view, [gaps, fine]) = agreed(&self.comm, CALL, view, facts.map(usize::from))?;
-        let rewind = || if self.comm.rank() == 0 { self.shared.set(CALL, 0) } else { Ok(()) };
-        self.together(CALL, self.storage.expect_sieves(fine == 1).and_then(|()| rewind()))?;
+        let has_gaps = view.as_ref().is_ok_and(View::has_gaps);
+        let (view, [gaps]) = agreed(&self.comm, CALL, view, [has_gaps.into()])?;
+        self.on_first_rank(CALL, || self.shared.set(CALL, 0))?;
         let mut state = self.state.lock();
         (state.view, state.position, state.has_gaps) = (Arc::new(view), 0, gaps == 1);
         Ok(())
@@ -276,6 +299,7 @@ impl File {
         size: usize,
         resize: fn(&Storage, usize) -> Result<()>,
     ) -> Result<()> {
+        pending::wait(call, |file| ptr::eq(file, self));
         self.require_same(call, size as u64, "sizes")?;
         self.check_permits(Direction::Write)?;
         self.check_random_access()?;
@@ -321,14 +345,13 @@ impl File {
         Ok(())
     }
 
-    /// Calls that need all accesses to be over wait for nonblocking ones, so that no data is lost.
-    fn check_quiet(&self) -> Result<()> {
-        self.worker.drain();
-        self.state
-            .lock()
-            .split
-            .as_ref()
-            .map_or(Ok(()), |(call, _)| Err(error!(Io, "{call} on {self} has not been ended")))
+    /// Waits for nonblocking accesses, puts this rank's writes on the device if `syncs`, and reports any lost.
+    fn flush(&self, call: &'static str, syncs: bool) -> Result<()> {
+        let finished = pending::finish(call, |file| ptr::eq(file, self));
+        let synced = if syncs { self.storage.sync() } else { Ok(()) };
+        let lost = &mut self.state.lock().lost;
+        *lost = lost.take().or(finished.and(synced).err());
+        lost.clone().map_or(Ok(()), Err)
     }
 }
 

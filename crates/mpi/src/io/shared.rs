@@ -17,7 +17,7 @@ pub(super) struct SharedPointer {
 }
 
 impl SharedPointer {
-    /// Collective. The pointer counts etypes, and starts at the `offset` of rank 0.
+    /// Collective. The pointer counts bytes of the view, and starts at the `offset` of rank 0.
     pub fn new(comm: &Comm, call: &'static str, offset: usize) -> Result<Self> {
         let expose = || {
             let word = Box::new(AtomicU64::new(offset as u64));
@@ -49,8 +49,8 @@ impl SharedPointer {
     }
 
     /// Returns the offset before.
-    pub fn advance(&self, call: &'static str, etypes: usize) -> Result<usize> {
-        self.update(call, Operator::Sum, etypes)
+    pub fn advance(&self, call: &'static str, len: usize) -> Result<usize> {
+        self.update(call, Operator::Sum, len)
     }
 
     fn update(&self, call: &'static str, operator: Operator, operand: usize) -> Result<usize> {

@@ -1,29 +1,25 @@
 //! An open file of the operating system, and the error classes of its failures.
-//!
-//! A sieve reads a range, changes some of it and writes it all back, so no other write may come between. Locking
-//! every write would triple the cost of a short one. So a descriptor whose group has no use for sieves makes a
-//! *claim* instead, once: a shared lock on a byte that no file reaches. Nobody sieves while there is a claim.
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::num::NonZero;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 
+use super::consistency::Consistency;
 use super::room::{DETOUR, Room, needs_detour};
-use super::{Direction, Mode};
+use super::{Direction, Mode, scatter};
 use crate::{Error, ErrorClass, Result};
 
 /// By direction.
 static MOVED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// The byte that a claim locks.
-const CLAIM: Range<usize> = i64::MAX as usize - 1..i64::MAX as usize;
 /// A write this long is worth announcing to the file system.
 pub(super) const LONG_WRITE: usize = 2 << 20;
 /// A read this long would only flush the caches.
@@ -35,13 +31,9 @@ pub(super) struct Storage {
     pub path: PathBuf,
     /// The magic number of its file system, or 0.
     system: i64,
-    /// Whether the descriptor can read, which sieving needs even of a file that the program only writes.
+    pub consistency: Consistency,
+    /// Whether the descriptor can read, which mapping needs even of a file that the program only writes.
     pub readable: bool,
-    /// Whether writes may be sieved. Every write then needs a lock or the claim.
-    pub sieves: bool,
-    /// Whether the group's views call for sieves. It changes only while no access is under way.
-    expects_sieves: AtomicBool,
-    has_claim: AtomicBool,
     unsynced: AtomicBool,
     /// A range lock belongs to the descriptor, so threads take turns.
     locking: Mutex<()>,
@@ -55,55 +47,40 @@ impl Storage {
         let mut options = fs::OpenOptions::new();
         options.read(true).write(!mode.has(Mode::RDONLY)).mode(permissions.unwrap_or(0));
         options.create(creates).create_new(creates && mode.has(Mode::EXCL));
-        let (file, readable) = match options.open(path) {
+        let (file, readable) = match revalidating(path, || options.open(path)) {
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied && mode.has(Mode::WRONLY) => {
                 (options.read(false).open(path).map_err(failed)?, false)
             }
             opened => (opened.map_err(failed)?, true),
         };
-        if file.metadata().map_err(failed)?.is_dir() {
+        let kind = file.metadata().map_err(failed)?.file_type();
+        if kind.is_dir() {
             return Err(failed(ErrorKind::IsADirectory.into()));
         }
         let path = std::path::absolute(path).map_err(failed)?;
         let system = rustix::fs::fstatfs(&file).map_or(0, |system| system.f_type);
-        let [expects_sieves, has_claim, unsynced] = Default::default();
-        Ok(Self {
-            file,
-            path,
-            system,
-            readable,
-            sieves: false,
-            expects_sieves,
-            has_claim,
-            unsynced,
-            locking: Mutex::new(()),
-        })
-    }
-
-    /// Whether the file system is one that this kernel runs on its own disks or memory.
-    pub fn is_local(&self) -> bool {
-        const ZFS_SUPER_MAGIC: i64 = 0x2fc1_2fc1;
-        use libc::{
-            BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC,
-            XFS_SUPER_MAGIC,
+        let consistency = match kind.is_file() {
+            true => Consistency::choose(system, mode, dunlin_params::get().io.consistency),
+            false => Consistency::Local,
         };
-        let local = [
-            BTRFS_SUPER_MAGIC,
-            EXT4_SUPER_MAGIC,
-            F2FS_SUPER_MAGIC,
-            OVERLAYFS_SUPER_MAGIC,
-            TMPFS_MAGIC,
-            XFS_SUPER_MAGIC,
-            ZFS_SUPER_MAGIC,
-        ];
-        local.contains(&self.system)
+        if consistency == Consistency::Direct {
+            rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).map_err(|cause| failed(cause.into()))?;
+        }
+        let (unsynced, locking) = Default::default();
+        Ok(Self { file, path, system, consistency, readable, unsynced, locking })
     }
 
     pub fn size(&self) -> Result<usize> {
-        self.outcome("find the size of", self.file.metadata()).map(|metadata| metadata.len() as usize)
+        let size = match self.consistency.has_true_size() {
+            true => self.file.metadata().map(|metadata| metadata.len()),
+            false => revalidate(&self.file, Path::new("")),
+        };
+        self.outcome("find the size of", size).map(|size| size as usize)
     }
 
     pub fn set_size(&self, size: usize) -> Result<()> {
+        // An NFS client does not pass on a size that equals the one it has cached.
+        self.size()?;
         self.unsynced.store(true, Relaxed);
         self.outcome("resize", self.file.set_len(size as u64))
     }
@@ -113,11 +90,15 @@ impl Storage {
             return Ok(());
         }
         self.unsynced.store(true, Relaxed);
-        // SAFETY: the call takes only numbers. Where the file system cannot reserve, the C library writes.
-        match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) } {
-            0 => Ok(()),
-            code => self.outcome("reserve room for", Err(io::Error::from_raw_os_error(code))),
-        }
+        // Where the file system cannot reserve, the C library writes, going by the size that is cached.
+        self.size()?;
+        self.writing(0..size, || {
+            // SAFETY: the call takes only numbers.
+            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) } {
+                0 => Ok(()),
+                code => self.outcome("reserve room for", Err(io::Error::from_raw_os_error(code))),
+            }
+        })
     }
 
     /// Announces that all of `range` will be written. ext4 then finds its blocks at once, and not page by page.
@@ -133,7 +114,7 @@ impl Storage {
         }
     }
 
-    /// Reads up to the end of the file, and returns how much that was.
+    /// Reads up to the end of the file, and returns how much that was. The caller has [refreshed](Self::refresh).
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<usize> {
         if !needs_detour(bytes.as_ptr().addr(), offset, bytes.len()) {
             return self.read_directly(offset, bytes);
@@ -175,7 +156,7 @@ impl Storage {
         Ok(())
     }
 
-    /// The caller holds whatever lock the write needs.
+    /// The caller is [writing](Self::writing).
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         if !needs_detour(offset, bytes.as_ptr().addr(), bytes.len()) {
             return self.write_directly(offset, bytes);
@@ -191,47 +172,62 @@ impl Storage {
     }
 
     fn write_directly(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let outcome = self.file.write_all_at(bytes, offset as u64);
-        self.unsynced.store(true, Relaxed);
-        self.outcome("write", outcome)?;
-        MOVED[Direction::Write as usize].fetch_add(bytes.len() as u64, Relaxed);
+        self.outcome("write", self.file.write_all_at(bytes, offset as u64))?;
+        self.count_written(bytes.len());
         Ok(())
     }
 
-    /// Runs `write`, which changes nothing outside `range`, apart from any sieve.
-    pub fn writing<T>(&self, range: Range<usize>, write: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.sieves && !self.claim() { self.locked(range, true, write) } else { write() }
-    }
-
-    /// Says whether the group's new views call for sieves. No access is under way.
-    pub fn expect_sieves(&self, expected: bool) -> Result<()> {
-        self.expects_sieves.store(expected, Relaxed);
-        if expected && self.has_claim.swap(false, Relaxed) {
-            self.lock(&CLAIM, libc::F_UNLCK)
-        } else {
-            Ok(())
+    /// Writes `packed` to ascending `runs`, through a mapping of the file if `maps`. The caller is writing.
+    pub fn write_runs(&self, runs: &[Range<usize>], mut packed: &[u8], maps: bool) -> Result<()> {
+        let Some((last, runs)) = runs.split_last() else { return Ok(()) };
+        // The last run goes first, so that the file reaches past the others.
+        self.write(last.start, packed.split_off(packed.len() - last.len()..).expect("data for the run"))?;
+        if maps && !runs.is_empty() && scatter::write(&self.file, runs, packed).is_ok() {
+            self.count_written(packed.len());
+            return Ok(());
         }
+        // If the mapping failed for a lasting reason, these calls name it.
+        runs.iter().try_for_each(|run| {
+            self.write(run.start, packed.split_off(..run.len()).expect("data for the run"))
+        })
     }
 
-    /// Whether the caller, who is [writing](Self::writing), may sieve its range.
-    pub fn may_sieve(&self) -> bool {
-        let is_unclaimed = || {
-            let found = self.fcntl(libc::F_OFD_GETLK, &CLAIM, libc::F_WRLCK);
-            found.is_ok_and(|kind| kind == libc::F_UNLCK)
-        };
-        self.sieves && self.expects_sieves.load(Relaxed) && is_unclaimed()
+    fn count_written(&self, len: usize) {
+        self.unsynced.store(true, Relaxed);
+        MOVED[Direction::Write as usize].fetch_add(len as u64, Relaxed);
     }
 
-    /// Whether this descriptor has the claim, which it takes unless sieves are expected or a lock is in the way.
-    fn claim(&self) -> bool {
-        if !self.has_claim.load(Relaxed) && !self.expects_sieves.load(Relaxed) {
-            let _turn = self.locking.lock();
-            // While the whole file is locked no sieve is at work, and a later one sees the claim.
-            let taken = self.fcntl(libc::F_OFD_SETLK, &(0..CLAIM.end), libc::F_RDLCK).is_ok()
-                && self.lock(&(0..CLAIM.start), libc::F_UNLCK).is_ok();
-            self.has_claim.fetch_or(taken, Relaxed);
+    /// Makes the next reads of `span` see what other hosts have written.
+    pub fn refresh(&self, span: &Range<usize>) -> Result<()> {
+        if self.consistency == Consistency::Flush { self.drop_cached(&whole_pages(span)) } else { Ok(()) }
+    }
+
+    /// Makes a handle that reads from its host's cache see what other hosts have flushed.
+    pub fn refresh_at_sync(&self) -> Result<()> {
+        if self.consistency == Consistency::ReadCached { self.drop_cached(&(0..0)) } else { Ok(()) }
+    }
+
+    /// Runs `write`, which changes nothing outside `span`, so that other hosts can read the result at once.
+    pub fn writing<T>(&self, span: Range<usize>, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.consistency != Consistency::Flush {
+            return write();
         }
-        self.has_claim.load(Relaxed)
+        // A client may write back whole pages, so writers to one page take turns where the file system has locks.
+        let (pages, _turn) = (whole_pages(&span), self.locking.lock());
+        let is_locked = self.lock(&pages, libc::F_WRLCK).is_ok();
+        let outcome = self.drop_cached(&pages).and_then(|()| write());
+        let outcome = outcome.and_then(|value| self.flush().map(|()| value));
+        if is_locked { self.lock(&pages, libc::F_UNLCK).and(outcome) } else { outcome }
+    }
+
+    /// An empty range stands for the whole file.
+    fn drop_cached(&self, pages: &Range<usize>) -> Result<()> {
+        // This also empties the buffers that BeeGFS keeps outside the page cache.
+        self.flush()?;
+        self.size()?;
+        let len = NonZero::new(pages.len() as u64);
+        let dropped = rustix::fs::fadvise(&self.file, pages.start as u64, len, Advice::DontNeed);
+        self.outcome("drop the cache of", dropped.map_err(Into::into))
     }
 
     /// Runs `body` with a range, not empty, locked against other processes and threads.
@@ -249,11 +245,12 @@ impl Storage {
 
     /// Puts on the device whatever this process has changed.
     pub fn sync(&self) -> Result<()> {
-        if !self.unsynced.swap(false, Relaxed) {
-            return Ok(());
-        }
+        if self.unsynced.swap(false, Relaxed) { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&self) -> Result<()> {
         match self.file.sync_data() {
-            // The file is something like /dev/null, which keeps nothing.
+            // The file is something like /dev/null, which keeps nothing, or its file system cannot be written.
             Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => Ok(()),
             outcome => self.outcome("flush", outcome),
         }
@@ -264,22 +261,17 @@ impl Storage {
     }
 
     fn lock(&self, range: &Range<usize>, kind: i32) -> Result<()> {
-        self.outcome("lock a part of", self.fcntl(libc::F_OFD_SETLKW, range, kind)).map(drop)
-    }
-
-    /// Gives a command about a kind of lock, and returns the kind that the system leaves in its place.
-    fn fcntl(&self, command: i32, range: &Range<usize>, kind: i32) -> io::Result<i32> {
         let (l_start, l_len) = (range.start as i64, range.len() as i64);
-        let mut lock =
+        let lock =
             libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start, l_len, l_pid: 0 };
-        // SAFETY: the commands about locks take a pointer to an `flock`.
-        while unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } != 0 {
+        // SAFETY: the command takes a pointer to an `flock`.
+        while unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_OFD_SETLKW, &raw const lock) } != 0 {
             let cause = io::Error::last_os_error();
             if cause.kind() != ErrorKind::Interrupted {
-                return Err(cause);
+                return self.outcome("lock a part of", Err(cause));
             }
         }
-        Ok(lock.l_type.into())
+        Ok(())
     }
 
     fn outcome<T>(&self, verb: &str, outcome: io::Result<T>) -> Result<T> {
@@ -293,7 +285,30 @@ pub(crate) fn bytes_moved(direction: Direction) -> u64 {
 }
 
 pub(super) fn delete(path: &Path) -> Result<()> {
-    fs::remove_file(path).map_err(|cause| failure("delete", path, cause))
+    revalidating(path, || fs::remove_file(path)).map_err(|cause| failure("delete", path, cause))
+}
+
+/// A client remembers that a name was missing, though another host may have created it since. So if `action` does
+/// not find `path`, it is tried again after the server has been asked about the folder.
+fn revalidating<T>(path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    action().or_else(|cause| match path.parent() {
+        Some(folder) if cause.kind() == ErrorKind::NotFound => {
+            revalidate(rustix::fs::CWD, folder).or(Err(cause))?;
+            action()
+        }
+        _ => Err(cause),
+    })
+}
+
+/// Fetches the attributes of `base`, or of `path` within it, from the server. Returns the size.
+fn revalidate(base: impl AsFd, path: &Path) -> io::Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+    Ok(rustix::fs::statx(base, path, flags, StatxFlags::SIZE | StatxFlags::MTIME)?.stx_size)
+}
+
+fn whole_pages(span: &Range<usize>) -> Range<usize> {
+    let page = rustix::param::page_size();
+    span.start - span.start % page..span.end.next_multiple_of(page).min(i64::MAX as usize)
 }
 
 /// The classes are those of section 14.8.

@@ -42,7 +42,8 @@ impl View {
         filetype.check(1)?;
         let datarep = Datarep::named(datarep)?;
         let (unit, layout) = (datarep.layout(etype)?.size(), datarep.layout(filetype)?);
-        ensure!(unit > 0, Type, "the etype, {etype}, holds no data");
+        ensure!(unit > 0 || layout.size() == 0, Type, "the etype, {etype}, holds no data");
+        let unit = unit.max(1);
         ensure!(
             layout.size().is_multiple_of(unit),
             Type,
@@ -78,16 +79,16 @@ impl View {
         if self.layout.size() == 0 {
             return Ok(self.displacement);
         }
-        Ok(self.place(self.range(offset, 1)?.start))
+        Ok(self.place(self.range(offset.saturating_mul(self.unit), 1)?.start))
     }
 
-    /// The `len` bytes of the stream that begin with the etype at `offset`, if a file can hold them.
-    pub(super) fn range(&self, offset: usize, len: usize) -> Result<Range<usize>> {
+    /// The `len` bytes of the stream from byte `start` on, if a file can hold them.
+    pub(super) fn range(&self, start: usize, len: usize) -> Result<Range<usize>> {
         if len == 0 {
             return Ok(0..0);
         }
-        ensure!(self.layout.size() > 0, Io, "the view is empty, so it has no room for {len} bytes");
-        let end = offset.checked_mul(self.unit).and_then(|start| start.checked_add(len));
+        ensure!(!self.is_empty(), Io, "the view is empty, so it has no room for {len} bytes");
+        let (offset, end) = (start / self.unit, start.checked_add(len));
         let fits = |end: &usize| {
             self.layout.span(end.div_ceil(self.layout.size())).is_ok_and(|span| span.start >= 0)
         };
@@ -107,17 +108,12 @@ impl View {
         self.reaching(0..tiles.saturating_mul(self.layout.size()), size).div_ceil(self.unit)
     }
 
-    pub(super) fn has_gaps(&self) -> bool {
-        self.layout.size() > 0 && self.layout.contiguous(2).is_none()
+    pub(super) fn is_empty(&self) -> bool {
+        self.layout.size() == 0
     }
 
-    /// Whether the view has gaps, and a run shorter than `len`.
-    pub(super) fn has_run_under(&self, len: usize) -> bool {
-        let mut found = false;
-        if self.has_gaps() {
-            self.for_each_stride(&(0..self.layout.size()), |stride| found |= stride.block < len);
-        }
-        found
+    pub(super) fn has_gaps(&self) -> bool {
+        self.layout.size() > 0 && self.layout.contiguous(2).is_none()
     }
 
     /// Where a byte of the stream lies in the file.

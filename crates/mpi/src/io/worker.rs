@@ -34,19 +34,11 @@ impl Worker {
             outcome.wait().clone()
         }
     }
-
-    /// Waits for the jobs begun so far.
-    pub fn drain(&self) {
-        let Some(Some(queue)) = self.0.get() else { return };
-        let (last, ended) = mpsc::channel::<()>();
-        if queue.send(Box::new(|| drop(last))).is_ok() {
-            ended.into_iter().for_each(drop);
-        }
-    }
 }
 
 fn start() -> Option<Sender<Job>> {
     let (queue, jobs) = mpsc::channel::<Job>();
-    let thread = std::thread::Builder::new().name("dunlin-io".into());
-    thread.spawn(|| jobs.into_iter().for_each(|job| job())).ok().map(|_| queue)
+    let serve = || jobs.into_iter().for_each(|job| job());
+    // Started thus, it does not count as a thread of the program's, which would stand in the way of proving a deadlock.
+    dunlin_sys::thread::spawn_unsignalled("dunlin-io", serve).ok().map(|_| queue)
 }

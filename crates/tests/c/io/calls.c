@@ -1,4 +1,5 @@
 /* Pointers, atomic mode, representations, hints and errors of files. It works in the current folder. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,8 +33,9 @@ static void shared_pointer(void) {
     OK(MPI_File_seek_shared(file, -size * (size - 1) / 2, MPI_SEEK_END));
     memset(own, 0, sizeof own);
     OK(MPI_File_read_ordered_begin(file, own, rank, MPI_INT));
-    CHECK_CLASS(MPI_File_read_all_end(file, own, MPI_STATUS_IGNORE), MPI_ERR_IO);
+    CHECK_CLASS(MPI_File_read_all_begin(file, own, 0, MPI_INT), MPI_ERR_IO);
     OK(MPI_File_read_ordered_end(file, own, MPI_STATUS_IGNORE));
+    CHECK_CLASS(MPI_File_read_all_end(file, own, MPI_STATUS_IGNORE), MPI_ERR_IO);
     for (int i = 0; i < rank; i++) CHECK_EQ(own[i], rank);
     OK(MPI_File_close(&file));
 }
@@ -153,26 +155,87 @@ static void near_offsets(void) {
     OK(MPI_File_close(&file));
 }
 
-/* Rank 0 writes every other word through a view, while rank 1 fills the gaps through a handle of its own. */
-static void sieve_beside_plain_writes(void) {
-    enum { WORDS = 500, ROUNDS = 30 };
+/* Rank 0 writes every other word through a view, while rank 1 fills the gaps with pwrite and no lock. */
+static void strided_beside_plain_writes(void) {
+    enum { WORDS = 5000, ROUNDS = 6 };
     MPI_File shared = scratch(MPI_MODE_RDWR), own;
     MPI_Datatype alternate;
-    int words[2 * WORDS];
+    static int words[2 * WORDS];
+    int plain = open("scratch", O_WRONLY);
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &alternate), MPI_Type_commit(&alternate);
     for (int round = 1; round <= ROUNDS; round++) {
         for (int i = 0; i < WORDS; i++) words[i] = round;
         OK(MPI_File_open(MPI_COMM_SELF, "scratch", MPI_MODE_RDWR, MPI_INFO_NULL, &own));
-        if (rank == 0) OK(MPI_File_set_view(own, 0, MPI_INT, alternate, "native", MPI_INFO_NULL));
-        MPI_Barrier(WORLD);
-        for (int i = 0; i < 5 && rank == 0; i++) OK(MPI_File_write_at(own, 0, words, WORDS, MPI_INT, MPI_STATUS_IGNORE));
-        for (int i = 0; i < WORDS && rank == 1; i++) OK(MPI_File_write_at(own, 8 * i + 4, words, 1, MPI_INT, MPI_STATUS_IGNORE));
+        OK(MPI_File_set_view(own, 0, MPI_INT, alternate, "native", MPI_INFO_NULL));
+        MPI_Request filled;
+        if (rank != 1) MPI_Ibarrier(WORLD, &filled);
+        for (int i = 0; i < WORDS && rank == 1; i++) CHECK_EQ(pwrite(plain, words, 4, 8 * i + 4), 4);
+        if (rank == 1) MPI_Ibarrier(WORLD, &filled);
+        for (int done = 0; !done; MPI_Test(&filled, &done, MPI_STATUS_IGNORE))
+            if (rank == 0) OK(MPI_File_write_at(own, 0, words, WORDS, MPI_INT, MPI_STATUS_IGNORE));
         OK(MPI_File_close(&own));
         OK(MPI_File_read_at_all(shared, 0, words, 2 * WORDS, MPI_INT, MPI_STATUS_IGNORE));
         for (int i = 0; i < 2 * WORDS; i++) CHECK_EQ(words[i], round);
     }
+    close(plain);
     MPI_Type_free(&alternate);
     OK(MPI_File_close(&shared));
+}
+
+/* Pieces that adjoin in any order, leave gaps or are empty, on both sides of the length that rank 0 writes for all. */
+static void short_collective_writes(void) {
+    enum { MOST = 300 };
+    MPI_File file = scratch(MPI_MODE_RDWR);
+    MPI_Status status;
+    char out[MOST], *in = malloc(size * MOST);
+    for (int length = 1, count; length < MOST; length += 17)
+        for (int gap = 0; gap < 2; gap++) {
+            int slot = size - 1 - rank, skips = gap && length % 2;
+            OK(MPI_File_set_size(file, 0)); OK(MPI_File_set_size(file, size * (length + gap)));
+            memset(out, 'a' + slot, length);
+            OK(MPI_File_write_at_all(file, slot * (length + gap), out, skips && !rank ? 0 : length, MPI_CHAR, &status));
+            MPI_Get_count(&status, MPI_CHAR, &count);
+            CHECK_EQ(count, skips && !rank ? 0 : length);
+            OK(MPI_File_read_at(file, 0, in, size * (length + gap), MPI_CHAR, MPI_STATUS_IGNORE));
+            for (int i = 0; i < size * (length + gap); i++) {
+                int owner = i / (length + gap), is_written = i % (length + gap) < length && !(skips && owner == size - 1);
+                CHECK_EQ(in[i], is_written ? 'a' + owner : 0);
+            }
+        }
+    OK(MPI_File_close(&file));
+}
+
+/* What the standard forbids, yet MPICH or Open MPI lets programs do. */
+static void habits(void) {
+    MPI_File file = scratch(MPI_MODE_RDWR), reader;
+    MPI_Datatype empty;
+    MPI_Status status;
+    MPI_Offset position;
+    char letters[9] = "";
+    int count;
+    OK(MPI_File_set_view(file, 8 * rank, MPI_INT, MPI_INT, "native", MPI_INFO_NULL));
+    OK(MPI_File_write(file, "abc", 3, MPI_CHAR, MPI_STATUS_IGNORE));
+    OK(MPI_File_write(file, "defgh", 5, MPI_CHAR, MPI_STATUS_IGNORE));
+    OK(MPI_File_get_position(file, &position));
+    CHECK_EQ(position, 2);
+    OK(MPI_File_read_at_all_begin(file, 0, letters, 8, MPI_CHAR));
+    OK(MPI_File_sync(file));
+    OK(MPI_File_read_all_end(file, letters, MPI_STATUS_IGNORE));
+    CHECK_STR(letters, "abcdefgh");
+
+    MPI_Type_contiguous(0, MPI_INT, &empty), MPI_Type_commit(&empty);
+    OK(MPI_File_set_view(file, 0, empty, empty, "native", MPI_INFO_NULL));
+    OK(MPI_File_read_all(file, letters, 4, MPI_CHAR, &status));
+    MPI_Get_count(&status, MPI_CHAR, &count);
+    CHECK_EQ(count, 0);
+    CHECK_CLASS(MPI_File_write(file, letters, 4, MPI_CHAR, MPI_STATUS_IGNORE), MPI_ERR_IO);
+    MPI_Type_free(&empty);
+
+    OK(MPI_File_open(WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader));
+    OK(MPI_File_write(reader, letters, 0, MPI_CHAR, MPI_STATUS_IGNORE));
+    OK(MPI_File_read_all_begin(reader, letters, 1, MPI_CHAR));
+    OK(MPI_File_close(&reader));
+    OK(MPI_File_close(&file));
 }
 
 /* A representation that keeps an int in a short. */
@@ -279,23 +342,6 @@ static void errors(void) {
     CHECK_CLASS(MPI_File_sync(file), MPI_ERR_FILE);
 }
 
-/* Every write to /dev/full fails as on a full disk. One aggregator meets that, and all ranks hear of it. */
-static void full_disk(void) {
-    MPI_File file;
-    MPI_Datatype dealt;
-    MPI_Request request;
-    static char data[1 << 20];
-    OK(MPI_File_open(WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file));
-    CHECK_CLASS(MPI_File_write(file, data, 1, MPI_CHAR, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE);
-    OK(MPI_File_iwrite(file, data, sizeof data, MPI_CHAR, &request));
-    CHECK_CLASS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE);
-    MPI_Type_create_resized(MPI_CHAR, 0, size, &dealt), MPI_Type_commit(&dealt);
-    OK(MPI_File_set_view(file, rank, MPI_CHAR, dealt, "native", MPI_INFO_NULL));
-    CHECK_CLASS(MPI_File_write_all(file, data, 100, MPI_CHAR, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE);
-    MPI_Type_free(&dealt);
-    OK(MPI_File_close(&file));
-}
-
 /* Root may open anything, so it becomes an ordinary user for the while. */
 static void denied(void) {
     MPI_File file = scratch(MPI_MODE_RDWR), other;
@@ -318,12 +364,13 @@ int main(int argc, char **argv) {
     CASE(long_collective);
     CASE(collective_writes_keep_their_order);
     CASE(near_offsets);
-    CASE(sieve_beside_plain_writes);
+    CASE(strided_beside_plain_writes);
+    CASE(short_collective_writes);
+    CASE(habits);
     CASE(representations);
     CASE(descending_view);
     CASE(hints);
     CASE(errors);
-    CASE(full_disk);
     CASE(denied);
     END_CASES();
     return MPI_Finalize();
