@@ -157,7 +157,9 @@ fn assert_same_abi(abi: Abi, header: &Path, their_library: &Path) {
             text.lines().filter(|line| !line.contains("REMOVED_IN_MPI30") && !line.starts_with("#undef"));
         let words = lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
         words
-            .filter(|word| (word.starts_with("MPI_") || word.starts_with("MPIX_")) && *word == word.to_uppercase())
+            .filter(|word| {
+                (word.starts_with("MPI_") || word.starts_with("MPIX_")) && *word == word.to_uppercase()
+            })
             .map(Into::into)
             .collect()
     };
