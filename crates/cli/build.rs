@@ -8,7 +8,7 @@ use std::process::Command;
 use dunlin_gen::Abi;
 
 fn main() {
-    println!("cargo::rerun-if-changed=redirect/lib.rs");
+    println!("cargo::rerun-if-changed=redirect");
     let variable = |name| env::var(name).expect("Cargo sets it");
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args(["redirect/lib.rs", "--crate-name=dunlin_redirect", "--crate-type=cdylib", "--edition=2024"]);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use dunlin_boot::protocol::{Brood, Reply, Request};
+use dunlin_boot::protocol::{SpawnRequest, Reply, Request};
 use dunlin_boot::wire::{VERSION, decode, encode};
 use dunlin_launcher::tree::{Down, Up};
 
@@ -19,6 +19,6 @@ macro_rules! try_each {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let framed = [&VERSION.to_le_bytes(), &(bytes.len() as u32).to_le_bytes(), bytes].concat();
     for frame in [bytes, &framed] {
-        try_each!(frame, Request, Reply, Brood, Up, Down);
+        try_each!(frame, Request, Reply, SpawnRequest, Up, Down);
     }
 });

@@ -1,13 +1,16 @@
 //! A rank's side of our own launcher.
 
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 
-use crate::protocol::{Brood, Naming, Question, Reply, Request, Spawn, TICKET, Ticket};
-use crate::{Boot, Control, Error, Launcher, Result, alone, door, process, wire};
+use crate::protocol::{Naming, Question, Reply, Request, Spawn, SpawnRequest, TICKET, Ticket};
+use crate::{Boot, Control, Error, Launcher, Result, alone, handover, process, wire};
 
 /// A connection to the agent on this host.
 pub(crate) struct Agent {
@@ -16,7 +19,26 @@ pub(crate) struct Agent {
     sending: Mutex<()>,
     /// Held from a request to its reply. Messages that get no reply need not wait for it.
     calling: Mutex<()>,
-    unfenced: Mutex<Vec<(String, Vec<u8>)>>,
+}
+
+/// A job that is being spawned. Until this is dropped, its failure is told here and ends no other job.
+pub struct SpawnedJob(UnixStream);
+
+impl SpawnedJob {
+    /// Why the job has ended, if it has. It does not wait.
+    pub fn failure(&self) -> Option<Error> {
+        let peeked = rustix::net::recv(&self.0, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
+        let ended = || Error::Launcher("the spawned processes have ended without calling MPI_Init".into());
+        let failure = || wire::receive(&self.0).map_or_else(|_| ended(), |(reply, _)| unexpected(reply));
+        (!matches!(peeked, Err(Errno::AGAIN | Errno::INTR))).then(failure)
+    }
+}
+
+impl Drop for SpawnedJob {
+    fn drop(&mut self) {
+        // Closing is not enough if a forked child holds a copy. It fails only if the other end is gone.
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 /// Claims the rank on this process's ticket, if it has one.
@@ -45,7 +67,7 @@ fn reach(ticket: &Ticket) -> Result<UnixStream> {
     let Some((inherited, _)) =
         process::inherited_socket(ticket.fd).filter(|(_, inode)| *inode == ticket.inode)
     else {
-        return Ok(door::enter(&ticket.door)?);
+        return Ok(handover::connect(&ticket.socket_name)?);
     };
     let (ours, theirs) = UnixStream::pair()?;
     wire::send_some(inherited, &[0], &[theirs.as_fd()])?;
@@ -54,7 +76,7 @@ fn reach(ticket: &Ticket) -> Result<UnixStream> {
 
 impl Agent {
     pub(crate) fn new(socket: UnixStream) -> Self {
-        Self { socket, sending: Mutex::default(), calling: Mutex::default(), unfenced: Mutex::default() }
+        Self { socket, sending: Mutex::default(), calling: Mutex::default() }
     }
 
     pub(crate) fn tell(&self, request: &Request) -> Result<()> {
@@ -71,13 +93,14 @@ impl Agent {
 
 impl Launcher for Agent {
     fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
-        self.unfenced.lock().push((key.into(), value.into()));
-        Ok(())
+        self.tell(&Request::Publish { key: key.into(), value: value.into() })
     }
 
     fn fence(&self) -> Result<()> {
-        let values = std::mem::take(&mut *self.unfenced.lock());
-        done(self.call(&Request::Fence(values))?.0)
+        match self.call(&Request::Fence)?.0 {
+            Reply::Done => Ok(()),
+            other => Err(unexpected(other)),
+        }
     }
 
     fn lookup(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
@@ -105,20 +128,21 @@ impl Launcher for Agent {
         }
     }
 
-    fn spawn(&self, spawn: Spawn) -> Result<()> {
-        let brood =
-            Brood { spawn, directory: std::env::current_dir()?, environment: std::env::vars_os().collect() };
+    fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
+        let request = SpawnRequest {
+            spawn,
+            directory: std::env::current_dir()?,
+            environment: std::env::vars_os().collect(),
+        };
         let (reply, mut fds) = self.call(&Request::Spawn)?;
         let launcher = UnixStream::from(fds.pop().ok_or_else(|| unexpected(reply))?);
-        wire::send(&launcher, &brood, &[])?;
-        done(wire::receive(&launcher)?.0)
+        wire::send(&launcher, &request, &[])?;
+        Ok(SpawnedJob(launcher))
     }
-}
 
-fn done(reply: Reply) -> Result<()> {
-    match reply {
-        Reply::Done => Ok(()),
-        other => Err(unexpected(other)),
+    fn detach_from_parent(&self) {
+        // It fails only if one of the two jobs is ending already.
+        let _ = self.call(&Request::Ask(Question::Detach));
     }
 }
 

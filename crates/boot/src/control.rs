@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use crate::agent::Agent;
-use crate::protocol::{Order, Request};
+use crate::protocol::{Directive, Order, Request};
 use crate::{Result, wire};
 
 /// The orders of `dunlin dump`, `suspend` and `resume`. Its descriptor is readable when one waits.
@@ -19,8 +19,8 @@ impl Control {
         Self { orders: orders.into(), agent }
     }
 
-    /// Waits for the next order. An error means that the launcher is gone, and is killing this process.
-    pub fn receive(&self) -> Result<Order> {
+    /// Waits for the next order or notice. An error means that the launcher is gone, and is killing this process.
+    pub fn receive(&self) -> Result<Directive> {
         Ok(wire::receive(&self.orders)?.0)
     }
 

@@ -17,15 +17,15 @@ pub enum Error {
     Launcher(String),
     /// A launcher started several ranks but gave them no way to meet.
     #[error(
-        "{variable}={size} says that this is one of {size} ranks, but their launcher offers neither PMI nor \
-         PMIx. Start the job with Dunlin's mpiexec, `srun --mpi=pmi2` or `srun --mpi=pmix`; \
+        "{variable}={value} says that this is one of several ranks, but their launcher offers neither PMI nor \
+         PMIx. Start the job with Dunlin's mpiexec, `srun --mpi=pmi2`, `srun --mpi=pmix` or PALS's `--pmi=pmix`; \
          to run this process alone, unset {variable}"
     )]
     Mismatch {
         /// The variable that announces the ranks.
         variable: &'static str,
-        /// How many it announces.
-        size: u32,
+        /// Its value.
+        value: u32,
     },
     /// A rank did not publish what was looked up.
     #[error("rank {rank} has published no {key:?}: do all ranks have the same settings?")]

@@ -12,7 +12,7 @@ use dunlin_sys::topology::{Locality, Topology};
 use parking_lot::Mutex;
 
 use crate::protocol::Naming;
-use crate::{Boot, Error, Job, Launcher, NodeMap, Result, door, job, pmi, pmix, process, services, wire};
+use crate::{Boot, Error, Job, Launcher, NodeMap, Result, handover, job, pmi, pmix, process, services, wire};
 
 /// Another launcher's process manager.
 pub(crate) trait Manager: Send {
@@ -27,7 +27,7 @@ pub(crate) trait Manager: Send {
 }
 
 /// What a process manager says of the job.
-pub(crate) struct Facts {
+pub(crate) struct JobInfo {
     pub rank: u32,
     pub size: u32,
     pub appnum: Option<u32>,
@@ -56,7 +56,7 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 /// Joins through PMI-1 or PMIx, if either is offered. Our launcher withholds both from its ranks, so
 /// an offer comes from a launcher nearer to this process.
 pub(crate) fn connect() -> Result<Option<Boot>> {
-    let (manager, facts) = if !pmi::is_offered() && !pmix::is_offered() {
+    let (manager, info) = if !pmi::is_offered() && !pmix::is_offered() {
         return Ok(None);
     } else if !pmi::is_inherited() && has_rank_for_ancestor() {
         return crate::alone::boot().map(Some);
@@ -66,26 +66,26 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
         pmix::connect()?
     };
     // The name marks this process as the rank for as long as it lives. It is only a hint to descendants.
-    std::mem::forget(door::open(&mark(std::process::id())));
+    std::mem::forget(handover::listen(&mark(std::process::id())));
     let state = State { manager, fresh: HashSet::new(), fences: 0, finalized: false, exiting: false };
     let launcher = AT_EXIT.get_or_init(|| Arc::new(Foreign(Mutex::new(state)))).clone();
     OWNER.store(std::process::id(), Relaxed);
     // SAFETY: the handler is a plain function, which the C library also runs before unloading this code.
     unsafe { libc::atexit(at_exit) };
     process::buffer_output_by_line();
-    let (job, locality, memory) = launcher.meet(facts)?;
+    let (job, locality, memory) = launcher.meet(info)?;
     Ok(Some(Boot { job, locality, memory, launcher, control: None }))
 }
 
 impl Foreign {
     /// Agrees on what our launcher would have supplied: the job's id and secret, and each node's
     /// locality and memory.
-    fn meet(&self, facts: Facts) -> Result<(Job, Locality, OwnedFd)> {
-        let Facts { rank, size, appnum, universe, nodes } = facts;
+    fn meet(&self, info: JobInfo) -> Result<(Job, Locality, OwnedFd)> {
+        let JobInfo { rank, size, appnum, universe, nodes } = info;
         if rank >= size {
             return Err(Error::Launcher(format!("the launcher calls this process rank {rank} of {size}")));
         }
-        let nodes = nodes.map_or_else(|| self.compare_hosts(size), Ok)?;
+        let nodes = nodes.map_or_else(|| self.compare_hosts(rank, size), Ok)?;
         let universe = universe.unwrap_or(0).max(size);
         let mut job = Job { rank, appnum: appnum.unwrap_or(0), universe, ..Job::new(nodes)? };
         if rank == 0 {
@@ -93,8 +93,8 @@ impl Foreign {
         }
         let leader = job.nodes.rank_at(job.node(), 0);
         let name = format!("memory/{}", hex::encode(job::random::<8>()?));
-        let door = (rank == leader).then(|| door::open(&name)).transpose()?;
-        if door.is_some() {
+        let listener = (rank == leader).then(|| handover::listen(&name)).transpose()?;
+        if listener.is_some() {
             self.publish("memory", name.as_bytes())?;
         }
         self.fence()?;
@@ -104,21 +104,26 @@ impl Foreign {
         let (id, secret) =
             parts.ok_or_else(|| Error::Launcher("rank 0 runs another release of Dunlin".into()))?;
         (job.id, job.secret) = (u64::from_le_bytes(*id), secret);
-        let (locality, memory) = match door {
-            Some(door) => hand_out_memory(&door, job.nodes.size_of(job.node()) as usize)?,
+        let (locality, memory) = match listener {
+            Some(listener) => hand_out_memory(&listener, job.nodes.size_of(job.node()) as usize)?,
             None => {
-                let door = self.require(leader, "memory")?;
-                fetch_memory(&String::from_utf8_lossy(&door), leader, job.nodes.local_index(rank))?
+                let name = self.require(leader, "memory")?;
+                fetch_memory(&String::from_utf8_lossy(&name), leader, job.nodes.local_index(rank))?
             }
         };
         Ok((job, locality, memory))
     }
 
-    fn compare_hosts(&self, size: u32) -> Result<NodeMap> {
-        self.publish("host", dunlin_sys::host_name().as_bytes())?;
+    /// Only rank 0 reads every rank's host name, and the others take the map from it.
+    fn compare_hosts(&self, rank: u32, size: u32) -> Result<NodeMap> {
+        self.offer("host", dunlin_sys::host_name().as_bytes())?;
+        if rank == 0 {
+            let hosts: Result<Vec<_>> = (0..size).map(|rank| self.require(rank, "host")).collect();
+            self.publish("nodes", &wire::encode(&NodeMap::from_hosts(hosts?)))?;
+        }
         self.fence()?;
-        let hosts: Result<Vec<_>> = (0..size).map(|rank| self.require(rank, "host")).collect();
-        Ok(NodeMap::from_hosts(hosts?))
+        let nodes = wire::decode(&self.require(0, "nodes")?)?.map(|(nodes, _)| nodes);
+        nodes.ok_or_else(|| Error::Launcher("the launcher has cut the map of the nodes short".into()))
     }
 
     fn require(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
@@ -133,6 +138,11 @@ impl Launcher for Foreign {
             return Err(Error::Launcher(format!("{key:?} is published twice with no fence between")));
         }
         state.manager.put(&format!("{key}.{}", state.fences), value)
+    }
+
+    /// PMI-1 shows a value to other ranks only after a barrier.
+    fn offer(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.publish(key, value).and_then(|()| self.fence())
     }
 
     fn fence(&self) -> Result<()> {
@@ -189,24 +199,24 @@ extern "C" fn at_exit() {
 }
 
 /// Hears the affinity mask of each other rank of the node, and gives all of them the locality and the memory.
-fn hand_out_memory(door: &UnixListener, ranks: usize) -> Result<(Locality, OwnedFd)> {
-    let (mut masks, mut mates) = (vec![CpuSet::allowed(); ranks], Vec::new());
-    while mates.len() + 1 < ranks {
-        let Some(mate) = door::admit(door)? else { continue };
-        let ((index, mask), _) = wire::receive::<(u32, CpuSet)>(&mate)?;
+fn hand_out_memory(listener: &UnixListener, ranks: usize) -> Result<(Locality, OwnedFd)> {
+    let (mut masks, mut others) = (vec![CpuSet::allowed(); ranks], Vec::new());
+    while others.len() + 1 < ranks {
+        let Some(other) = handover::accept(listener)? else { continue };
+        let ((index, mask), _) = wire::receive::<(u32, CpuSet)>(&other)?;
         let stranger = || Error::Launcher("the ranks disagree on which of them share a node".into());
         *masks.get_mut(index as usize).ok_or_else(stranger)? = mask;
-        mates.push(mate);
+        others.push(other);
     }
     let locality = Locality::new(Topology::host(), &masks, dunlin_sys::cpu::current_cpu());
     let memory = process::new_node_memory()?;
-    mates.iter().try_for_each(|mate| wire::send(mate, &locality, &[memory.as_fd()]))?;
+    others.iter().try_for_each(|other| wire::send(other, &locality, &[memory.as_fd()]))?;
     Ok((locality, memory))
 }
 
-fn fetch_memory(door: &str, leader: u32, index: u32) -> Result<(Locality, OwnedFd)> {
+fn fetch_memory(name: &str, leader: u32, index: u32) -> Result<(Locality, OwnedFd)> {
     let fetch = || -> std::io::Result<_> {
-        let socket = door::enter(door)?;
+        let socket = handover::connect(name)?;
         wire::send(&socket, &(index, CpuSet::allowed()), &[])?;
         let (locality, mut fds) = wire::receive(&socket)?;
         Ok((locality, fds.pop().ok_or(std::io::Error::other("it sent none"))?))
@@ -226,7 +236,7 @@ fn has_rank_for_ancestor() -> bool {
         String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
     };
     let mut ancestors = std::iter::successors(Some(std::os::unix::process::parent_id()), parent);
-    ancestors.any(|pid| door::enter(&mark(pid)).is_ok())
+    ancestors.any(|pid| handover::connect(&mark(pid)).is_ok())
 }
 
 /// The name that `pid` holds if it is the rank that this process's variables describe.

@@ -3,10 +3,11 @@
 mod agent;
 mod alone;
 mod control;
-pub mod door;
 mod error;
 mod foreign;
+pub mod handover;
 mod job;
+mod mapping;
 mod nodes;
 pub mod pmi;
 mod pmix;
@@ -18,18 +19,20 @@ pub mod wire;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+pub use agent::SpawnedJob;
+pub use alone::announced_size;
 pub use control::Control;
 use dunlin_sys::topology::Locality;
 pub use error::{Error, Result};
 pub use job::Job;
 pub use nodes::NodeMap;
 pub use process::{exit_status, new_node_memory};
-pub use protocol::{Order, Program, Spawn};
+pub use protocol::{Directive, Order, Program, Spawn};
 pub use services::launch_with_this_program;
 
 use crate::protocol::Naming;
 
-/// This process's tie to its job.
+/// This process's job, and its connection to the launcher.
 pub struct Boot {
     job: Job,
     locality: Locality,
@@ -41,6 +44,9 @@ pub struct Boot {
 /// What every way of starting a job offers.
 trait Launcher: Send + Sync {
     fn publish(&self, key: &str, value: &[u8]) -> Result<()>;
+    fn offer(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.publish(key, value)
+    }
     fn fence(&self) -> Result<()>;
     fn lookup(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>>;
 
@@ -52,12 +58,15 @@ trait Launcher: Send + Sync {
 
     /// Returns the port that the request is about, or nothing if it does not apply to the names held.
     fn name(&self, request: Naming) -> Result<Option<String>> {
-        services::companion()?.name(request)
+        services::agent()?.name(request)
     }
 
-    fn spawn(&self, spawn: Spawn) -> Result<()> {
-        services::companion()?.spawn(spawn)
+    fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
+        services::agent()?.spawn(spawn)
     }
+
+    /// Only our own launcher starts spawned jobs.
+    fn detach_from_parent(&self) {}
 }
 
 /// Whether some launcher started this process or one of its ancestors.
@@ -73,6 +82,7 @@ impl Boot {
     ///
     /// It also loads the settings, and on rank 0 prints any warning about them.
     pub fn connect() -> Result<Self> {
+        process::reserve_standard_streams();
         let boot = match foreign::connect()? {
             Some(boot) => boot,
             None => agent::connect()?.map_or_else(alone::connect, Ok)?,
@@ -105,11 +115,24 @@ impl Boot {
         Ok(self.memory.try_clone()?)
     }
 
-    /// Offers `value` to every rank, from the next fence on, in place of any earlier value.
+    /// Shows `value` to every rank, from the next fence on at the latest, in place of any earlier value.
     ///
     /// A key is up to 24 letters, digits and dots.
     pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
         self.launcher.publish(key, value)
+    }
+
+    /// Offers `value` to every rank with no fence of the caller's, for [`find`](Self::find). Each rank calls it.
+    ///
+    /// Under our launcher it waits for nobody, and a value that replaces another is sure to show only after a fence.
+    /// Under another launcher it is itself a fence.
+    pub fn offer(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.launcher.offer(key, value)
+    }
+
+    /// What `rank` has offered, or nothing if that has not arrived yet. It waits for the launcher, never for the rank.
+    pub fn find(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>> {
+        self.launcher.lookup(rank, key)
     }
 
     /// Waits until every rank of the job has called it.
@@ -146,9 +169,14 @@ impl Boot {
         self.control.as_ref()
     }
 
-    /// Starts a new job, and returns once all of its processes have started. One rank calls it.
-    pub fn spawn(&self, spawn: Spawn) -> Result<()> {
+    /// Has a new job started. One rank calls it.
+    pub fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
         self.launcher.spawn(spawn)
+    }
+
+    /// Says that this spawned job has disconnected from its parents. Neither's failure then ends the other.
+    pub fn detach_from_parent(&self) {
+        self.launcher.detach_from_parent();
     }
 
     /// Gives `port` the name `service`. Returns false if the name is taken.

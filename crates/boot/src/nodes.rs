@@ -11,25 +11,25 @@ use serde::{Deserialize, Serialize};
 /// order. Placement by block or round robin takes one entry, whatever the job's size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeMap {
-    deals: Vec<Deal>,
+    blocks: Vec<Block>,
     count: u32,
 }
 
-/// Consecutive ranks dealt round consecutive nodes, `hand` at a time.
+/// Consecutive ranks that go round consecutive nodes, `per_node` at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Deal {
-    first_rank: u32,
-    ranks: u32,
-    first_node: u32,
-    nodes: u32,
-    hand: u32,
+pub(crate) struct Block {
+    pub first_rank: u32,
+    pub ranks: u32,
+    pub first_node: u32,
+    pub nodes: u32,
+    pub per_node: u32,
 }
 
 impl NodeMap {
     /// `ranks` ranks on one node.
     pub fn single(ranks: u32) -> Self {
         Self {
-            deals: vec![Deal { first_rank: 0, ranks, first_node: 0, nodes: 1, hand: ranks.max(1) }],
+            blocks: vec![Block { first_rank: 0, ranks, first_node: 0, nodes: 1, per_node: ranks.max(1) }],
             count: 1,
         }
     }
@@ -37,15 +37,27 @@ impl NodeMap {
     /// The map in which ranks share a node if they have the same host, given for each rank in order.
     pub fn from_hosts<H: Hash + Eq>(hosts: impl IntoIterator<Item = H>) -> Self {
         let mut numbers = HashMap::new();
-        let mut deals: Vec<Deal> = Vec::new();
+        let mut blocks: Vec<Block> = Vec::new();
         for (rank, host) in (0..).zip(hosts) {
             let next = numbers.len() as u32;
             let node = *numbers.entry(host).or_insert(next);
-            if !deals.last_mut().is_some_and(|deal| deal.extend(node)) {
-                deals.push(Deal { first_rank: rank, ranks: 1, first_node: node, nodes: 1, hand: 1 });
+            if !blocks.last_mut().is_some_and(|block| block.extend(node)) {
+                blocks.push(Block { first_rank: rank, ranks: 1, first_node: node, nodes: 1, per_node: 1 });
             }
         }
-        Self { deals, count: numbers.len() as u32 }
+        Self { blocks, count: numbers.len() as u32 }
+    }
+
+    /// The map of the first `size` ranks of `given`, whose own `first_rank`s do not count.
+    pub(crate) fn from_blocks(mut given: impl Iterator<Item = Block>, size: u32) -> Self {
+        let (mut map, mut is_ordered) = (Self { blocks: Vec::new(), count: 0 }, true);
+        while let Some(block) = given.next().filter(|_| map.ranks() < size) {
+            let (first_rank, ranks) = (map.ranks(), block.ranks.min(size - map.ranks()));
+            is_ordered &= block.first_node <= map.count;
+            map.count = map.count.max(block.first_node + block.nodes.min(ranks.div_ceil(block.per_node)));
+            map.blocks.push(Block { first_rank, ranks, ..block });
+        }
+        if is_ordered { map } else { Self::from_hosts((0..size).map(|rank| map.node_of(rank))) }
     }
 
     /// The number of nodes.
@@ -56,7 +68,7 @@ impl NodeMap {
 
     /// The number of ranks.
     pub fn ranks(&self) -> u32 {
-        self.deals.last().map_or(0, |deal| deal.first_rank + deal.ranks)
+        self.blocks.last().map_or(0, |block| block.first_rank + block.ranks)
     }
 
     /// The node that holds `rank`.
@@ -65,8 +77,8 @@ impl NodeMap {
         if self.count == 1 {
             return 0;
         }
-        let deal = &self.deals[self.deals.partition_point(|deal| deal.first_rank <= rank) - 1];
-        deal.node_at(rank - deal.first_rank)
+        let block = &self.blocks[self.blocks.partition_point(|block| block.first_rank <= rank) - 1];
+        block.node_at(rank - block.first_rank)
     }
 
     /// The place of `rank` among the ranks of its node.
@@ -85,11 +97,11 @@ impl NodeMap {
     /// # Panics
     /// If the node has no such rank.
     pub fn rank_at(&self, node: u32, mut index: u32) -> u32 {
-        for deal in &self.deals {
-            let held = deal.held(node, deal.ranks);
+        for block in &self.blocks {
+            let held = block.held(node, block.ranks);
             if index < held {
-                let turn = index / deal.hand * deal.nodes + (node - deal.first_node);
-                return deal.first_rank + turn * deal.hand + index % deal.hand;
+                let turn = index / block.per_node * block.nodes + (node - block.first_node);
+                return block.first_rank + turn * block.per_node + index % block.per_node;
             }
             index -= held;
         }
@@ -102,31 +114,33 @@ impl NodeMap {
     }
 
     fn held_below(&self, node: u32, rank: u32) -> u32 {
-        let begun = self.deals.iter().take_while(|deal| deal.first_rank < rank);
-        begun.map(|deal| deal.held(node, deal.ranks.min(rank - deal.first_rank))).sum()
+        let begun = self.blocks.iter().take_while(|block| block.first_rank < rank);
+        begun.map(|block| block.held(node, block.ranks.min(rank - block.first_rank))).sum()
     }
 }
 
-impl Deal {
+impl Block {
     #[inline]
     fn node_at(&self, offset: u32) -> u32 {
-        self.first_node + offset / self.hand % self.nodes
+        self.first_node + offset / self.per_node % self.nodes
     }
 
-    /// How many of the first `dealt` ranks go to `node`.
-    fn held(&self, node: u32, dealt: u32) -> u32 {
-        let Some(seat) = node.checked_sub(self.first_node).filter(|seat| *seat < self.nodes) else {
+    /// How many of the first `placed` ranks go to `node`.
+    fn held(&self, node: u32, placed: u32) -> u32 {
+        let Some(position) = node.checked_sub(self.first_node).filter(|position| *position < self.nodes)
+        else {
             return 0;
         };
-        let round = self.hand * self.nodes;
-        dealt / round * self.hand + (dealt % round).saturating_sub(seat * self.hand).min(self.hand)
+        let round = self.per_node * self.nodes;
+        placed / round * self.per_node
+            + (placed % round).saturating_sub(position * self.per_node).min(self.per_node)
     }
 
     /// Takes in the next rank if putting it on `node` continues the pattern.
     fn extend(&mut self, node: u32) -> bool {
         if self.nodes == 1 && node == self.first_node {
-            self.hand += 1;
-        } else if self.ranks == self.hand * self.nodes && node == self.first_node + self.nodes {
+            self.per_node += 1;
+        } else if self.ranks == self.per_node * self.nodes && node == self.first_node + self.nodes {
             self.nodes += 1;
         } else if node != self.node_at(self.ranks) {
             return false;
@@ -146,24 +160,24 @@ mod tests {
         for _ in 0..2000 {
             let mut hosts = Vec::new();
             for _ in 0..random.u32(1..5) {
-                let (first, nodes, hand) = (random.u32(..3), random.u32(1..4), random.u32(1..4));
-                hosts.extend((0..random.u32(1..20)).map(|offset| first + offset / hand % nodes));
+                let (first, nodes, per_node) = (random.u32(..3), random.u32(1..4), random.u32(1..4));
+                hosts.extend((0..random.u32(1..20)).map(|offset| first + offset / per_node % nodes));
             }
             let map = NodeMap::from_hosts(&hosts);
             assert_eq!(map.ranks() as usize, hosts.len());
             for (rank, host) in (0..).zip(&hosts) {
-                let mates: Vec<u32> =
+                let others: Vec<u32> =
                     (0..map.ranks()).filter(|other| hosts[*other as usize] == *host).collect();
-                assert_eq!(map.ranks_of(map.node_of(rank)).collect::<Vec<_>>(), mates, "{hosts:?}");
-                assert_eq!(mates[map.local_index(rank) as usize], rank, "{hosts:?}");
+                assert_eq!(map.ranks_of(map.node_of(rank)).collect::<Vec<_>>(), others, "{hosts:?}");
+                assert_eq!(others[map.local_index(rank) as usize], rank, "{hosts:?}");
             }
         }
     }
 
     #[test]
     fn regular_placements_take_one_entry() {
-        assert_eq!(NodeMap::from_hosts((0..128_000).map(|rank| rank / 128)).deals.len(), 1);
-        assert_eq!(NodeMap::from_hosts((0..128_000).map(|rank| rank % 1000)).deals.len(), 1);
+        assert_eq!(NodeMap::from_hosts((0..128_000).map(|rank| rank / 128)).blocks.len(), 1);
+        assert_eq!(NodeMap::from_hosts((0..128_000).map(|rank| rank % 1000)).blocks.len(), 1);
         assert_eq!(NodeMap::from_hosts([7; 5]), NodeMap::single(5));
     }
 }

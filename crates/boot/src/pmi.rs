@@ -7,9 +7,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::foreign::{Facts, Manager};
+use crate::foreign::{JobInfo, Manager};
+pub use crate::mapping::parse_mapping;
 use crate::protocol::Naming;
-use crate::{Error, NodeMap, Result, process, wire};
+use crate::{Error, Result, process, wire};
 
 /// Bytes of a value under one key. Slurm reads a request in one `read` of 1024 bytes, and this much in
 /// hexadecimal leaves room for the longest key and store name.
@@ -44,24 +45,6 @@ impl Line {
     }
 }
 
-/// Reads a `PMI_process_mapping`, such as `(vector,(0,2,2),(2,2,4))`, for a job of `size` ranks.
-///
-/// Each triple gives a first node, a number of nodes and the ranks on each; the list repeats until the
-/// ranks run out. Anything else gives nothing, and the ranks then compare their host names.
-pub fn parse_mapping(text: &str, size: u32) -> Option<NodeMap> {
-    let triples = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(");
-    let parse = |triple: &str| {
-        let numbers: Option<Vec<u32>> = triple.split(',').map(|number| number.parse().ok()).collect();
-        let [first, nodes, each] = numbers?.try_into().ok()?;
-        (nodes > 0 && each > 0).then_some((first..first.checked_add(nodes)?, each as usize))
-    };
-    let triples: Vec<_> = triples.map(parse).collect::<Option<_>>()?;
-    let hands = triples.iter().cycle().flat_map(|(nodes, each)| nodes.clone().map(move |node| (node, *each)));
-    Some(NodeMap::from_hosts(
-        hands.flat_map(|(node, each)| std::iter::repeat_n(node, each)).take(size as usize),
-    ))
-}
-
 pub(crate) fn is_offered() -> bool {
     ["PMI_FD", "PMI_PORT"].iter().any(|variable| std::env::var_os(variable).is_some())
 }
@@ -71,7 +54,7 @@ pub(crate) fn is_inherited() -> bool {
     inherited().is_some()
 }
 
-pub(crate) fn connect() -> Result<(Box<dyn Manager>, Facts)> {
+pub(crate) fn connect() -> Result<(Box<dyn Manager>, JobInfo)> {
     let (mut pmi, size) = match (inherited(), std::env::var("PMI_PORT")) {
         (Some(fd), _) => {
             fcntl_setfd(fd, FdFlags::CLOEXEC)?;
@@ -84,14 +67,14 @@ pub(crate) fn connect() -> Result<(Box<dyn Manager>, Facts)> {
     };
     pmi.demand("cmd=init pmi_version=1 pmi_subversion=1")?;
     pmi.store = pmi.demand("cmd=get_my_kvsname")?.get("kvsname").unwrap_or_default().into();
-    let facts = Facts {
+    let info = JobInfo {
         rank: pmi.rank,
         size,
         appnum: pmi.call("cmd=get_appnum")?.number("appnum"),
         universe: pmi.call("cmd=get_universe_size")?.number("size"),
         nodes: pmi.fetch("PMI_process_mapping")?.and_then(|text| parse_mapping(&text, size)),
     };
-    Ok((Box::new(pmi), facts))
+    Ok((Box::new(pmi), info))
 }
 
 fn inherited() -> Option<BorrowedFd<'static>> {
@@ -225,18 +208,6 @@ fn unhex(text: &str) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_mapping_repeats_until_the_ranks_run_out() {
-        let hosts = |text, size| {
-            parse_mapping(text, size).map(|map| (0..size).map(|rank| map.node_of(rank)).collect())
-        };
-        assert_eq!(hosts("(vector,(0,2,2),(2,2,4))", 12), Some(vec![0, 0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3]));
-        assert_eq!(hosts("(vector,(0,2,1))", 5), Some(vec![0, 1, 0, 1, 0]));
-        for unknown in ["", "(vector)", "(vector,(0,0,1))", "(vector,(0,1))", "(vector,(4294967295,2,1))"] {
-            assert_eq!(hosts(unknown, 4), None);
-        }
-    }
 
     #[test]
     fn failure_is_read_in_each_servers_spelling() {

@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use crate::foreign::{Facts, Manager};
+use crate::foreign::{JobInfo, Manager};
 use crate::protocol::Naming;
 use crate::{Error, Result, pmi};
 
@@ -98,7 +98,7 @@ pub(crate) fn is_offered() -> bool {
     std::env::var_os("PMIX_NAMESPACE").is_some()
 }
 
-pub(crate) fn connect() -> Result<(Box<dyn Manager>, Facts)> {
+pub(crate) fn connect() -> Result<(Box<dyn Manager>, JobInfo)> {
     let path = &dunlin_params::load()?.launch.pmix_library;
     let unusable = |cause| {
         Error::Launcher(format!(
@@ -123,7 +123,7 @@ pub(crate) fn connect() -> Result<(Box<dyn Manager>, Facts)> {
         _ => None,
     };
     let (appnum, universe) = (pmix.number(rank, "pmix.appnum"), pmix.number(WILDCARD, "pmix.univ.size"));
-    Ok((Box::new(pmix), Facts { rank, size, appnum, universe, nodes }))
+    Ok((Box::new(pmix), JobInfo { rank, size, appnum, universe, nodes }))
 }
 
 impl Pmix {

@@ -28,6 +28,19 @@ pub(crate) fn say(message: &str) {
     }
 }
 
+/// Opens `/dev/null` in place of a closed standard stream. Otherwise the node's memory or a socket would get its
+/// number, and the program's output would be written there.
+pub(crate) fn reserve_standard_streams() {
+    for stream in 0..3 {
+        // SAFETY: `fcntl` takes any number, and the path is a C string. `open` gives the lowest free number.
+        unsafe {
+            if libc::fcntl(stream, libc::F_GETFD) < 0 {
+                libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
+            }
+        }
+    }
+}
+
 pub(crate) fn number(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.trim().parse().ok()
 }

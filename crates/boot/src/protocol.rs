@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -25,8 +26,8 @@ pub struct Ticket {
     pub fd: i32,
     /// That socket's inode, which tells whether a wrapper has closed it.
     pub inode: u64,
-    /// The agent's door, for when it has.
-    pub door: String,
+    /// The name of the agent's handover socket, which serves if it has been closed.
+    pub socket_name: String,
 }
 
 /// What a rank or a command asks.
@@ -34,8 +35,10 @@ pub struct Ticket {
 pub enum Request {
     /// Claims a rank. The reply is `Welcome` or `Alone`.
     Join { rank: u32 },
-    /// Publishes these values and waits for every rank. The reply is `Done`.
-    Fence(Vec<(String, Vec<u8>)>),
+    /// No reply.
+    Publish { key: String, value: Vec<u8> },
+    /// Waits for every rank. The reply is `Done`.
+    Fence,
     /// The reply is `Value`.
     Lookup { rank: u32, key: String },
     /// Whether the rank may exit. No reply.
@@ -44,7 +47,7 @@ pub enum Request {
     Abort { code: i32, message: String },
     /// The rank's answer to an order, as JSON. No reply.
     Answer { order: Order, json: String },
-    /// The reply is `Done`, with a socket to a new launcher that takes a [`Brood`] and replies in turn.
+    /// The reply is `Done`, with a socket to a new launcher that takes a [`SpawnRequest`] and replies if it fails.
     Spawn,
     /// A question for the root of the agents' tree.
     Ask(Question),
@@ -59,6 +62,8 @@ pub enum Question {
     Describe,
     /// Gives every rank an order. The reply is `Answers`.
     Order(Order),
+    /// A spawned job has disconnected from its parents. Its root passes that on to their agent. The reply is `Done`.
+    Detach,
 }
 
 /// A request to the name service.
@@ -87,6 +92,16 @@ pub enum Reply {
     Answers(Vec<Answer>),
     /// The request failed, for this reason.
     Refused(String),
+}
+
+/// What an agent sends a rank unasked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Directive {
+    /// It wants an answer.
+    Order(Order),
+    /// All the ranks that have finalized and exited so far, in rising order. Every rank sees the same growing sets in
+    /// the same order, though one that is stopped or starts late may miss some.
+    Departed(Vec<Range<u32>>),
 }
 
 /// What the user can ask of a running rank.
@@ -148,13 +163,13 @@ pub struct Program {
     pub args: Vec<OsString>,
     /// The number of ranks that run it.
     pub count: u32,
-    /// The caller's info. The launcher obeys `host`, `hostfile`, `wdir`, `path` and `env`.
+    /// The caller's info.
     pub info: Vec<(String, String)>,
 }
 
 /// A [`Spawn`], with what the children inherit from the rank that asked for them.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Brood {
+pub struct SpawnRequest {
     pub spawn: Spawn,
     pub directory: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
@@ -162,7 +177,7 @@ pub struct Brood {
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{},{},{},{}", self.rank, self.fd, self.inode, self.door)
+        write!(f, "{},{},{},{}", self.rank, self.fd, self.inode, self.socket_name)
     }
 }
 
@@ -173,7 +188,7 @@ impl FromStr for Ticket {
         let parse = || {
             let mut fields = text.splitn(4, ',');
             let (rank, fd) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-            Some(Self { rank, fd, inode: fields.next()?.parse().ok()?, door: fields.next()?.into() })
+            Some(Self { rank, fd, inode: fields.next()?.parse().ok()?, socket_name: fields.next()?.into() })
         };
         parse().ok_or_else(|| {
             crate::Error::Launcher(format!("{TICKET}={text} is not from this release's launcher"))

@@ -1,6 +1,6 @@
 //! Spawning and the name service for a process that our launcher did not start.
 //!
-//! On first need such a process starts a companion: an agent with no ranks, which serves it as
+//! On first need such a process starts an agent of its own with no ranks, which serves it as
 //! our launcher would, and ends with it and its children.
 
 use std::ffi::{CStr, OsStr};
@@ -17,12 +17,12 @@ use parking_lot::Mutex;
 
 use crate::agent::Agent;
 use crate::protocol::{Naming, Question, ROLE, Reply};
-use crate::{Error, Launcher, Result, door};
+use crate::{Error, Launcher, Result, handover};
 
 /// How long another job, which may be stopped, has to answer a lookup.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-static COMPANION: Mutex<Option<Arc<Agent>>> = Mutex::new(None);
+static AGENT: Mutex<Option<Arc<Agent>>> = Mutex::new(None);
 static SELF_LAUNCHING: AtomicBool = AtomicBool::new(false);
 
 /// Says that this executable holds the launcher, so that none need be installed.
@@ -30,28 +30,29 @@ pub fn launch_with_this_program() {
     SELF_LAUNCHING.store(true, Relaxed);
 }
 
-pub(crate) fn companion() -> Result<Arc<Agent>> {
-    let mut companion = COMPANION.lock();
-    if let Some(agent) = &*companion {
+pub(crate) fn agent() -> Result<Arc<Agent>> {
+    let mut slot = AGENT.lock();
+    if let Some(agent) = &*slot {
         return Ok(agent.clone());
     }
     let program = if SELF_LAUNCHING.load(Relaxed) { std::env::current_exe()? } else { installed_launcher() };
     let (ours, theirs) = UnixStream::pair()?;
-    let started = Command::new(&program).arg(format!("{ROLE}companion")).stdin(OwnedFd::from(theirs)).spawn();
+    let started =
+        Command::new(&program).arg(format!("{ROLE}singleton-agent")).stdin(OwnedFd::from(theirs)).spawn();
     started.map_err(|cause| Error::Launcher(format!("cannot start {}: {cause}", program.display())))?;
-    Ok(companion.insert(Arc::new(Agent::new(ours))).clone())
+    Ok(slot.insert(Arc::new(Agent::new(ours))).clone())
 }
 
-/// Tells the companion, if there is one, whether to let spawned jobs outlive this process.
+/// Tells the agent, if there is one, whether to let spawned jobs outlive this process.
 pub(crate) fn set_finalized(finalized: bool) {
-    if let Some(agent) = &*COMPANION.lock() {
+    if let Some(agent) = &*AGENT.lock() {
         agent.set_finalized(finalized);
     }
 }
 
 pub(crate) fn ask_other_jobs(lookup: &Naming) -> Option<String> {
-    door::jobs().ok()?.iter().find_map(|door| {
-        match door::ask(door, Question::Name(lookup.clone()), PATIENCE) {
+    handover::jobs().ok()?.iter().find_map(|name| {
+        match handover::ask(name, Question::Name(lookup.clone()), TIMEOUT) {
             Ok(Reply::Port(port)) => port,
             _ => None,
         }

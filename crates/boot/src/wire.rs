@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Changes whenever any message does.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The longest message: ample for the addresses, or the dump, of a million ranks.
 const LIMIT: usize = 1 << 30;

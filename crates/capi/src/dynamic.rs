@@ -36,11 +36,11 @@ pub fn comm_accept(
 
 pub fn comm_connect(
     port: impl AtRoot<String>,
-    _: impl AtRoot<Info>,
+    info: impl AtRoot<Info>,
     root: i32,
     comm: &Comm,
 ) -> Result<Arc<Comm>> {
-    comm.connect(check_root(comm, root)?, port)
+    comm.connect(check_root(comm, root)?, || Ok((port()?, info()?)))
 }
 
 pub fn comm_disconnect(comm: &Comm) -> Result<()> {

@@ -109,8 +109,8 @@ fn environment(words: Vec<OsString>) -> Info {
         info.set("command", command);
         info.extend((!arguments.is_empty()).then(|| ("argv", arguments.join(" "))));
     }
+    info.set("maxprocs", dunlin_mpi::world_size());
     if let Ok(world) = World::get() {
-        info.set("maxprocs", world.comm.size());
         info.set("thread_level", world.thread_level.name());
     }
     info.set("host", dunlin_sys::host_name());

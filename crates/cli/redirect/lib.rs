@@ -9,12 +9,15 @@
 #![no_std]
 #![no_builtins]
 
-use core::arch::asm;
+mod static_tls;
+mod system;
+
 use core::ffi::{c_int, c_uint};
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+use system::{begins, text};
+
 const PATH_MAX: usize = 4096;
-const AT_FDCWD: isize = -100;
 /// What `readlinkat` says of a file that is there and is no link.
 const NOT_A_LINK: isize = -22;
 const MOST_LINKS: usize = 8;
@@ -29,7 +32,10 @@ static mut PATHS: [Path; 3] = [const { Path { bytes: [0; PATH_MAX], len: 0 } }; 
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static INIT: unsafe extern "C" fn(c_int, *const *const u8, *const *mut u8) = init;
+static INIT: unsafe extern "C" fn(c_int, Strings, Strings) = init;
+
+/// C strings, up to a null.
+type Strings = *const *const u8;
 
 /// A C string.
 struct Path {
@@ -125,44 +131,21 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.split_at_checked(file).unwrap_or((&[], path))
 }
 
-/// The slice's own comparison would call the C library.
-fn begins(text: &[u8], start: &[u8]) -> bool {
-    text.len() >= start.len() && text.iter().zip(start).all(|(a, b)| a == b)
-}
-
-/// # Safety
-/// `string` must be a C string that outlives the result.
-unsafe fn text<'a>(string: *const u8) -> &'a [u8] {
-    // SAFETY: every byte up to the first zero is there.
-    unsafe { core::slice::from_raw_parts(string, (0..).take_while(|at| *string.add(*at) != 0).count()) }
-}
-
 /// The length of the link's target, or a negative error number.
 fn read_link(path: &Path, target: &mut Path) -> isize {
-    let (path, target, result) = (path.bytes.as_ptr(), target.bytes.as_mut_ptr(), &mut 0);
-    // SAFETY: this is `readlinkat`, on a C string and a buffer of the size given.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("syscall", inlateout("rax") 267isize => *result, in("rdi") AT_FDCWD, in("rsi") path,
-            in("rdx") target, in("r10") PATH_MAX, lateout("rcx") _, lateout("r11") _, options(nostack));
-        #[cfg(target_arch = "aarch64")]
-        asm!("svc 0", in("x8") 78usize, inlateout("x0") AT_FDCWD => *result, in("x1") path,
-            in("x2") target, in("x3") PATH_MAX, options(nostack));
-    }
-    *result
+    // SAFETY: a `Path` holds a C string.
+    unsafe { system::read_link(path.bytes.as_ptr(), &mut target.bytes) }
 }
 
 /// # Safety
 /// Only the loader may call it, with the process's arguments and environment.
-unsafe extern "C" fn init(_: c_int, _: *const *const u8, mut environment: *const *mut u8) {
-    // SAFETY: the environment is C strings up to a null, and lasts as long as the process.
+unsafe extern "C" fn init(_: c_int, arguments: Strings, environment: Strings) {
+    // SAFETY: both are C strings up to a null, and last as long as the process.
     unsafe {
-        while !environment.is_null() && !(*environment).is_null() {
-            if begins(text(*environment), VARIABLE) {
-                LIBRARIES.store((*environment).add(VARIABLE.len()), Relaxed);
-            }
-            environment = environment.add(1);
+        if let Some(value) = system::variable(environment, VARIABLE) {
+            LIBRARIES.store(value.as_ptr().cast_mut(), Relaxed);
         }
+        static_tls::init(arguments, environment);
     }
 }
 

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use dunlin_boot::protocol::{Answer, Question, Reply, Summary};
-use dunlin_boot::{Order, door};
+use dunlin_boot::{Order, handover};
 use dunlin_report::Rank;
 use serde_json::json;
 
 use crate::info::table;
 
 /// How long a launcher has to describe its job. One that takes longer is itself stopped.
-const DESCRIBE_PATIENCE: Duration = Duration::from_secs(2);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than the launcher waits for its ranks.
-const ORDER_PATIENCE: Duration = Duration::from_secs(300);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 /// How much of a job's id is shown.
 const SHORT_ID: usize = 8;
 
 struct Found {
-    door: String,
+    socket_name: String,
     summary: Summary,
 }
 
@@ -79,7 +79,7 @@ pub fn order(name: Option<&str>, order: Order) -> Result<String> {
 fn ask(job: &Found, order: Order) -> Result<Vec<Answer>> {
     let failed =
         || format!("cannot {} job {}", format!("{order:?}").to_lowercase(), &job.summary.job[..SHORT_ID]);
-    match door::ask(&job.door, Question::Order(order), ORDER_PATIENCE).with_context(failed)? {
+    match handover::ask(&job.socket_name, Question::Order(order), ORDER_TIMEOUT).with_context(failed)? {
         Reply::Answers(answers) => Ok(answers),
         Reply::Refused(reason) => bail!("{}: {reason}", failed()),
         other => bail!("{}: its launcher replied {other:?}", failed()),
@@ -107,20 +107,26 @@ fn find(name: Option<&str>) -> Result<Found> {
 
 /// Oldest first.
 fn find_all() -> Result<Vec<Found>> {
-    let describe = |door: String| match door::ask(&door, Question::Describe, DESCRIBE_PATIENCE) {
+    let describe = |socket_name: String| match handover::ask(
+        &socket_name,
+        Question::Describe,
+        DESCRIBE_TIMEOUT,
+    ) {
         // A job of no ranks only serves a process that has no launcher.
-        Ok(Reply::Summary(summary)) => (summary.ranks > 0).then_some(Found { door, summary }),
+        Ok(Reply::Summary(summary)) => (summary.ranks > 0).then_some(Found { socket_name, summary }),
         Err(error)
             if matches!(error.kind(), std::io::ErrorKind::WouldBlock | std::io::ErrorKind::InvalidData) =>
         {
-            eprintln!("dunlin: {door} does not answer; its launcher may be stopped, or of another release");
+            eprintln!(
+                "dunlin: {socket_name} does not answer; its launcher may be stopped, or of another release"
+            );
             None
         }
         // It has ended since it was listed.
         _ => None,
     };
     let mut jobs: Vec<_> =
-        door::jobs().context("cannot list sockets")?.into_iter().filter_map(describe).collect();
+        handover::jobs().context("cannot list sockets")?.into_iter().filter_map(describe).collect();
     jobs.sort_by_key(|job| std::cmp::Reverse(job.summary.seconds));
     Ok(jobs)
 }

@@ -42,7 +42,7 @@ pub fn run(options: Options) -> anyhow::Result<u8> {
     for warning in warnings {
         eprintln!("dunlin: {warning}");
     }
-    let root = root::Root::new(&plan, options.output, options.timeout);
+    let root = root::Root::new(&plan, options.output, options.timeout)?;
     agent::Agent::at_root(plan, root)?.run()
 }
 

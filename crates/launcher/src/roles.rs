@@ -17,9 +17,9 @@ pub(crate) enum Role {
     /// The agent on another host. Its parent is on standard input and output.
     Agent,
     /// The launcher of a spawned job. The rank that asked is on standard input.
-    Brood,
+    Spawned,
     /// The agent of a process that we did not start, which is on standard input.
-    Companion,
+    SingletonAgent,
 }
 
 /// Runs before `main` in every executable that links this crate.
@@ -32,8 +32,8 @@ impl Role {
         let name = match self {
             Self::Launcher => "launcher",
             Self::Agent => "agent",
-            Self::Brood => "brood",
-            Self::Companion => "companion",
+            Self::Spawned => "spawned",
+            Self::SingletonAgent => "singleton-agent",
         };
         format!("{ROLE}{name}")
     }
@@ -52,8 +52,8 @@ impl Role {
                 Invocation::Help | Invocation::Version => bail!("there is no program to run"),
             },
             Self::Agent => Agent::below(input()?, std::io::stdout().as_fd().try_clone_to_owned()?)?.run(),
-            Self::Brood => spawn::launch(input()?.into()),
-            Self::Companion => spawn::accompany(input()?.into()),
+            Self::Spawned => spawn::launch(input()?.into()),
+            Self::SingletonAgent => spawn::serve_singleton(input()?.into()),
         }
     }
 }
@@ -67,7 +67,7 @@ extern "C" fn take_over() {
     dunlin_boot::launch_with_this_program();
     let mut arguments = std::env::args_os().skip(1);
     let first = arguments.next().filter(|first| first.as_encoded_bytes().starts_with(ROLE.as_bytes()));
-    let roles = [Role::Launcher, Role::Agent, Role::Brood, Role::Companion];
+    let roles = [Role::Launcher, Role::Agent, Role::Spawned, Role::SingletonAgent];
     if let Some(role) = first.and_then(|first| roles.into_iter().find(|role| *role.argument() == first)) {
         let status = role.play(arguments).unwrap_or_else(|error| {
             eprintln!("dunlin: {error:#}");

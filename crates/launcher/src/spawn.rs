@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result};
-use dunlin_boot::protocol::{self, Brood, Reply};
+use dunlin_boot::protocol::{self, Reply, SpawnRequest};
 use dunlin_boot::wire;
 use serde::{Deserialize, Serialize};
 
@@ -16,19 +16,19 @@ use crate::root::{Layout, Parents, Root};
 
 /// What the parent's agent tells the new launcher, before the rank describes the job.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Heritage {
-    pub door: String,
+pub(crate) struct ParentJob {
+    pub socket_name: String,
     pub spare: Vec<Host>,
     pub universe: u32,
 }
 
 /// Runs the job that the rank on `socket` describes. A job that cannot start is the rank's error to handle.
 pub(crate) fn launch(socket: UnixStream) -> Result<u8> {
-    let (heritage, _) = wire::receive::<Heritage>(&socket)?;
-    match plan(wire::receive(&socket)?.0, &heritage) {
+    let (parent, _) = wire::receive::<ParentJob>(&socket)?;
+    match plan(wire::receive(&socket)?.0, &parent) {
         Ok(plan) => {
-            let root =
-                Root::new(&plan, Layout::default(), None).spawned_by(Parents::new(heritage.door, socket));
+            let root = Root::new(&plan, Layout::default(), None)?
+                .spawned_by(Parents::new(parent.socket_name, socket));
             Agent::at_root(plan, root)?.run()
         }
         Err(error) => Ok(wire::send(&socket, &Reply::Refused(format!("{error:#}")), &[]).map(|()| 0)?),
@@ -36,23 +36,23 @@ pub(crate) fn launch(socket: UnixStream) -> Result<u8> {
 }
 
 /// Serves the process on `socket`, which has no launcher of ours.
-pub(crate) fn accompany(socket: UnixStream) -> Result<u8> {
+pub(crate) fn serve_singleton(socket: UnixStream) -> Result<u8> {
     let (plan, _) = Plan::new(&Options { environment: std::env::vars_os().collect(), ..Options::default() })?;
-    let root = Root::new(&plan, Layout::default(), None);
-    Agent::at_root(plan, root)?.accompanying(socket)?.run()
+    let root = Root::new(&plan, Layout::default(), None)?;
+    Agent::at_root(plan, root)?.serving_singleton(socket)?.run()
 }
 
-fn plan(brood: Brood, heritage: &Heritage) -> Result<Plan> {
-    std::env::set_current_dir(&brood.directory)?;
-    let programs = brood.spawn.programs.into_iter().map(|wanted| program(wanted, &heritage.spare));
+fn plan(request: SpawnRequest, parent: &ParentJob) -> Result<Plan> {
+    std::env::set_current_dir(&request.directory)?;
+    let programs = request.spawn.programs.into_iter().map(|wanted| program(wanted, &parent.spare));
     let options = Options {
         programs: programs.collect::<Result<_>>()?,
-        environment: brood.environment,
-        universe: Some(heritage.universe),
+        environment: request.environment,
+        universe: Some(parent.universe),
         ..Options::default()
     };
     let (mut plan, _) = Plan::new(&options)?;
-    plan.job.parent_port = Some(brood.spawn.parent_port);
+    plan.job.parent_port = Some(request.spawn.parent_port);
     Ok(plan)
 }
 

@@ -2,21 +2,20 @@
 //!
 //! Agents are numbered so that each one's subtree is a range that begins with it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use dunlin_boot::protocol::{Answer, Order, Question, Reply};
 use serde::{Deserialize, Serialize};
 
-/// Keys and values, by the rank that published them.
-pub type Values = Vec<(u32, String, Vec<u8>)>;
+/// The values of one key, by the rank that published them.
+pub type Values = BTreeMap<u32, Vec<u8>>;
 
-/// From an agent to the root. Those between pass it on unread.
+/// From an agent to the root. Those between pass it on, unless they can answer a fetch.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Up {
     /// Only for the parent: the link is alive.
-    Beat,
-    /// The agent's ranks have all been started.
-    Started,
+    Heartbeat,
     /// Output. No bytes mean that the stream has ended.
     Output {
         source: Source,
@@ -37,7 +36,22 @@ pub enum Up {
     /// All of the agent's ranks, this many, wait in a fence.
     Fence {
         ranks: u32,
-        values: Values,
+    },
+    Publish {
+        rank: u32,
+        key: String,
+        value: Vec<u8>,
+    },
+    /// Asks for a rank's value. A client gets a `Reply`, and an agent gets `Fetched`.
+    Fetch {
+        asker: Asker,
+        rank: u32,
+        key: String,
+    },
+    /// A rank's process has finalized and exited. Its generation counts the programs that were this rank before.
+    Departed {
+        generation: u32,
+        rank: u32,
     },
     Answer {
         order: Order,
@@ -54,12 +68,25 @@ pub enum Up {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Down {
     /// Only for the child: the link is alive.
-    Beat,
-    Fenced(Values),
+    Heartbeat,
+    Fenced,
+    /// All that a node's ranks have published under a key so far.
+    Fetched {
+        agent: u32,
+        node: u32,
+        key: String,
+        values: Values,
+    },
+    /// All the ranks of a generation that have departed.
+    Departed {
+        generation: u32,
+        ranks: Vec<Range<u32>>,
+    },
     Order(Order),
     /// Pass this signal on.
     Signal(i32),
-    /// End the job: with this signal at once, or with none after a moment for last words.
+    /// End the job. With a signal, at once. With none it has failed: ranks get a moment to print their own errors,
+    /// and spawned jobs that have disconnected go on.
     End(Option<i32>),
     /// Stop or resume reading output, since it cannot be printed as fast as it comes.
     Throttle(bool),
@@ -77,7 +104,7 @@ pub enum Down {
 pub struct Source {
     pub rank: u32,
     /// Zero for the rank itself; otherwise tells apart the jobs that it spawned.
-    pub brood: u32,
+    pub spawned: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +140,9 @@ impl Down {
     /// The one agent that this is for, if not for all.
     pub(crate) fn addressee(&self) -> Option<u32> {
         match self {
-            Self::Input { agent, .. } | Self::Reply(Asker { agent, .. }, _) => Some(*agent),
+            Self::Input { agent, .. } | Self::Fetched { agent, .. } | Self::Reply(Asker { agent, .. }, _) => {
+                Some(*agent)
+            }
             _ => None,
         }
     }

@@ -15,10 +15,10 @@ pub(crate) enum Event {
     Signals,
     Parent,
     Branch(usize),
-    Door,
+    Listener,
     Client(u64),
     /// A task has sent a connection over its inherited socket.
-    Knock(usize),
+    Inherited(usize),
     Output(usize, Stream),
     /// The rank that reads standard input can take more.
     Feed,

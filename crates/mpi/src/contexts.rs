@@ -1,8 +1,8 @@
 //! Where contexts come from.
 //!
 //! A context is a 62-bit hash of where it was made, so making one takes no message and no table, and jobs
-//! that connect later need not agree on anything. With 100,000 communicators alive in one process, the chance
-//! that two share a context is one in a billion.
+//! that connect later need not agree on anything. Only the contexts of one process must differ, and it checks
+//! that whenever it makes a communicator.
 
 use dunlin_engine::Context;
 

@@ -39,7 +39,7 @@ pub use memory_kinds::{KINDS_KEY, supported_kinds};
 pub use request::{Request, RequestId};
 pub use session::Session;
 pub use status::{Completion, Status};
-pub use world::{ThreadLevel, World, finalize, init, is_finalized, is_initialized};
+pub use world::{ThreadLevel, World, finalize, init, is_finalized, is_initialized, world_size};
 
 /// As a source: whoever sends.
 pub const ANY_SOURCE: i32 = -1;

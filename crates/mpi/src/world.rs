@@ -28,6 +28,41 @@ impl ThreadLevel {
         ["MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED", "MPI_THREAD_SERIALIZED", "MPI_THREAD_MULTIPLE"]
             [self as usize]
     }
+
+    /// The level of a plain `MPI_Init`: the highest that the variables of other libraries ask for.
+    pub fn from_environment() -> Result<Self> {
+        const VARIABLES: [&str; 7] = [
+            "OMPI_MPI_THREAD_LEVEL",
+            "MPIR_CVAR_DEFAULT_THREAD_LEVEL",
+            "MPIR_PARAM_DEFAULT_THREAD_LEVEL",
+            "MPICH_DEFAULT_THREAD_LEVEL",
+            "MVP_DEFAULT_THREAD_LEVEL",
+            "MV2_DEFAULT_THREAD_LEVEL",
+            "I_MPI_THREAD_LEVEL_DEFAULT",
+        ];
+        VARIABLES.into_iter().try_fold(Self::Single, |highest, variable| {
+            let text = std::env::var(variable).unwrap_or_default();
+            let level = Self::parse(&text).ok_or_else(|| {
+                error!(
+                    Other,
+                    "{variable} is {text:?}: give single, funneled, serialized, multiple, or 0 to 3"
+                )
+            })?;
+            Ok(highest.max(level))
+        })
+    }
+
+    /// Takes a constant's name or its end, in any case, or a number as Open MPI counts them.
+    fn parse(text: &str) -> Option<Self> {
+        let word = text.trim().to_ascii_uppercase();
+        if let Ok(number) = word.parse::<i64>() {
+            return Some(*Self::ALL.get(number as usize).unwrap_or(&Self::Multiple));
+        }
+        let is_meant = |level: &Self| {
+            level.name().strip_suffix(&word).is_some_and(|start| start.is_empty() || start.ends_with('_'))
+        };
+        if word.is_empty() { Some(Self::Single) } else { Self::ALL.into_iter().find(is_meant) }
+    }
 }
 
 /// What `MPI_Init` makes.
@@ -92,6 +127,11 @@ pub fn finalize() -> Result<()> {
     runtime::stop("MPI_Finalize");
     PHASE.store(FINALIZED, Ordering::Release);
     written
+}
+
+/// The size that `MPI_COMM_WORLD` has or, before [`init`], that the launcher has announced.
+pub fn world_size() -> u32 {
+    if runtime::has_started() { runtime::job().size } else { dunlin_boot::announced_size() }
 }
 
 /// Whether [`init`] has succeeded, even if [`finalize`] has too.

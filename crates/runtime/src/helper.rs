@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use dunlin_boot::{Control, Order};
+use dunlin_boot::{Control, Directive, Order};
 use dunlin_engine::{Purpose, Transport};
 use serde_json::{Value, json};
 
@@ -97,7 +97,8 @@ fn attend(network: &mut Watch) {
 }
 
 fn obey(control: &Control) -> dunlin_boot::Result<()> {
-    match control.receive()? {
+    let Directive::Order(order) = control.receive()? else { return Ok(()) };
+    match order {
         Order::Dump => control.answer(Order::Dump, &json!(state::snapshot())),
         Order::Suspend => suspend(control),
         Order::Resume => control.answer(Order::Resume, &Value::Null),
@@ -130,7 +131,8 @@ fn suspend(control: &Control) -> dunlin_boot::Result<()> {
     DRAINED.store(false, Relaxed);
     control.answer(Order::Suspend, &Value::Null)?;
     loop {
-        match control.receive()? {
+        let Directive::Order(order) = control.receive()? else { continue };
+        match order {
             Order::Resume => break,
             Order::Suspend => control.answer(Order::Suspend, &Value::Null)?,
             Order::Dump => control.answer(Order::Dump, &json!({ "error": "the rank is suspended" }))?,

@@ -95,8 +95,11 @@ pub trait OtherJobs {
     /// Numbers the process whose contact this is. The same process always gets the same number.
     fn add_peer(&mut self, contact: &str) -> Result<Peer, String>;
 
-    /// Stops reporting the loss of another job's process as a failure, until it is added again.
-    fn disown(&mut self, peer: Peer);
+    /// Says whether the loss of another job's process is a failure of this one. At first it is not.
+    fn set_connected(&mut self, peer: Peer, connected: bool);
+
+    /// Whether another job's process has ended or cannot be reached. Adding it again makes another attempt.
+    fn is_lost(&mut self, peer: Peer) -> bool;
 }
 
 /// How a sleeping thread learns that a transport needs attention. It is used without the engine's lock.

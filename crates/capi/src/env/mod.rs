@@ -20,7 +20,7 @@ choices!(ThreadLevel: ThreadLevel {
 });
 
 pub fn init<A: Abi>(argc: *mut c_int, argv: *mut *mut *mut c_char) -> Result<()> {
-    init_thread::<A>(argc, argv, ThreadLevel::Single).map(drop)
+    init_thread::<A>(argc, argv, ThreadLevel::from_environment()?).map(drop)
 }
 
 pub fn init_thread<A: Abi>(

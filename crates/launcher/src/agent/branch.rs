@@ -25,7 +25,7 @@ pub(super) const GREETING: &[u8] = b"dunlin agent ready\n";
 /// How many beats make up a host's timeout.
 const BEATS: u32 = 8;
 /// How long `ssh` has to exit once its agent has been dismissed.
-const FAREWELL: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Branch {
     pub agents: Range<u32>,
@@ -35,13 +35,13 @@ pub(super) struct Branch {
     carrier: Option<Pid>,
     /// Present until the agent has greeted.
     reach_by: Option<Instant>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 /// Finds out that a link has been cut, which no kernel reports.
 ///
 /// It counts beats and not seconds, so that it does not blame the other side for its own time asleep.
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     interval: Duration,
     next: Option<Instant>,
     unanswered: u32,
@@ -58,14 +58,15 @@ impl Branch {
             }
         };
         link.send(&(plan, &agents));
-        let (reach_by, pulse) = (Some(Instant::now() + plan.launch_timeout), Pulse::new(plan.host_timeout));
-        Some(Self { agents, link: Some(link), carrier: Some(carrier), reach_by, pulse })
+        let (reach_by, heartbeat) =
+            (Some(Instant::now() + plan.launch_timeout), Heartbeat::new(plan.host_timeout));
+        Some(Self { agents, link: Some(link), carrier: Some(carrier), reach_by, heartbeat })
     }
 
     pub(super) fn watch<'a>(&'a self, watch: &mut Watch<'a>, index: usize) {
         if let Some(link) = &self.link {
             link.watch(watch, Event::Branch(index));
-            watch.until(self.reach_by.or(self.pulse.next()));
+            watch.until(self.reach_by.or(self.heartbeat.next()));
         }
     }
 
@@ -78,7 +79,7 @@ impl Branch {
     pub(super) fn hear(&mut self, plan: &Plan, ups: &mut Vec<Up>) {
         let Some(link) = &mut self.link else { return };
         if link.exchange() {
-            self.pulse.heard();
+            self.heartbeat.heard();
         }
         while self.reach_by.is_some()
             && let Some(line) = link.next_line()
@@ -87,7 +88,7 @@ impl Branch {
         }
         while self.reach_by.is_none() {
             match link.next() {
-                Ok(Some(Up::Beat)) => {}
+                Ok(Some(Up::Heartbeat)) => {}
                 Ok(Some(up)) => ups.push(up),
                 Ok(None) => break,
                 Err(error) => return self.lose(plan, &error.to_string(), ups),
@@ -103,7 +104,7 @@ impl Branch {
         let Some(link) = &mut self.link else { return };
         if self.reach_by.is_some_and(|deadline| deadline <= Instant::now()) {
             self.lose(plan, &format!("no agent started in {:?} (launch_timeout)", plan.launch_timeout), ups);
-        } else if self.reach_by.is_none() && !self.pulse.beat(stopped, || link.send(&Down::Beat)) {
+        } else if self.reach_by.is_none() && !self.heartbeat.beat(stopped, || link.send(&Down::Heartbeat)) {
             self.lose(plan, &format!("it has been silent for {:?} (host_timeout)", plan.host_timeout), ups);
         }
     }
@@ -140,7 +141,7 @@ impl Branch {
     }
 }
 
-impl Pulse {
+impl Heartbeat {
     pub(super) fn new(timeout: Duration) -> Self {
         let interval = timeout / BEATS;
         Self { interval, next: (!timeout.is_zero()).then(|| Instant::now() + interval), unanswered: 0 }
@@ -168,7 +169,7 @@ impl Pulse {
 /// Dismisses the agents below, which end whatever they still run, and waits for them to go.
 pub(super) fn close_all(mut branches: Vec<Branch>) {
     branches.iter_mut().for_each(|branch| branch.link = None);
-    let deadline = Instant::now() + FAREWELL;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     for branch in branches {
         while branch.carrier.is_some_and(|pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))) {
             if Instant::now() > deadline {

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
-use dunlin_boot::protocol::{Answer, Order, Reply, Request};
-use dunlin_boot::{Job, door, exit_status, new_node_memory, wire};
+use dunlin_boot::protocol::{Answer, Directive, Order, Question, Reply, Request};
+use dunlin_boot::{Job, exit_status, handover, new_node_memory, wire};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Pid, getpgid};
 
@@ -16,8 +17,8 @@ use super::task::{self, Start, Task};
 use crate::link::Link;
 use crate::roles::Role;
 use crate::signals;
-use crate::spawn::Heritage;
-use crate::tree::{Asker, Source, Up, Values};
+use crate::spawn::ParentJob;
+use crate::tree::{Asker, Source, Up};
 
 pub(super) struct Client {
     pub link: Link,
@@ -27,7 +28,7 @@ pub(super) struct Client {
 }
 
 /// A process that has started the library as a rank.
-pub(super) struct Member {
+pub(super) struct RankProcess {
     pub pid: Pid,
     pub finalized: bool,
     /// Its connection, while that is open.
@@ -37,6 +38,8 @@ pub(super) struct Member {
     orders: UnixStream,
     /// The orders that it has not answered.
     owed: Vec<Order>,
+    /// Whether it has yet to be told the latest departures.
+    lacks_departures: bool,
     /// Whether a wrapper has moved it out of the task's process group.
     strayed: bool,
     /// Its own, since a wrapper may also have closed the task's.
@@ -48,18 +51,18 @@ pub(super) struct Member {
 pub(super) struct Shared {
     /// By generation: the node's memory, and how many ranks have taken it.
     memories: HashMap<u32, (OwnedFd, usize)>,
-    /// The clients that wait in a fence, and what they have published.
+    /// The clients that wait in a fence.
     fenced: Vec<u64>,
-    fresh: Values,
-    values: HashMap<(u32, String), Vec<u8>>,
+    /// By generation, the ranks that have departed.
+    departed: HashMap<u32, Vec<Range<u32>>>,
     /// How many ranks are inside the library.
     running: usize,
     joined: bool,
-    /// The process that this agent is the companion of: its connection, and whether it has finalized.
-    patron: Option<(u64, bool)>,
+    /// The process without a launcher that started this agent: its connection, and whether it has finalized.
+    singleton: Option<(u64, bool)>,
 }
 
-impl Member {
+impl RankProcess {
     pub(super) fn is_running(&self) -> bool {
         self.client.is_some() && !self.finalized
     }
@@ -75,39 +78,39 @@ impl Member {
 }
 
 impl Node {
-    pub(super) fn answer_door(&mut self) {
-        match door::admit(&self.door) {
-            Ok(Some(visitor)) => self.serve_new(visitor),
+    pub(super) fn accept_client(&mut self) {
+        match handover::accept(&self.listener) {
+            Ok(Some(client)) => self.serve_new(client),
             Err(error) if error.kind() != ErrorKind::WouldBlock => self.cannot_serve(&error),
             _ => {}
         }
     }
 
-    pub(super) fn answer_knock(&mut self, index: usize) {
-        let Some(knocker) = &self.slots[index].knocker else { return };
-        if let Ok((_, fds)) = wire::receive_some(knocker, &mut [0]) {
+    pub(super) fn receive_client(&mut self, index: usize) {
+        let Some(inherited) = &self.slots[index].inherited else { return };
+        if let Ok((_, fds)) = wire::receive_some(inherited, &mut [0]) {
             fds.into_iter().for_each(|fd| self.serve_new(fd.into()));
         }
     }
 
-    pub(super) fn adopt(&mut self, patron: UnixStream) -> io::Result<()> {
-        self.shared.patron = Some((self.admit(patron)?, false));
+    pub(super) fn adopt(&mut self, singleton: UnixStream) -> io::Result<()> {
+        self.shared.singleton = Some((self.admit(singleton)?, false));
         Ok(())
     }
 
-    pub(super) fn has_patron(&self) -> bool {
-        self.shared.patron.is_some()
+    pub(super) fn has_singleton(&self) -> bool {
+        self.shared.singleton.is_some()
     }
 
-    /// A spawned job's failure ends its parent too, as under our launcher.
-    pub(super) fn dismiss_patron(&self, status: u8) {
-        if let Some((id, false)) = self.shared.patron.filter(|_| status != 0) {
+    /// A connected job's failure ends the singleton that spawned it, as it would a rank.
+    pub(super) fn dismiss_singleton(&self, status: u8) {
+        if let Some((id, false)) = self.shared.singleton.filter(|_| status != 0 && self.ending) {
             signals::send(self.clients[&id].pid.as_raw_pid(), libc::SIGTERM);
         }
     }
 
     /// Serves all that a client has sent.
-    pub(super) fn hear_client(&mut self, id: u64) {
+    pub(super) fn read_client(&mut self, id: u64) {
         while self.clients.get_mut(&id).is_some_and(|client| client.link.exchange()) {
             while let Some(request) =
                 self.clients.get_mut(&id).and_then(|client| client.link.next().transpose())
@@ -128,8 +131,8 @@ impl Node {
 
     /// Serves all that a rank has sent, so that what is known of it is up to date.
     pub(super) fn catch_up(&mut self, index: usize) {
-        if let Some(id) = self.slots[index].member.as_ref().and_then(|member| member.client) {
-            self.hear_client(id);
+        if let Some(id) = self.slots[index].process.as_ref().and_then(|process| process.client) {
+            self.read_client(id);
         }
     }
 
@@ -139,20 +142,35 @@ impl Node {
         }
     }
 
-    pub(super) fn release_fence(&mut self, values: Values) {
-        self.shared.values.extend(values.into_iter().map(|(rank, key, value)| ((rank, key), value)));
+    pub(super) fn note_departures(&mut self, generation: u32, ranks: Vec<Range<u32>>) {
+        self.shared.departed.insert(generation, ranks);
+        let processes = self.slots.iter_mut().filter_map(|slot| slot.process.as_mut());
+        processes.for_each(|process| process.lacks_departures |= process.generation == generation);
+    }
+
+    /// A stopped rank's socket may be full. It is then tried again whenever the agent wakes.
+    pub(super) fn tell_departures(&mut self) {
+        for process in self.slots.iter_mut().filter_map(|slot| slot.process.as_mut()) {
+            if process.lacks_departures && process.client.is_some() {
+                let notice = Directive::Departed(self.shared.departed[&process.generation].clone());
+                process.lacks_departures = wire::send(&process.orders, &notice, &[]).is_err();
+            }
+        }
+    }
+
+    pub(super) fn release_fence(&mut self) {
         std::mem::take(&mut self.shared.fenced).into_iter().for_each(|id| self.reply(id, &Reply::Done));
     }
 
     pub(super) fn relay(&mut self, order: Order) {
         for slot in self.slots.iter_mut().take(self.ranks) {
             let over = slot.is_over();
-            let answer = match &mut slot.member {
-                Some(member) if member.is_running() && !over => {
+            let answer = match &mut slot.process {
+                Some(process) if process.is_running() && !over => {
                     // One that still owes a dump is stopped: more of them would only pile up.
-                    let pending = order == Order::Dump && member.owed.contains(&order);
-                    if pending || wire::send(&member.orders, &order, &[]).is_ok() {
-                        member.owed.extend((!pending).then_some(order));
+                    let pending = order == Order::Dump && process.owed.contains(&order);
+                    if pending || wire::send(&process.orders, &Directive::Order(order), &[]).is_ok() {
+                        process.owed.extend((!pending).then_some(order));
                         continue;
                     }
                     Answer::Silent
@@ -171,17 +189,17 @@ impl Node {
 
     fn settle(&mut self, index: usize, order: Order, answer: Answer) {
         let slot = &mut self.slots[index];
-        if let Some(member) = &mut slot.member
-            && let Some(place) = member.owed.iter().position(|owed| *owed == order)
+        if let Some(process) = &mut slot.process
+            && let Some(place) = process.owed.iter().position(|owed| *owed == order)
         {
-            member.owed.remove(place);
+            process.owed.remove(place);
             self.ups.push(Up::Answer { order, rank: slot.source.rank, answer });
         }
     }
 
     fn serve_new(&mut self, socket: UnixStream) {
         match self.admit(socket) {
-            Ok(id) => self.hear_client(id),
+            Ok(id) => self.read_client(id),
             Err(error) => self.cannot_serve(&error),
         }
     }
@@ -201,20 +219,25 @@ impl Node {
 
     fn drop_client(&mut self, id: u64) {
         if let Some(index) = self.clients.remove(&id).and_then(|client| client.slot) {
-            self.update(index, |member| member.client = None);
-        } else if let Some((_, false)) = self.shared.patron.take_if(|(patron, _)| *patron == id) {
+            self.update(index, |process| process.client = None);
+            let Slot { process, source, .. } = &self.slots[index];
+            let departed = process.iter().filter(|process| process.finalized);
+            self.ups.extend(
+                departed.map(|process| Up::Departed { generation: process.generation, rank: source.rank }),
+            );
+        } else if let Some((_, false)) = self.shared.singleton.take_if(|(singleton, _)| *singleton == id) {
             self.ups.push(Up::fatal(1, String::new()));
         }
     }
 
-    /// Changes a member, and tells the root what follows from that.
-    fn update(&mut self, index: usize, change: impl FnOnce(&mut Member)) {
-        let Some(member) = &mut self.slots[index].member else { return };
-        let was_running = member.is_running();
-        change(member);
-        let (running, was_all) = (member.is_running(), self.shared.running == self.ranks);
+    /// Changes a process, and tells the root what follows from that.
+    fn update(&mut self, index: usize, change: impl FnOnce(&mut RankProcess)) {
+        let Some(process) = &mut self.slots[index].process else { return };
+        let was_running = process.is_running();
+        change(process);
+        let (running, was_all) = (process.is_running(), self.shared.running == self.ranks);
         if !running {
-            member.owed.clone().into_iter().for_each(|order| self.excuse(index, order));
+            process.owed.clone().into_iter().for_each(|order| self.excuse(index, order));
         }
         self.shared.running = self.shared.running + usize::from(running) - usize::from(was_running);
         if was_all != (self.shared.running == self.ranks) {
@@ -225,33 +248,40 @@ impl Node {
     fn serve(&mut self, id: u64, request: Request) -> Result<()> {
         match (request, self.clients[&id].slot) {
             (Request::Join { rank }, None) => self.join(id, rank)?,
+            (Request::Ask(Question::Detach), None) => {
+                let pid = self.clients[&id].pid;
+                let is_asker = |slot: &&mut Slot| slot.task.as_ref().is_some_and(|task| task.pid == pid);
+                self.slots.iter_mut().filter(is_asker).for_each(|slot| slot.is_detached = true);
+                self.reply(id, &Reply::Done);
+            }
             (Request::Ask(question), _) => {
                 self.ups.push(Up::Ask(Asker { agent: self.agent, client: id }, question))
             }
             (Request::Spawn, slot) => self.spawn(id, slot)?,
             (Request::Finalized(finalized), Some(index)) => {
-                self.update(index, |member| member.finalized = finalized)
+                self.update(index, |process| process.finalized = finalized)
             }
             (Request::Finalized(finalized), None) => {
                 self.shared
-                    .patron
+                    .singleton
                     .iter_mut()
-                    .filter(|patron| patron.0 == id)
-                    .for_each(|patron| patron.1 = finalized);
+                    .filter(|singleton| singleton.0 == id)
+                    .for_each(|singleton| singleton.1 = finalized);
             }
-            (Request::Fence(values), Some(index)) => {
-                let (rank, shared) = (self.slots[index].source.rank, &mut self.shared);
-                shared.fresh.extend(values.into_iter().map(|(key, value)| (rank, key, value)));
-                shared.fenced.push(id);
-                if shared.fenced.len() == self.ranks {
-                    self.ups.push(Up::Fence {
-                        ranks: self.ranks as u32,
-                        values: std::mem::take(&mut shared.fresh),
-                    });
+            (Request::Publish { key, value }, Some(index)) => {
+                let (rank, key) = (self.slots[index].source.rank, self.scoped(index, &key));
+                self.ups.push(Up::Publish { rank, key, value });
+            }
+            (Request::Fence, Some(_)) => {
+                self.shared.fenced.push(id);
+                if self.shared.fenced.len() == self.ranks {
+                    self.ups.push(Up::Fence { ranks: self.ranks as u32 });
                 }
             }
-            (Request::Lookup { rank, key }, Some(_)) => {
-                self.reply(id, &Reply::Value(self.shared.values.get(&(rank, key)).cloned()));
+            (Request::Lookup { rank, key }, Some(index)) => {
+                ensure!(rank < self.plan.job.size, "the job has no rank {rank}");
+                let (asker, key) = (Asker { agent: self.agent, client: id }, self.scoped(index, &key));
+                self.ups.push(Up::Fetch { asker, rank, key });
             }
             (Request::Abort { code, message }, Some(index)) => {
                 self.drain(index);
@@ -263,23 +293,28 @@ impl Node {
         Ok(())
     }
 
+    /// Each program that a script runs as these ranks has keys of its own.
+    fn scoped(&self, index: usize, key: &str) -> String {
+        format!("{}/{key}", self.slots[index].process.as_ref().map_or(0, |process| process.generation))
+    }
+
     fn join(&mut self, id: u64, rank: u32) -> Result<()> {
         let job = &self.plan.job;
         let index = if rank < job.size { job.nodes.local_index(rank) as usize } else { usize::MAX };
-        let here = self.slots.get(index).is_some_and(|slot| slot.source == Source { rank, brood: 0 });
+        let here = self.slots.get(index).is_some_and(|slot| slot.source == Source { rank, spawned: 0 });
         ensure!(here, "rank {rank} does not run on this host");
         self.catch_up(index);
         let slot = &self.slots[index];
-        let held = slot.member.as_ref().is_some_and(|member| member.client.is_some());
+        let held = slot.process.as_ref().is_some_and(|process| process.client.is_some());
         let Some(group) = slot.task.as_ref().map(|task| task.pid).filter(|_| !held) else {
             self.reply(id, &Reply::Alone);
             return Ok(());
         };
         ensure!(
-            !slot.member.as_ref().is_some_and(Member::has_vanished),
+            !slot.process.as_ref().is_some_and(RankProcess::has_vanished),
             "this rank's last program did not finalize"
         );
-        let generation = slot.member.as_ref().map_or(0, |member| member.generation + 1);
+        let generation = slot.process.as_ref().map_or(0, |process| process.generation + 1);
         let job = &self.plan.job;
         let appnum = self.plan.appnum_of(rank) as u32;
         let job = Job { id: job.id.wrapping_add(generation.into()), rank, appnum, ..job.clone() };
@@ -297,10 +332,20 @@ impl Node {
         client.slot = Some(index);
 
         let (strayed, owed) = (getpgid(Some(pid)) != Ok(group), Vec::new());
-        let member =
-            Member { pid, finalized: false, client: None, generation, orders, owed, strayed, _lifeline };
-        self.slots[index].member = Some(member);
-        self.update(index, |member| member.client = Some(id));
+        let lacks_departures = self.shared.departed.contains_key(&generation);
+        let process = RankProcess {
+            pid,
+            finalized: false,
+            client: None,
+            generation,
+            orders,
+            owed,
+            lacks_departures,
+            strayed,
+            _lifeline,
+        };
+        self.slots[index].process = Some(process);
+        self.update(index, |process| process.client = Some(id));
         if !std::mem::replace(&mut self.shared.joined, true) {
             self.ups.push(Up::Joined);
         }
@@ -323,16 +368,16 @@ impl Node {
         let (for_rank, for_launcher) = UnixStream::pair()?;
         let rank = slot.map_or(0, |index| self.slots[index].source.rank);
         let task = Task::start(Start {
-            command: Role::Brood.command()?,
-            source: Source { rank, brood: self.slots.len() as u32 + 1 },
+            command: Role::Spawned.command()?,
+            source: Source { rank, spawned: self.slots.len() as u32 + 1 },
             input: OwnedFd::from(for_launcher).into(),
             terminal: self.plan.terminal,
             cpus: None,
             inherited: None,
         });
         self.slots.push(Slot::new(task.context("cannot start a launcher")?));
-        let (door, spare) = (self.door_name.clone(), self.plan.spare.clone());
-        wire::send(&for_rank, &Heritage { door, spare, universe: self.plan.job.universe }, &[])?;
+        let (socket_name, spare) = (self.socket_name.clone(), self.plan.spare.clone());
+        wire::send(&for_rank, &ParentJob { socket_name, spare, universe: self.plan.job.universe }, &[])?;
         let client = self.clients.get_mut(&id).context("the client has left")?;
         Ok(client.link.send_with(&Reply::Done, &[for_rank.as_fd()])?)
     }

@@ -4,6 +4,7 @@ mod branch;
 mod clients;
 mod command;
 mod node;
+mod store;
 mod task;
 
 use std::ops::Range;
@@ -16,8 +17,9 @@ use anyhow::{Context, Result, bail};
 use libc::{SIGCHLD, SIGCONT, SIGSTOP};
 use rustix::process::{WaitOptions, getpid, set_child_subreaper};
 
-use self::branch::{Branch, GREETING, Pulse};
+use self::branch::{Branch, GREETING, Heartbeat};
 use self::node::Node;
+use self::store::Store;
 use crate::link::Link;
 use crate::plan::Plan;
 use crate::root::Root;
@@ -35,6 +37,7 @@ pub(crate) struct Agent {
     parent: Parent,
     branches: Vec<Branch>,
     node: Node,
+    store: Store,
     signals: Signals,
     /// Whether the parent has asked for a pause in the output.
     held_from_above: bool,
@@ -46,7 +49,7 @@ pub(crate) struct Agent {
 
 enum Parent {
     Root(Box<Root>),
-    Link(Link, Pulse),
+    Link(Link, Heartbeat),
     /// It has closed the link or fallen silent. Either way the job is over.
     Gone,
 }
@@ -73,12 +76,12 @@ impl Agent {
                 None => {}
             }
         };
-        let pulse = Pulse::new(plan.host_timeout);
-        Self::new(plan, agents, Parent::Link(link, pulse))
+        let heartbeat = Heartbeat::new(plan.host_timeout);
+        Self::new(plan, agents, Parent::Link(link, heartbeat))
     }
 
-    /// Makes this the companion of the process on `socket`.
-    pub(crate) fn accompanying(mut self, socket: UnixStream) -> Result<Self> {
+    /// Makes this the agent of the process on `socket`, which has no launcher.
+    pub(crate) fn serving_singleton(mut self, socket: UnixStream) -> Result<Self> {
         self.node.adopt(socket)?;
         Ok(self)
     }
@@ -102,7 +105,7 @@ impl Agent {
         branch::close_all(self.branches);
         self.node.kill_remains();
         let status = if let Parent::Root(root) = self.parent { root.finish() } else { 0 };
-        self.node.dismiss_patron(status);
+        self.node.dismiss_singleton(status);
         Ok(status)
     }
 
@@ -116,6 +119,7 @@ impl Agent {
         let (held_from_above, throttled, stopped) = (false, false, false);
         Ok(Self {
             plan,
+            store: Store::new(agents.start),
             agents,
             parent,
             branches: Vec::new(),
@@ -143,9 +147,9 @@ impl Agent {
         }
         match &self.parent {
             Parent::Root(root) => root.watch(&mut watch),
-            Parent::Link(link, pulse) => {
+            Parent::Link(link, heartbeat) => {
                 link.watch(&mut watch, Event::Parent);
-                watch.until(pulse.next());
+                watch.until(heartbeat.next());
             }
             Parent::Gone => {}
         }
@@ -160,7 +164,7 @@ impl Agent {
                     self.handle_signal(signal);
                 }
             }
-            (Event::Parent, _) => self.hear_parent(),
+            (Event::Parent, _) => self.read_parent(),
             (Event::Branch(index), _) => self.branches[index].hear(&self.plan, &mut self.node.ups),
             (Event::Input | Event::Printer, Parent::Root(root)) => root.handle_event(event),
             _ => self.node.handle(event),
@@ -185,10 +189,10 @@ impl Agent {
         }
     }
 
-    fn hear_parent(&mut self) {
-        let Parent::Link(link, pulse) = &mut self.parent else { return };
+    fn read_parent(&mut self) {
+        let Parent::Link(link, heartbeat) = &mut self.parent else { return };
         if link.exchange() {
-            pulse.heard();
+            heartbeat.heard();
         }
         let downs: Result<Vec<Down>, _> = std::iter::from_fn(|| link.next().transpose()).collect();
         if downs.is_err() || link.is_closed() {
@@ -204,8 +208,8 @@ impl Agent {
         }
         match &mut self.parent {
             Parent::Root(root) => root.tick(),
-            Parent::Link(link, pulse) => {
-                if !pulse.beat(self.stopped, || link.send(&Up::Beat)) {
+            Parent::Link(link, heartbeat) => {
+                if !heartbeat.beat(self.stopped, || link.send(&Up::Heartbeat)) {
                     self.parent = Parent::Gone;
                 }
             }
@@ -226,12 +230,14 @@ impl Agent {
     /// Delivers what is on its way up, and at the root whatever that sends down, until nothing is left.
     fn pump(&mut self) {
         loop {
-            let ups = std::mem::take(&mut self.node.ups);
-            let downs = match &mut self.parent {
-                Parent::Root(root) => root.handle(ups),
-                Parent::Link(link, _) => return ups.iter().for_each(|up| link.send(up)),
+            let (nodes, mut downs) = (&self.plan.job.nodes, Vec::new());
+            let ups = self.node.ups.drain(..).filter_map(|up| self.store.handle_up(nodes, up, &mut downs));
+            let ups: Vec<_> = ups.collect();
+            match &mut self.parent {
+                Parent::Root(root) => downs.extend(root.handle(ups)),
+                Parent::Link(link, _) => ups.iter().for_each(|up| link.send(up)),
                 Parent::Gone => return,
-            };
+            }
             if downs.is_empty() {
                 return;
             }
@@ -241,8 +247,16 @@ impl Agent {
 
     fn obey(&mut self, down: Down) {
         match down {
-            Down::Beat => return,
+            Down::Heartbeat => return,
             Down::Throttle(held) => return self.held_from_above = held,
+            Down::Fetched { agent, node, key, values } if agent == self.agents.start => {
+                return self
+                    .store
+                    .handle_fetched(node, key, values)
+                    .into_iter()
+                    .for_each(|down| self.obey(down));
+            }
+            Down::Fenced => self.store.handle_fence(),
             Down::Signal(signal @ (SIGSTOP | SIGCONT)) => self.stopped = signal == SIGSTOP,
             Down::End(_) => {
                 self.stopped = false;

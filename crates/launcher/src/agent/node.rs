@@ -1,4 +1,4 @@
-//! One host's processes: starting them, judging how they end, and ending them.
+//! One host's processes: starting them, reporting how they end, and ending them.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, IsTerminal};
@@ -9,13 +9,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use dunlin_boot::door;
+use dunlin_boot::handover;
 use dunlin_boot::protocol::{Order, Ticket};
 use dunlin_sys::topology::Locality;
 use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 use rustix::process::{Pid, WaitStatus};
 
-use super::clients::{Client, Member};
+use super::clients::{Client, RankProcess};
 use super::command::Template;
 use super::task::{self, Start, Task};
 use crate::binding::Assignment;
@@ -27,10 +27,10 @@ use crate::watch::{Event, Watch, due};
 
 /// After a failure, how long the other ranks may take to fail in their own words, as when all of them
 /// find the same bad argument and only one explains.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const FAILURE_GRACE: Duration = Duration::from_millis(100);
 /// How long a wrapper has to report how the program inside it ended, and a rank's background
 /// processes have to finish their output.
-const AFTERMATH: Duration = Duration::from_secs(1);
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Node {
     pub plan: Rc<Plan>,
@@ -43,13 +43,15 @@ pub(super) struct Node {
     pub ranks: usize,
     /// Where they are, once they start.
     pub locality: Option<Locality>,
-    pub door_name: String,
-    pub door: UnixListener,
+    pub socket_name: String,
+    pub listener: UnixListener,
     pub clients: HashMap<u64, Client>,
     pub next_client: u64,
     pub shared: super::clients::Shared,
     /// Set once the job is ending.
     pub ending: bool,
+    /// Whether detached jobs are to end as well, as they are on the user's signal and at the time limit.
+    ends_detached: bool,
     /// The next step in ending it.
     escalation: Option<(Instant, i32)>,
     feed: Option<Feed>,
@@ -62,13 +64,15 @@ pub(super) struct Slot {
     pub task: Option<Task>,
     pub source: Source,
     /// Takes connections from the rank's processes.
-    pub knocker: Option<UnixDatagram>,
+    pub inherited: Option<UnixDatagram>,
     /// The latest process to start the library as this rank.
-    pub member: Option<Member>,
+    pub process: Option<RankProcess>,
+    /// Whether it launches a spawned job that has disconnected, so that neither job's failure ends the other.
+    pub is_detached: bool,
     exit: Option<WaitStatus>,
-    judged: bool,
+    reported: bool,
     /// When to stop waiting for the rest, once some part of the task has ended.
-    patience: Option<Instant>,
+    deadline: Option<Instant>,
 }
 
 /// The standard input of the rank that reads it.
@@ -81,8 +85,17 @@ struct Feed {
 impl Slot {
     pub(super) fn new(task: Task) -> Self {
         let source = task.source;
-        let (knocker, member, exit, patience) = (None, None, None, None);
-        Self { task: Some(task), source, knocker, member, exit, judged: false, patience }
+        let (inherited, process, exit, deadline) = (None, None, None, None);
+        Self {
+            task: Some(task),
+            source,
+            inherited,
+            process,
+            is_detached: false,
+            exit,
+            reported: false,
+            deadline,
+        }
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -92,8 +105,8 @@ impl Slot {
     fn signal(&self, signal: i32) {
         let Some(task) = &self.task else { return };
         // A spawned job's launcher must first stop its own ranks.
-        task.signal(if signal == SIGSTOP && self.source.brood != 0 { SIGTSTP } else { signal });
-        if let Some(stray) = self.member.as_ref().and_then(Member::stray) {
+        task.signal(if signal == SIGSTOP && self.source.spawned != 0 { SIGTSTP } else { signal });
+        if let Some(stray) = self.process.as_ref().and_then(RankProcess::stray) {
             signals::send(stray.as_raw_pid(), signal);
         }
     }
@@ -101,9 +114,9 @@ impl Slot {
 
 impl Node {
     pub(super) fn new(plan: Rc<Plan>, agent: u32) -> Result<Self> {
-        let door_name = door::of_agent(plan.job.id, agent);
-        let door = door::open(&door_name).context("cannot open the agent's socket")?;
-        door.set_nonblocking(true)?;
+        let socket_name = handover::agent_name(plan.job.id, agent);
+        let listener = handover::listen(&socket_name).context("cannot open the agent's socket")?;
+        listener.set_nonblocking(true)?;
         Ok(Self {
             ranks: plan.ranks_of(agent).count(),
             locality: None,
@@ -111,12 +124,13 @@ impl Node {
             agent,
             ups: Vec::new(),
             slots: Vec::new(),
-            door_name,
-            door,
+            socket_name,
+            listener,
             clients: HashMap::new(),
             next_client: 0,
             shared: Default::default(),
             ending: false,
+            ends_detached: false,
             escalation: None,
             feed: None,
             idle: false,
@@ -124,14 +138,21 @@ impl Node {
     }
 
     pub(super) fn start(&mut self) {
-        let Err(error) = self.start_ranks() else { return self.ups.push(Up::Started) };
-        // As a shell has it.
-        let status = match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+        let Err(error) = self.start_ranks() else { return };
+        let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        // The exit statuses that a shell gives.
+        let status = match kind {
             Some(ErrorKind::NotFound) => 127,
             Some(ErrorKind::PermissionDenied) => 126,
             _ => 1,
         };
-        self.ups.push(Up::fatal(status, format!("{error:#}")));
+        let hint = match kind {
+            Some(ErrorKind::WouldBlock) => {
+                "; the limit on processes is reached: see `ulimit -u` and the cgroup's pids.max"
+            }
+            _ => "",
+        };
+        self.ups.push(Up::fatal(status, format!("{error:#}{hint}")));
         self.ending = true;
     }
 
@@ -141,10 +162,10 @@ impl Node {
             if !throttled {
                 task.watch(watch, index);
             }
-            if let Some(knocker) = &slot.knocker {
-                watch.readable(knocker, Event::Knock(index));
+            if let Some(inherited) = &slot.inherited {
+                watch.readable(inherited, Event::Inherited(index));
             }
-            watch.until(slot.patience);
+            watch.until(slot.deadline);
         }
         for (id, client) in &self.clients {
             client.link.watch(watch, Event::Client(*id));
@@ -152,7 +173,7 @@ impl Node {
         if let Some(feed) = self.feed.as_ref().filter(|feed| feed.backlog.len() > 0) {
             watch.writable(&feed.pipe, Event::Feed);
         }
-        watch.readable(&self.door, Event::Door);
+        watch.readable(&self.listener, Event::Listener);
         watch.until(self.escalation.map(|(when, _)| when));
     }
 
@@ -161,9 +182,9 @@ impl Node {
             Event::Output(index, stream) => {
                 self.slots[index].task.as_mut().map(|task| task.read(stream, &mut self.ups));
             }
-            Event::Knock(index) => self.answer_knock(index),
-            Event::Door => self.answer_door(),
-            Event::Client(id) => self.hear_client(id),
+            Event::Inherited(index) => self.receive_client(index),
+            Event::Listener => self.accept_client(),
+            Event::Client(id) => self.read_client(id),
             Event::Feed => self.feed(),
             _ => {}
         }
@@ -174,7 +195,8 @@ impl Node {
             Down::Signal(signal) => self.slots.iter().for_each(|slot| slot.signal(signal)),
             Down::End(signal) => {
                 self.ending = true;
-                let delay = if signal.is_some() { Duration::ZERO } else { LAST_WORDS };
+                self.ends_detached |= signal.is_some();
+                let delay = if signal.is_some() { Duration::ZERO } else { FAILURE_GRACE };
                 self.escalation.get_or_insert((Instant::now() + delay, signal.unwrap_or(SIGTERM)));
                 self.tick();
             }
@@ -185,10 +207,11 @@ impl Node {
                     self.feed();
                 }
             }
-            Down::Fenced(values) => self.release_fence(values),
+            Down::Fenced => self.release_fence(),
+            Down::Departed { generation, ranks } => self.note_departures(generation, ranks),
             Down::Order(order) => self.relay(order),
             Down::Reply(asker, reply) => self.reply(asker.client, &reply),
-            Down::Beat | Down::Throttle(_) => {}
+            Down::Heartbeat | Down::Throttle(_) | Down::Fetched { .. } => {}
         }
     }
 
@@ -205,14 +228,15 @@ impl Node {
 
     pub(super) fn tick(&mut self) {
         if let Some((_, signal)) = self.escalation.take_if(|(when, _)| *when <= Instant::now()) {
-            for slot in &self.slots {
+            for slot in self.slots.iter().filter(|slot| self.ends_detached || !slot.is_detached) {
                 slot.signal(signal);
                 slot.signal(SIGCONT);
             }
             self.escalation = (signal != SIGKILL).then(|| (Instant::now() + self.plan.kill_grace, SIGKILL));
         }
-        (0..self.slots.len()).for_each(|index| self.review(index));
-        if !self.idle && self.slots.iter().all(Slot::is_over) && (self.ending || !self.has_patron()) {
+        self.tell_departures();
+        (0..self.slots.len()).for_each(|index| self.check_exit(index));
+        if !self.idle && self.slots.iter().all(Slot::is_over) && (self.ending || !self.has_singleton()) {
             self.idle = true;
             self.ups.push(Up::Idle(self.agent..self.agent + 1));
         }
@@ -222,7 +246,7 @@ impl Node {
     pub(super) fn kill_remains(&mut self) {
         if self.ending || !self.idle {
             self.slots.iter().for_each(|slot| slot.signal(SIGKILL));
-            task::kill_orphans(&self.door_name);
+            task::kill_orphans(&self.socket_name);
         }
     }
 
@@ -254,11 +278,11 @@ impl Node {
 
     fn start_rank(&mut self, template: &Template, rank: u32, assignment: &Assignment) -> Result<()> {
         let index = self.slots.len();
-        let (knocker, theirs) = UnixDatagram::pair()?;
-        knocker.set_nonblocking(true)?;
+        let (inherited, theirs) = UnixDatagram::pair()?;
+        inherited.set_nonblocking(true)?;
         let inode = rustix::fs::fstat(&theirs)?.st_ino;
-        let ticket = Ticket { rank, fd: theirs.as_raw_fd(), inode, door: self.door_name.clone() };
-        let source = Source { rank, brood: 0 };
+        let ticket = Ticket { rank, fd: theirs.as_raw_fd(), inode, socket_name: self.socket_name.clone() };
+        let source = Source { rank, spawned: 0 };
         let (mut command, cpus) = (template.command(&self.plan.job, &ticket), assignment.mask(index));
         command.envs(cpus.and_then(|cpus| self.plan.binding.openmp.confine(cpus)));
         let task = Task::start(Start {
@@ -269,7 +293,7 @@ impl Node {
             cpus,
             inherited: Some(theirs.as_fd()),
         })?;
-        self.slots.push(Slot { knocker: Some(knocker), ..Slot::new(task) });
+        self.slots.push(Slot { inherited: Some(inherited), ..Slot::new(task) });
         if self.plan.binding.report {
             let place = assignment.describe(index);
             let line = format!("dunlin: rank {rank} on {} is {place}\n", self.plan.host_of(self.agent));
@@ -303,25 +327,25 @@ impl Node {
         }
     }
 
-    /// Judges a task once its end is known, and lets go of it once nothing more can come from it.
-    fn review(&mut self, index: usize) {
+    /// Reports how a task ended once that is known, and drops it once its output has ended too.
+    fn check_exit(&mut self, index: usize) {
         let slot = &mut self.slots[index];
         let Some(task) = &slot.task else { return };
-        let member = slot.member.as_ref();
-        let vanished = member.is_some_and(Member::has_vanished);
+        let process = slot.process.as_ref();
+        let vanished = process.is_some_and(RankProcess::has_vanished);
         // A wrapper may put the program in the background and leave.
         let carries_on =
-            !self.ending && member.is_some_and(|member| member.is_running() && member.pid != task.pid);
+            !self.ending && process.is_some_and(|process| process.is_running() && process.pid != task.pid);
         let ended = slot.exit.is_some_and(|exit| !carries_on || exit.exit_status() != Some(0));
-        if !ended && (!vanished || slot.judged) {
-            slot.patience = None;
+        if !ended && (!vanished || slot.reported) {
+            slot.deadline = None;
             return;
         }
-        slot.patience.get_or_insert_with(|| Instant::now() + AFTERMATH);
-        let waited = due(&mut slot.patience);
+        slot.deadline.get_or_insert_with(|| Instant::now() + EXIT_GRACE);
+        let waited = due(&mut slot.deadline);
         let finished = ended && (waited || task.is_silent());
-        if (ended || waited) && !std::mem::replace(&mut slot.judged, true) {
-            self.judge(index);
+        if (ended || waited) && !std::mem::replace(&mut slot.reported, true) {
+            self.report_exit(index);
         }
         if finished {
             self.drain(index);
@@ -333,25 +357,26 @@ impl Node {
         }
     }
 
-    fn judge(&mut self, index: usize) {
+    fn report_exit(&mut self, index: usize) {
         let slot = &self.slots[index];
-        let (rank, member) = (slot.source.rank, slot.member.as_ref());
-        let finalized = member.is_some_and(|member| member.finalized);
+        let (rank, process) = (slot.source.rank, slot.process.as_ref());
+        let finalized = process.is_some_and(|process| process.finalized);
         let signal = slot.exit.and_then(WaitStatus::terminating_signal);
         let (status, what) = match (signal, slot.exit.and_then(WaitStatus::exit_status)) {
             (Some(signal), _) => (128 + signal, format!("was killed by {}", signals::describe(signal))),
             (_, Some(status @ 1..)) => (status, format!("exited with status {status}")),
-            _ if finalized || slot.source.brood != 0 => return,
-            _ if member.is_some() => (1, "ended without calling MPI_Finalize".into()),
+            _ if finalized || slot.source.spawned != 0 => return,
+            _ if process.is_some() => (1, "ended without calling MPI_Finalize".into()),
             _ => return self.ups.push(Up::Absent { rank }),
         };
         let host = self.plan.host_of(self.agent);
-        let message = match (slot.source.brood, signal) {
+        let message = match (slot.source.spawned, signal) {
             (0, _) => format!("rank {rank} on {host} {what}"),
             (_, Some(_)) => format!("the launcher of a job that rank {rank} spawned on {host} {what}"),
             // That launcher has said why.
             (_, None) => String::new(),
         };
-        self.ups.push(Up::Failed(Failure { status: status as u8, message, fatal: !finalized }));
+        let fatal = !finalized && !slot.is_detached;
+        self.ups.push(Up::Failed(Failure { status: status as u8, message, fatal }));
     }
 }

@@ -1,7 +1,7 @@
 //! Keeping the lines of many writers apart in one file.
 //!
-//! An unfinished line is shown at once, as a prompt must be, and its writer then has the floor: the
-//! others wait until it finishes the line. If that takes too long, the line is broken for them.
+//! An unfinished line is shown at once, as a prompt must be, and the other writers then wait
+//! until its own finishes it. If that takes too long, the line is broken for them.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::tree::{Source, Stream};
 
 /// How long, and with how many bytes, others wait for a line to be finished.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_HELD: usize = 64 << 20;
 
 /// Part of one writer's output: whole lines, the start of one, or, if empty, the end of the stream.
@@ -22,7 +22,7 @@ pub(super) struct Piece {
 #[derive(Default)]
 pub(super) struct Lines {
     /// The stream whose line is unfinished.
-    floor: Option<(Source, Stream)>,
+    unfinished: Option<(Source, Stream)>,
     /// Whether that line can still be finished.
     abandoned: bool,
     held: HashMap<Source, VecDeque<Piece>>,
@@ -58,7 +58,7 @@ impl Lines {
     /// Breaks a line that has kept others waiting too long. It is `excused` while output is not being read.
     pub(super) fn tick(&mut self, excused: bool, emit: Emit<'_>) {
         if excused {
-            self.deadline = self.deadline.map(|_| Instant::now() + PATIENCE);
+            self.deadline = self.deadline.map(|_| Instant::now() + TIMEOUT);
         } else if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             self.abandoned = true;
             self.release(false, emit);
@@ -68,26 +68,26 @@ impl Lines {
     /// Writes what may be written, or with `all` everything.
     pub(super) fn release(&mut self, all: bool, emit: Emit<'_>) {
         while let Some(&next) = self.turns.front() {
-            let source = match self.floor {
+            let source = match self.unfinished {
                 Some((holder, _)) if self.held.contains_key(&holder) => holder,
                 Some(_) if !(all || self.abandoned || self.held_bytes > MOST_HELD) => {
-                    self.deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+                    self.deadline.get_or_insert_with(|| Instant::now() + TIMEOUT);
                     return;
                 }
                 _ => next,
             };
             let piece = self.take(source);
             if piece.bytes.is_empty() {
-                self.abandoned |= self.floor == Some((source, piece.stream));
+                self.abandoned |= self.unfinished == Some((source, piece.stream));
                 continue;
             }
-            if let Some((source, stream)) = self.floor.take_if(|(holder, _)| *holder != source) {
+            if let Some((source, stream)) = self.unfinished.take_if(|(holder, _)| *holder != source) {
                 emit(Piece { source, stream, bytes: vec![b'\n'] }, false);
             }
-            let begins = self.floor.is_none();
-            self.floor = (!piece.bytes.ends_with(b"\n")).then_some((source, piece.stream));
+            let begins = self.unfinished.is_none();
+            self.unfinished = (!piece.bytes.ends_with(b"\n")).then_some((source, piece.stream));
             self.abandoned = false;
-            self.deadline.take_if(|_| begins || self.floor.is_none());
+            self.deadline.take_if(|_| begins || self.unfinished.is_none());
             emit(piece, begins);
         }
         self.deadline = None;
@@ -116,7 +116,7 @@ mod tests {
         let (mut lines, mut shown) = (Lines::default(), Vec::new());
         for (rank, text) in writes {
             let piece = Piece {
-                source: Source { rank: *rank, brood: 0 },
+                source: Source { rank: *rank, spawned: 0 },
                 stream: Stream::Stdout,
                 bytes: (*text).into(),
             };

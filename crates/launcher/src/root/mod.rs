@@ -1,8 +1,9 @@
 //! The root of the tree: the one place that sees the whole job, and speaks to the user.
 
+mod departures;
 mod lines;
+mod orders;
 mod printer;
-mod survey;
 
 use std::collections::HashMap;
 use std::io::Stdin;
@@ -10,18 +11,19 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use dunlin_boot::protocol::{Naming, Question, Reply, Summary};
-use dunlin_boot::{door, wire};
+use dunlin_boot::{handover, wire};
 use libc::{SIGCONT, SIGSTOP, SIGTSTP};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
+use self::departures::Departures;
+use self::orders::Orders;
 pub(crate) use self::printer::Layout;
 use self::printer::Printer;
-use self::survey::Surveys;
 use crate::link::CHUNK;
 use crate::plan::Plan;
 use crate::signals;
-use crate::tree::{Down, Failure, Up, Values};
+use crate::tree::{Down, Failure, Up};
 use crate::watch::{Event, Watch, due};
 
 /// The status of a job that ran out of time, as under Open MPI.
@@ -29,9 +31,9 @@ const TIMED_OUT: u8 = 110;
 /// How often a launcher in the background looks whether it has been given the terminal.
 const TERMINAL_RETRY: Duration = Duration::from_millis(250);
 /// How long an interrupted launcher waits for the rest of its output to be read.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
+const READER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the launcher of a parent job has to answer.
-const PARENT_PATIENCE: Duration = Duration::from_secs(30);
+const PARENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Root {
     summary: Summary,
@@ -39,17 +41,16 @@ pub(crate) struct Root {
     downs: Vec<Down>,
     printer: Printer,
     input: Input,
-    surveys: Surveys,
+    orders: Orders,
     names: HashMap<String, String>,
     parents: Option<Parents>,
     /// By agent, whether it still has something running.
     busy: Vec<bool>,
-    /// How many agents have yet to start their ranks.
-    unstarted: usize,
     /// How many agents have a rank that is outside the library.
     outside: usize,
-    /// How many ranks wait in the fence, and what they have published.
-    fence: (u32, Values),
+    /// How many ranks wait in the fence.
+    fenced: u32,
+    departures: Departures,
     joined: bool,
     absent: Option<u32>,
     /// That of the first failure.
@@ -65,9 +66,11 @@ pub(crate) struct Root {
 /// The job that spawned this one.
 pub(crate) struct Parents {
     /// Its agent on this host, which keeps the names of both.
-    door: String,
-    /// The rank that waits to hear whether this job has started.
+    socket_name: String,
+    /// The rank that asked for this job. It listens for a failure until the two have met.
     asker: Option<UnixStream>,
+    /// Whether that agent has been told that this job's failure is not its own.
+    is_detached: bool,
 }
 
 /// The launcher's standard input, on its way to a rank.
@@ -79,13 +82,20 @@ struct Input {
 }
 
 impl Parents {
-    pub(crate) fn new(door: String, asker: UnixStream) -> Self {
-        Self { door, asker: Some(asker) }
+    pub(crate) fn new(socket_name: String, asker: UnixStream) -> Self {
+        Self { socket_name, asker: Some(asker), is_detached: false }
+    }
+
+    fn detach(&mut self) {
+        if !std::mem::replace(&mut self.is_detached, true) {
+            // If the agent is gone, so is this job.
+            let _ = handover::ask(&self.socket_name, Question::Detach, PARENT_TIMEOUT);
+        }
     }
 }
 
 impl Root {
-    pub(crate) fn new(plan: &Plan, layout: Layout, timeout: Option<Duration>) -> Self {
+    pub(crate) fn new(plan: &Plan, layout: Layout, timeout: Option<Duration>) -> std::io::Result<Self> {
         let programs = plan
             .programs
             .iter()
@@ -101,19 +111,19 @@ impl Root {
             command: programs.collect::<Vec<_>>().join(" : "),
         };
         let (began, agent) = (Instant::now(), plan.reader.map_or(0, |rank| plan.agent_of(rank)));
-        Self {
+        Ok(Self {
             summary,
             began,
             downs: Vec::new(),
-            printer: Printer::new(layout, plan),
+            printer: Printer::new(layout, plan)?,
             input: Input { stdin: std::io::stdin(), agent, wanted: false, not_before: None },
-            surveys: Surveys::new(plan.job.size),
+            orders: Orders::new(plan.job.size),
             names: HashMap::new(),
             parents: None,
             busy: vec![true; plan.sites.len()],
-            unstarted: plan.sites.len(),
             outside: plan.job.nodes.count() as usize,
-            fence: (0, Vec::new()),
+            fenced: 0,
+            departures: Departures::default(),
             joined: false,
             absent: None,
             status: None,
@@ -122,7 +132,7 @@ impl Root {
             leave_by: None,
             leaving: false,
             timeout: timeout.map(|limit| (began + limit, limit)),
-        }
+        })
     }
 
     pub(crate) fn spawned_by(self, parents: Parents) -> Self {
@@ -135,7 +145,11 @@ impl Root {
     }
 
     /// The job's exit status.
-    pub(crate) fn finish(self) -> u8 {
+    pub(crate) fn finish(mut self) -> u8 {
+        // The ranks have all finalized, so their status is news for the user and no reason to end the parents.
+        if self.status.is_some() && !self.ending {
+            self.parents.iter_mut().for_each(Parents::detach);
+        }
         self.status.unwrap_or(0)
     }
 
@@ -150,18 +164,19 @@ impl Root {
         self.printer.watch(watch);
         watch.until(self.input.not_before);
         watch.until(self.leave_by);
-        watch.until(self.surveys.deadline());
+        watch.until(self.departures.deadline());
+        watch.until(self.orders.deadline());
         watch.until(self.timeout.map(|(deadline, _)| deadline));
     }
 
     /// Takes in what the agents have said, and returns all that is to be said to them.
     pub(crate) fn handle(&mut self, ups: Vec<Up>) -> Vec<Down> {
         ups.into_iter().for_each(|up| self.hear(up));
-        self.surveys.advance(self.outside == 0, &mut self.downs);
+        self.orders.advance(self.outside == 0, &mut self.downs);
         if !self.busy.contains(&true) {
             self.printer.flush();
             if self.interrupted {
-                self.leave_by.get_or_insert_with(|| Instant::now() + READER_PATIENCE);
+                self.leave_by.get_or_insert_with(|| Instant::now() + READER_TIMEOUT);
             }
         }
         std::mem::take(&mut self.downs)
@@ -186,7 +201,7 @@ impl Root {
             self.leaving |= std::mem::replace(&mut self.interrupted, true);
             let message = format!("ending the job on {}", signals::describe(signal));
             self.end(128 + signal as u8, if self.parents.is_none() { &message } else { "" }, Some(signal));
-        } else if signals::FORWARDED.contains(&signal) || signal == SIGCONT && !self.surveys.is_suspended() {
+        } else if signals::FORWARDED.contains(&signal) || signal == SIGCONT && !self.orders.is_suspended() {
             self.downs.push(Down::Signal(signal));
         } else if signal == SIGTSTP {
             self.downs.push(Down::Signal(SIGSTOP));
@@ -197,6 +212,7 @@ impl Root {
         due(&mut self.input.not_before);
         self.leaving |= due(&mut self.leave_by);
         self.printer.tick();
+        self.departures.tick(&mut self.downs);
         if let Some((_, limit)) = self.timeout.take_if(|(deadline, _)| *deadline <= Instant::now())
             && self.busy.contains(&true)
         {
@@ -210,13 +226,9 @@ impl Root {
 
     fn hear(&mut self, up: Up) {
         match up {
-            Up::Beat => {}
-            Up::Started => {
-                self.unstarted = self.unstarted.saturating_sub(1);
-                if self.unstarted == 0 {
-                    self.tell_parents(&Reply::Done);
-                }
-            }
+            // The root's own agent has dealt with these.
+            Up::Heartbeat | Up::Publish { .. } | Up::Fetch { .. } => {}
+            Up::Departed { generation, rank } => self.departures.record(generation, rank, self.summary.ranks),
             Up::Output { source, stream, bytes } => self.printer.print(source, stream, bytes),
             Up::InputWanted => self.input.wanted = true,
             Up::Joined => self.joined = true,
@@ -224,21 +236,22 @@ impl Root {
             Up::Running(running) => {
                 self.outside = self.outside.saturating_add_signed(if running { -1 } else { 1 })
             }
-            Up::Fence { ranks, values } => {
-                self.fence.0 += ranks;
-                self.fence.1.extend(values);
-                if self.fence.0 == self.summary.ranks {
-                    self.downs.push(Down::Fenced(std::mem::take(&mut self.fence).1));
-                }
+            Up::Fence { ranks } => {
+                self.fenced = (self.fenced + ranks) % self.summary.ranks;
+                self.downs.extend((self.fenced == 0).then_some(Down::Fenced));
             }
-            Up::Answer { order, rank, answer } => self.surveys.record(order, rank, answer),
-            Up::Ask(asker, Question::Order(order)) => self.surveys.enqueue(asker, order),
+            Up::Answer { order, rank, answer } => self.orders.record(order, rank, answer),
+            Up::Ask(asker, Question::Order(order)) => self.orders.enqueue(asker, order),
             Up::Ask(asker, Question::Name(request)) => {
                 let reply = self.name(request);
                 self.downs.push(Down::Reply(asker, reply));
             }
+            Up::Ask(asker, Question::Detach) => {
+                self.parents.iter_mut().for_each(Parents::detach);
+                self.downs.push(Down::Reply(asker, Reply::Done));
+            }
             Up::Ask(asker, Question::Describe) => {
-                let (seconds, suspended) = (self.began.elapsed().as_secs(), self.surveys.is_suspended());
+                let (seconds, suspended) = (self.began.elapsed().as_secs(), self.orders.is_suspended());
                 self.downs.push(Down::Reply(
                     asker,
                     Reply::Summary(Summary { seconds, suspended, ..self.summary.clone() }),
@@ -270,9 +283,10 @@ impl Root {
     /// Ends the job, unless it is ending already. What follows from the first failure is not news.
     fn end(&mut self, status: u8, message: &str, signal: Option<i32>) {
         if std::mem::replace(&mut self.ending, true) {
-            return;
+            // Detached jobs outlive a failure, but not a signal or the time limit.
+            return self.downs.extend(signal.map(|signal| Down::End(Some(signal))));
         }
-        if self.tell_parents(&Reply::Refused(message.into())) {
+        if self.tell_parents(message) {
             self.status = Some(0);
         } else {
             self.status.get_or_insert(status);
@@ -282,14 +296,14 @@ impl Root {
     }
 
     /// Returns whether a parent was still waiting to hear.
-    fn tell_parents(&mut self, reply: &Reply) -> bool {
+    fn tell_parents(&mut self, failure: &str) -> bool {
         let asker = self.parents.as_mut().and_then(|parents| parents.asker.take());
-        asker.is_some_and(|asker| wire::send(&asker, reply, &[]).is_ok())
+        asker.is_some_and(|asker| wire::send(&asker, &Reply::Refused(failure.into()), &[]).is_ok())
     }
 
     fn name(&mut self, request: Naming) -> Reply {
         if let Some(parents) = &self.parents {
-            let reply = door::ask(&parents.door, Question::Name(request), PARENT_PATIENCE);
+            let reply = handover::ask(&parents.socket_name, Question::Name(request), PARENT_TIMEOUT);
             return reply
                 .unwrap_or_else(|error| Reply::Refused(format!("cannot reach the parent job: {error}")));
         }

@@ -21,7 +21,7 @@ use crate::tree::{Source, Stream};
 use crate::watch::{Event, Watch};
 
 /// The writer of the launcher's own messages.
-const LAUNCHER: Source = Source { rank: u32::MAX, brood: 0 };
+const LAUNCHER: Source = Source { rank: u32::MAX, spawned: 0 };
 
 /// What the user asked for. In patterns, `%r` is the rank, `%h` its host, `%s` the stream and `%t` the time.
 #[derive(Default)]
@@ -55,31 +55,30 @@ struct Out {
     nodes: NodeMap,
     /// By node.
     hosts: HashMap<u32, String>,
-    /// Started by the first output, which many jobs never make.
-    writer: Option<Writer>,
-}
-
-struct Writer {
-    queue: mpsc::Sender<(Target, Vec<u8>)>,
     shared: Arc<Shared>,
+    /// To the thread that writes, which the first output starts. Many jobs never make any.
+    queue: Option<mpsc::Sender<(Target, Vec<u8>)>>,
 }
 
 struct Shared {
     backlog: AtomicUsize,
+    files: Mutex<HashMap<PathBuf, File>>,
     error: Mutex<Option<(Target, io::Error)>>,
     /// Rung when the backlog has fallen below its limit or to nothing, and on an error.
-    bell: OwnedFd,
+    wakeup: OwnedFd,
 }
 
 impl Printer {
-    pub(super) fn new(layout: Layout, plan: &Plan) -> Self {
+    pub(super) fn new(layout: Layout, plan: &Plan) -> io::Result<Self> {
         let identity = |fd: BorrowedFd<'_>| rustix::fs::fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
         let hosts = plan.sites.iter().filter_map(|site| Some((site.node?, site.host.name.clone()))).collect();
-        Self {
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let shared = Shared { backlog: 0.into(), files: Mutex::default(), error: Mutex::default(), wakeup };
+        Ok(Self {
             lines: HashMap::new(),
             one_file: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
-            out: Out { layout, nodes: plan.job.nodes.clone(), hosts, writer: None },
-        }
+            out: Out { layout, nodes: plan.job.nodes.clone(), hosts, shared: Arc::new(shared), queue: None },
+        })
     }
 
     pub(super) fn print(&mut self, source: Source, stream: Stream, bytes: Vec<u8>) {
@@ -107,9 +106,7 @@ impl Printer {
     }
 
     pub(super) fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        if let Some(writer) = &self.out.writer {
-            watch.readable(&writer.shared.bell, Event::Printer);
-        }
+        watch.readable(&self.out.shared.wakeup, Event::Printer);
         self.lines.values().for_each(|lines| watch.until(lines.deadline()));
     }
 
@@ -129,18 +126,17 @@ impl Printer {
 
     /// The bytes not yet written.
     pub(super) fn backlog(&self) -> usize {
-        self.out.writer.as_ref().map_or(0, |writer| writer.shared.backlog.load(SeqCst))
+        self.out.shared.backlog.load(SeqCst)
     }
 
     /// Whether everything has been written, and any error in that has been taken.
     pub(super) fn is_done(&self) -> bool {
-        let has_error = |writer: &Writer| writer.shared.error.lock().is_ok_and(|error| error.is_some());
-        self.backlog() == 0 && !self.out.writer.as_ref().is_some_and(has_error)
+        self.backlog() == 0 && !self.out.shared.error.lock().is_ok_and(|error| error.is_some())
     }
 
     pub(super) fn take_error(&mut self) -> Option<(Target, io::Error)> {
-        let shared = &self.out.writer.as_ref()?.shared;
-        rustix::io::read(&shared.bell, &mut [0; 8]).ok();
+        let shared = &self.out.shared;
+        rustix::io::read(&shared.wakeup, &mut [0; 8]).ok();
         shared.error.lock().ok()?.take()
     }
 
@@ -167,10 +163,14 @@ impl Out {
     }
 
     fn write(&mut self, target: Target, bytes: Vec<u8>) {
-        let writer =
-            self.writer.get_or_insert_with(|| Writer::start().expect("cannot start the thread that prints"));
-        writer.shared.backlog.fetch_add(weight(&bytes), SeqCst);
-        writer.queue.send((target, bytes)).expect("the thread lives as long as its queue");
+        self.shared.backlog.fetch_add(weight(&bytes), SeqCst);
+        // At the limit on processes there is no thread to be had, and the message that says so must still get out.
+        match self.queue.take().or_else(|| start_writer(self.shared.clone()).ok()) {
+            Some(queue) => {
+                self.queue.insert(queue).send((target, bytes)).expect("the thread outlives its queue")
+            }
+            None => self.shared.write(target, &bytes),
+        }
     }
 
     fn expand(&self, pattern: &str, source: Source, stream: Stream) -> String {
@@ -182,7 +182,7 @@ impl Out {
                 (_, Some('r')) => text += &source.rank.to_string(),
                 (_, Some('h')) => text += self.hosts.get(&node()).map_or("", String::as_str),
                 (_, Some('p')) => text += &node().to_string(),
-                (_, Some('g')) => text += &source.brood.to_string(),
+                (_, Some('g')) => text += &source.spawned.to_string(),
                 (_, Some('s')) => text += ["stdout", "stderr"][stream as usize],
                 (_, Some('t')) => text += &now(),
                 (character, None | Some('%')) => text.push(character),
@@ -193,14 +193,24 @@ impl Out {
     }
 }
 
-impl Writer {
-    fn start() -> io::Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let shared = Arc::new(Shared { backlog: AtomicUsize::new(0), error: Mutex::new(None), bell });
-        let (queue, work) = mpsc::channel();
-        let theirs = shared.clone();
-        std::thread::Builder::new().name("printer".into()).spawn(move || write_all(work, &theirs))?;
-        Ok(Self { queue, shared })
+impl Shared {
+    fn write(&self, target: Target, bytes: &[u8]) {
+        let written = match &target {
+            Target::Standard(false) => write_patiently(io::stdout().as_fd(), bytes),
+            Target::Standard(true) => write_patiently(io::stderr().as_fd(), bytes),
+            Target::File(path) => {
+                write_file(&mut self.files.lock().expect("writing does not panic"), path, bytes)
+            }
+        };
+        let failed = written.is_err();
+        if let (Err(error), Ok(mut slot)) = (written, self.error.lock()) {
+            slot.get_or_insert((target, error));
+        }
+        let before = self.backlog.fetch_sub(weight(bytes), SeqCst);
+        let after = before - weight(bytes);
+        if failed || after == 0 || (after < BACKLOG) != (before < BACKLOG) {
+            rustix::io::write(&self.wakeup, &1u64.to_ne_bytes()).expect("an eventfd's count has room");
+        }
     }
 }
 
@@ -218,24 +228,10 @@ fn weight(bytes: &[u8]) -> usize {
     bytes.len() + 64
 }
 
-fn write_all(work: mpsc::Receiver<(Target, Vec<u8>)>, shared: &Shared) {
-    let mut files = HashMap::new();
-    for (target, bytes) in work {
-        let written = match &target {
-            Target::Standard(false) => write_patiently(io::stdout().as_fd(), &bytes),
-            Target::Standard(true) => write_patiently(io::stderr().as_fd(), &bytes),
-            Target::File(path) => write_file(&mut files, path, &bytes),
-        };
-        let failed = written.is_err();
-        if let (Err(error), Ok(mut slot)) = (written, shared.error.lock()) {
-            slot.get_or_insert((target, error));
-        }
-        let before = shared.backlog.fetch_sub(weight(&bytes), SeqCst);
-        let after = before - weight(&bytes);
-        if failed || after == 0 || (after < BACKLOG) != (before < BACKLOG) {
-            rustix::io::write(&shared.bell, &1u64.to_ne_bytes()).expect("an eventfd's count has room");
-        }
-    }
+fn start_writer(shared: Arc<Shared>) -> io::Result<mpsc::Sender<(Target, Vec<u8>)>> {
+    let (queue, work) = mpsc::channel::<(Target, Vec<u8>)>();
+    let write_all = move || work.into_iter().for_each(|(target, bytes)| shared.write(target, &bytes));
+    std::thread::Builder::new().name("printer".into()).spawn(write_all).map(|_| queue)
 }
 
 fn write_file(files: &mut HashMap<PathBuf, File>, path: &PathBuf, bytes: &[u8]) -> io::Result<()> {

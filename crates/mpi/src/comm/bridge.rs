@@ -107,11 +107,11 @@ impl Comm {
 
     /// Where several jobs are involved, processes are known by how to reach them.
     fn trade_contacts(&self, call: &'static str, leader: usize, link: Option<Link>) -> Result<Members> {
-        use crate::dynamic::{CONTACT_BYTES, contact_card, introduce};
+        use crate::dynamic::{CONTACT_BYTES, connect_to, contact_card};
         let mut cards = vec![0; self.size() * CONTACT_BYTES];
         self.team.allgather(call, &contact_card()?, &mut cards)?;
         let theirs = self.announce(call, leader, || Ok(link.expect("the leader has a link").swap(&cards)))?;
-        theirs.chunks_exact(CONTACT_BYTES).map(introduce).collect()
+        theirs.chunks_exact(CONTACT_BYTES).map(connect_to).collect()
     }
 }
 

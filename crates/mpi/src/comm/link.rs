@@ -19,6 +19,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// The way to `peer` in a context that only these two processes use.
+    pub(crate) fn direct(call: &'static str, peer: Peer, context: Context) -> Self {
+        Self { call, peer, context, tag: 0, sources: [0; 2] }
+    }
+
     pub(crate) fn send(&self, message: &[u8]) {
         self.sending(message, || ());
     }

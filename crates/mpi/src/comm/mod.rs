@@ -233,7 +233,14 @@ impl Comm {
             topology: OnceLock::new(),
             links: OnceLock::new(),
         });
-        LIVE.lock().insert(context, Arc::downgrade(&comm));
+        let rival = LIVE.lock().insert(context, Arc::downgrade(&comm));
+        if let Some(rival) = rival.and_then(|rival| rival.upgrade()) {
+            // The other members cannot know, so an error code here would leave them waiting.
+            let why = format!(
+                "{comm} and {rival} drew the same context, so their messages could mix: run the job again"
+            );
+            crate::abort(crate::ErrorClass::Intern as i32, &why);
+        }
         Occurrence::CommCreated { rank, size: comm.size() }.raise();
         comm
     }
@@ -270,5 +277,27 @@ impl fmt::Display for Comm {
 impl fmt::Debug for Comm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} of {self}", self.rank)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs itself again in a process that may end.
+    #[test]
+    fn a_collision_of_contexts_ends_the_job() {
+        if std::env::var_os("COLLIDE").is_some() {
+            let world = &crate::init("rust", crate::ThreadLevel::Single).unwrap().comm;
+            Comm::intra(world.context(), world.group().clone(), 0, Errhandler::Return);
+            return;
+        }
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("a_collision_of_contexts").env("COLLIDE", "1").output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && errors.contains("MPI_COMM_WORLD drew the same context"),
+            "{errors}"
+        );
     }
 }

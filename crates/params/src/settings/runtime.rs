@@ -26,6 +26,8 @@ super::settings! {
         initial_errhandler: Errhandler = Errhandler::Fatal, level(User);
         /// The kinds of memory that the program asks MPI to support, such as `system,mpi:alloc_mem`.
         memory_alloc_kinds: String = String::new();
+        /// How long `MPI_Comm_connect` waits to be accepted, unless the info key `timeout` says. Zero means for ever.
+        connect_timeout: Duration = Duration::from_secs(3600), level(User);
         /// The transports that may be used. Empty means the best for each pair of ranks.
         transports: List = Vec::new(), choices(&["shm", "tcp", "ofi"]), level(User), scope(Job);
         /// A made-up host in hwloc's synthetic form, such as `package:2 numa:2 l3:4 core:8`, to place ranks on

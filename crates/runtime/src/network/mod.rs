@@ -20,7 +20,7 @@ use dunlin_transport::{
 };
 
 pub use self::cacheable::{Cacheable, Cacheable as Lasting};
-pub use self::other_jobs::{add_peer, contact, disown};
+pub use self::other_jobs::{add_peer, connect, contact, disconnect, is_connected, is_lost};
 use self::remote::Remote;
 pub(crate) use self::watch::{Watch, longest_nap};
 use crate::{Error, memory};

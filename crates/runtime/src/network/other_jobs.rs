@@ -18,22 +18,41 @@ pub fn contact() -> Result<String, Error> {
 
 /// Numbers the process whose [`contact`] this is. The same process always gets the same number.
 pub fn add_peer(contact: &str) -> Result<Peer, Error> {
-    let peer = with_transport(|transport| transport.add_peer(contact))?;
-    if peer.0 >= job().size {
-        CONNECTED.lock().insert(peer, expect_outside());
-    }
-    Ok(peer)
+    with_transport(|transport| transport.add_peer(contact))
 }
 
-/// Stops taking the loss of another job's process for a failure, until it is added again.
-pub fn disown(peer: Peer) {
-    if CONNECTED.lock().remove(&peer).is_some() {
-        // The transport is open, since the peer was added.
-        let _ = with_transport(|transport| {
-            transport.disown(peer);
-            Ok(())
-        });
+/// From now on, takes the loss of `peer` for a failure of this process. Returns false if it is lost already.
+pub fn connect(peer: Peer) -> bool {
+    let is_there = ask(peer, |transport| {
+        let is_there = !transport.is_lost(peer);
+        transport.set_connected(peer, is_there);
+        is_there
+    });
+    if is_there == Some(true) {
+        CONNECTED.lock().insert(peer, expect_outside());
     }
+    is_there.unwrap_or(true)
+}
+
+/// Undoes [`connect`].
+pub fn disconnect(peer: Peer) {
+    CONNECTED.lock().remove(&peer);
+    ask(peer, |transport| transport.set_connected(peer, false));
+}
+
+/// Whether `peer` is a process of another job that is [connected](connect).
+pub fn is_connected(peer: Peer) -> bool {
+    CONNECTED.lock().contains_key(&peer)
+}
+
+/// Whether `peer` is a process of another job that has ended or cannot be reached.
+pub fn is_lost(peer: Peer) -> bool {
+    ask(peer, |transport| transport.is_lost(peer)) == Some(true)
+}
+
+/// Gives nothing for a rank of this job. Any other peer has its number from the transport, which is thus open.
+fn ask<R>(peer: Peer, action: impl FnOnce(&mut dyn OtherJobs) -> R) -> Option<R> {
+    (peer.0 >= job().size).then(|| with_transport(|transport| Ok(action(transport))).ok())?
 }
 
 fn with_transport<R>(action: impl FnOnce(&mut dyn OtherJobs) -> Result<R, String>) -> Result<R, Error> {

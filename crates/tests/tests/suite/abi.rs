@@ -38,6 +38,28 @@ fn the_short_floats_of_mpi_ext_h_are_reduced() {
 }
 
 #[test]
+fn a_plain_init_takes_its_thread_level_from_other_libraries_variables() {
+    for (variable, value, level) in [
+        ("OMPI_MPI_THREAD_LEVEL", "", "SINGLE"),
+        ("OMPI_MPI_THREAD_LEVEL", "3", "MULTIPLE"),
+        ("MPIR_CVAR_DEFAULT_THREAD_LEVEL", "MPI_THREAD_SERIALIZED", "SERIALIZED"),
+        ("I_MPI_THREAD_LEVEL_DEFAULT", " funneled", "FUNNELED"),
+    ] {
+        mpi("abi/level.c", 2).env(variable, value).run().assert_prints(level);
+    }
+    let outcome = mpi("abi/level.c", 1).env("MPICH_DEFAULT_THREAD_LEVEL", "many").outcome();
+    outcome.assert_failed_with("MPICH_DEFAULT_THREAD_LEVEL is \"many\"");
+}
+
+#[test]
+fn a_rank_may_print_with_its_standard_streams_closed() {
+    let program = Program::new("abi/level.c").build();
+    for closed in [">&-", "<&- >&- 2>&-"] {
+        mpiexec().args(["-n", "2", "sh", "-c", &format!("exec \"$0\" {closed}")]).arg(&program).run();
+    }
+}
+
+#[test]
 fn an_executable_may_own_the_exported_objects() {
     for abi in [Abi::Mpich, Abi::OpenMpi] {
         Program::new("abi/objects.c").abi(abi).flag("-fno-pie").flag("-no-pie").on(1).run();

@@ -72,6 +72,64 @@ fn separate_jobs_connect_through_a_port() {
     assert!(server.status.success(), "{server}");
 }
 
+fn apart(ranks: usize, role: &str) -> Job {
+    on_loopback(mpi("comm/apart.c", ranks)).arg(role)
+}
+
+#[test]
+fn a_job_that_has_disconnected_outlives_the_others_failure() {
+    let singleton = |role| on_loopback(Job::new(Program::new("comm/apart.c").build())).arg(role);
+    let jobs = [
+        (apart(2, "child_fails"), "finalize", 2),
+        (apart(2, "child_fails"), "exit", 2),
+        (apart(2, "parent_fails"), "abort", 2),
+        (singleton("child_fails"), "abort", 1),
+    ];
+    let folder = scratch();
+    let file = folder.path().join("go");
+    let mut jobs = jobs.map(|(job, how, survivors)| (job.arg(how).arg(&file).spawn(), survivors));
+    jobs.iter_mut().for_each(|(job, _)| job.wait_for("dunlin: rank", 1));
+    std::fs::write(file, "").unwrap();
+    for (job, survivors) in jobs {
+        let outcome = job.wait();
+        assert_eq!(outcome.sorted_lines(), vec!["survived"; survivors], "{outcome}");
+        assert_eq!(outcome.code(), if survivors == 1 { 0 } else { 3 }, "{outcome}");
+    }
+}
+
+#[test]
+fn a_connected_childs_failure_ends_its_parents() {
+    apart(2, "connected_child_fails").args(["abort", ""]).outcome().assert_failed_with("MPI_Abort");
+}
+
+#[test]
+fn spawning_processes_that_do_not_all_initialize_is_an_error() {
+    apart(2, "spawns_no_mpi").run().assert_no_stderr();
+}
+
+#[test]
+fn clients_that_give_up_harm_no_server_and_a_stale_port_harms_no_client() {
+    let folder = scratch();
+    let [port, go] = ["port", "go"].map(|name| folder.path().join(name));
+    let mut server = apart(1, "server").args([&port, &go]).spawn();
+    server.wait_for("ready", 1);
+    let mut killed = apart(1, "client").arg(&port).spawn();
+    killed.wait_for("calling", 1);
+    apart(1, "refused").arg(&port).arg("0.3").run();
+    drop(killed);
+    std::fs::write(go, "").unwrap();
+    apart(1, "client").arg(&port).run();
+    let server = server.wait();
+    assert!(server.status.success(), "{server}");
+    apart(1, "refused").arg(&port).arg("0").run().assert_no_stderr();
+}
+
+#[test]
+fn a_connect_that_nobody_accepts_times_out_and_is_no_deadlock() {
+    let folder = scratch();
+    apart(2, "nobody_accepts").arg(folder.path().join("port")).set("stall_time", "50ms").run();
+}
+
 #[test]
 fn two_singletons_join_over_a_socket() {
     dynamic_singleton().arg("join").run().assert_no_stderr();

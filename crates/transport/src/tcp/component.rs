@@ -102,18 +102,19 @@ impl OtherJobs for Tcp {
         if peer.0 >= self.size {
             let route = self.route(peer);
             if matches!(route.state, State::Gone) && route.streams.is_empty() {
-                *route = Route::new(card.identity);
+                *route = Route { is_connected: route.is_connected, ..Route::new(card.identity) };
             }
-            route.is_disowned = false;
             route.host.clone_from(&card.host);
             route.address_and_key = Some((card, port_secret(key)));
         }
         Ok(peer)
     }
 
-    fn disown(&mut self, peer: Peer) {
-        if peer.0 >= self.size {
-            self.route(peer).is_disowned = true;
-        }
+    fn set_connected(&mut self, peer: Peer, connected: bool) {
+        self.route(peer).is_connected = connected;
+    }
+
+    fn is_lost(&mut self, peer: Peer) -> bool {
+        matches!(self.route(peer).state, State::Gone)
     }
 }

@@ -28,8 +28,8 @@ pub(super) struct Route {
     /// The puts with bytes that no rail has taken.
     pub puts: VecDeque<usize>,
     pub has_sought_rails: bool,
-    /// It belongs to a job that has disconnected, so losing it is no failure.
-    pub is_disowned: bool,
+    /// It belongs to another job and shares a communicator with this process, so losing it is a failure.
+    pub is_connected: bool,
     /// A packet other than a control packet has waited for the connection, so a refusal is a failure.
     pub is_needed: bool,
     /// It has left, so losing it is no failure.
@@ -61,7 +61,7 @@ impl Route {
             streams: Vec::new(),
             puts: VecDeque::new(),
             has_sought_rails: false,
-            is_disowned: false,
+            is_connected: false,
             is_needed: false,
             may_exit: false,
             ungranted: 0,
@@ -134,7 +134,7 @@ impl Tcp {
                 Outcome::Connected { socket, remote, role } => self.adopt(socket, remote, role),
                 Outcome::Unreachable { remote, attempts, was_refused } => {
                     let peer = self.peer_of(remote.identity).expect("only peers are called");
-                    if was_refused && !self.route(peer).is_needed {
+                    if was_refused && peer.0 < self.size && !self.route(peer).is_needed {
                         // The search for stalls also reports to ranks that have finalized and exited.
                         self.set_state(peer, State::Idle);
                     } else {
@@ -250,8 +250,9 @@ impl Tcp {
         for id in self.route(peer).streams.clone() {
             self.retire(id);
         }
-        let Route { identity, host, is_disowned, may_exit, .. } = &self.routes[&peer];
-        if !(self.is_closing_to(peer) || self.is_leaving || *is_disowned || *may_exit) {
+        let Route { identity, host, is_connected, may_exit, .. } = &self.routes[&peer];
+        let is_ours = peer.0 < self.size || *is_connected;
+        if is_ours && !(self.is_closing_to(peer) || self.is_leaving || *may_exit) {
             let job = if peer.0 < self.size { "" } else { " of a connected job" };
             let host = if host.is_empty() { String::new() } else { format!(" on {host}") };
             let text = format!("{what} rank {}{job}{host} over TCP: {cause}", identity.rank);

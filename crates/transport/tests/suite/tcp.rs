@@ -263,10 +263,9 @@ fn a_contact_lets_another_job_in() {
     both.ends[0].transport.open().unwrap();
     both.signal(0, 1);
     assert_eq!(both.ends[0].transport.contact(), contacts[0]);
-    both.ends[0].transport.disown(Peer(1));
     both.ends.pop();
     both.until(|job| !is_readable(&job.ends[0].transport, 0));
-    assert!(both.ends[0].breaks.is_empty());
+    assert!(both.ends[0].breaks.is_empty() && both.ends[0].transport.is_lost(Peer(1)));
 }
 
 #[test]

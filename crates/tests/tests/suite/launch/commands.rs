@@ -112,15 +112,20 @@ fn another_user_can_neither_see_nor_ask_a_job() {
     job.wait_for("ready", 1);
     let listed = dunlin("ps").run().stdout;
     let id = &listed.lines().find(|row| row.contains(&format!(" {} ", job.id()))).unwrap()[..8];
-    let door = fs::read_to_string("/proc/net/unix").unwrap();
-    let door =
-        door.lines().find(|line| line.contains(&format!("/job/{id}"))).unwrap().split_once('@').unwrap().1;
+    let socket_name = fs::read_to_string("/proc/net/unix").unwrap();
+    let socket_name = socket_name
+        .lines()
+        .find(|line| line.contains(&format!("/job/{id}")))
+        .unwrap()
+        .split_once('@')
+        .unwrap()
+        .1;
     // Version 1 and two bytes: a request to describe the job.
     let ask = "import os, socket, sys
 os.seteuid(int(sys.argv[2])); s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1])
 try: s.send(bytes([1, 0, 0, 0, 2, 0, 0, 0, 7, 1])); print(b'wait_for_file' in s.recv(4096))
 except ConnectionError: print(False)";
-    let answered = |user| Job::new("python3").args(["-c", ask, door, user]).run().stdout;
+    let answered = |user| Job::new("python3").args(["-c", ask, socket_name, user]).run().stdout;
     assert_eq!([answered("0"), answered("65534")], ["True\n", "False\n"]);
 }
 

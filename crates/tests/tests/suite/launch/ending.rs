@@ -200,3 +200,22 @@ fn another_launchers_ranks_refuse_to_run_as_singletons() {
         .outcome()
         .assert_failed_with("PMI_FD names no open socket");
 }
+
+#[test]
+fn the_limit_on_processes_is_named() {
+    // The limit does not bind root, so the launcher runs as a user who has no other process.
+    let user = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"];
+    let user = if rustix::process::geteuid().is_root() { &user[..] } else { &[] };
+    let job = dunlin_tests::Job::new("env").args(user).args(["prlimit", "--nproc=1"]);
+    let outcome =
+        job.arg(dunlin_tests::prefix().join("bin/mpiexec")).args(["-n", "2", "true"]).dir("/").outcome();
+    assert_eq!(outcome.assert_failed_with("ulimit -u").code(), 1, "{outcome}");
+}
+
+#[test]
+fn a_process_that_another_launcher_has_numbered_does_not_run_alone() {
+    for variable in ["PALS_RANKID", "PMI_RANK", "PALS_LOCAL_SIZE"] {
+        let outcome = dunlin_tests::Job::new(ranks()).arg("hello").env(variable, "2").outcome();
+        outcome.assert_failed_with(&format!("{variable}=2 says that this is one of several ranks"));
+    }
+}

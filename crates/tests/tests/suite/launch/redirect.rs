@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use dunlin_tests::{Abi, Job, prefix_with, root, scratch};
+use dunlin_tests::{Abi, Job, Program, prefix_with, root, scratch};
 
 use super::{launch, script};
 
@@ -62,6 +62,32 @@ fn a_library_loaded_later_is_dunlin_of_the_same_abi_and_leaves_signals_alone() {
             let outcome = launch("-n 2").arg(&loader).arg(name).env("LD_LIBRARY_PATH", folder.path()).run();
             assert_eq!(outcome.sorted_lines(), [kind; 2], "{outcome}");
         }
+    }
+}
+
+#[test]
+fn a_program_that_needs_much_static_tls_starts_once_and_is_redirected() {
+    prefix_with(Abi::Mpich);
+    let folder = scratch();
+    impostor(folder.path(), "libmpi.so.12");
+    let library = "__thread char block[40000]; int puts(const char *);
+                   __attribute__((constructor)) static void start(void) { block[0] = puts(\"constructed\"); }";
+    let flags = "-xc - -shared -fPIC -ftls-model=initial-exec -o libblock.so";
+    Job::new("cc").args(flags.split(' ')).stdin(library).dir(folder.path()).run();
+    let place = folder.path().to_str().unwrap();
+    let linked =
+        ["-DLINKED", "-Wl,--disable-new-dtags,--no-as-needed", "-Wl,-rpath", "-Xlinker", place, "-L", place];
+    let flags = [&linked[..], &["-lblock", "-lmpi"]].concat();
+    let program = compile("launch/foreign.c", folder.path().join("program"), &flags);
+    let job = script("-n 1", r#""$0""#).arg(program).env("GLIBC_TUNABLES", "glibc.malloc.check=0");
+    assert_eq!(job.run().assert_no_stderr().stdout.matches("constructed").count(), 1);
+}
+
+#[test]
+fn programs_with_sanitizers_start() {
+    for sanitizer in ["thread", "leak", "address"] {
+        let program = Program::new("abi/level.c").flag(format!("-fsanitize={sanitizer}"));
+        program.on(2).run().assert_no_stderr().assert_prints("MPI_THREAD_SINGLE");
     }
 }
 

@@ -9,19 +9,19 @@ use libc::{SIGCONT, SIGSTOP};
 use crate::tree::{Asker, Down};
 
 /// How long ranks have to describe themselves. One that takes longer is reported as silent.
-const DUMP_PATIENCE: Duration = Duration::from_secs(5);
+const DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long they have to drain the network, or to reconnect.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(120);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The orders asked for. They are carried out one at a time.
-pub(super) struct Surveys {
+pub(super) struct Orders {
     ranks: u32,
     waiting: VecDeque<(Asker, Order)>,
-    current: Option<Survey>,
+    current: Option<Pending>,
     suspended: bool,
 }
 
-struct Survey {
+struct Pending {
     asker: Asker,
     order: Order,
     answers: Vec<Option<Answer>>,
@@ -29,7 +29,7 @@ struct Survey {
     deadline: Instant,
 }
 
-impl Surveys {
+impl Orders {
     pub(super) fn new(ranks: u32) -> Self {
         Self { ranks, waiting: VecDeque::new(), current: None, suspended: false }
     }
@@ -39,7 +39,7 @@ impl Surveys {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.current.as_ref().map(|survey| survey.deadline)
+        self.current.as_ref().map(|pending| pending.deadline)
     }
 
     pub(super) fn enqueue(&mut self, asker: Asker, order: Order) {
@@ -47,20 +47,20 @@ impl Surveys {
     }
 
     pub(super) fn record(&mut self, order: Order, rank: u32, answer: Answer) {
-        if let Some(survey) = self.current.as_mut().filter(|survey| survey.order == order)
-            && let Some(slot @ None) = survey.answers.get_mut(rank as usize)
+        if let Some(pending) = self.current.as_mut().filter(|pending| pending.order == order)
+            && let Some(slot @ None) = pending.answers.get_mut(rank as usize)
         {
             *slot = Some(answer);
-            survey.missing -= 1;
+            pending.missing -= 1;
         }
     }
 
-    /// Concludes the current survey if it can be, and begins the next.
+    /// Concludes the current pending if it can be, and begins the next.
     pub(super) fn advance(&mut self, all_running: bool, downs: &mut Vec<Down>) {
-        if let Some(survey) =
-            self.current.take_if(|survey| survey.missing == 0 || survey.deadline <= Instant::now())
+        if let Some(pending) =
+            self.current.take_if(|pending| pending.missing == 0 || pending.deadline <= Instant::now())
         {
-            self.conclude(survey, downs);
+            self.conclude(pending, downs);
         }
         while self.current.is_none()
             && let Some((asker, order)) = self.waiting.pop_front()
@@ -85,12 +85,12 @@ impl Surveys {
             downs.push(Down::Signal(SIGCONT));
         }
         downs.push(Down::Order(order));
-        let deadline = Instant::now() + if order == Order::Dump { DUMP_PATIENCE } else { DRAIN_PATIENCE };
+        let deadline = Instant::now() + if order == Order::Dump { DUMP_TIMEOUT } else { DRAIN_TIMEOUT };
         let answers = vec![None; self.ranks as usize];
-        self.current = Some(Survey { asker, order, answers, missing: self.ranks, deadline });
+        self.current = Some(Pending { asker, order, answers, missing: self.ranks, deadline });
     }
 
-    fn conclude(&mut self, Survey { asker, order, answers, .. }: Survey, downs: &mut Vec<Down>) {
+    fn conclude(&mut self, Pending { asker, order, answers, .. }: Pending, downs: &mut Vec<Down>) {
         let answers: Vec<_> = answers.into_iter().map(|answer| answer.unwrap_or(Answer::Silent)).collect();
         let objection = |(rank, answer)| Some(format!("rank {rank} {}", objection(order, answer)?));
         let objection =
@@ -112,6 +112,6 @@ fn objection(order: Order, answer: &Answer) -> Option<String> {
         }
         Answer::Finished if order == Order::Resume => None,
         Answer::Finished | Answer::NotStarted => Some("has finished".into()),
-        Answer::Silent => Some(format!("did not answer in {DRAIN_PATIENCE:?}")),
+        Answer::Silent => Some(format!("did not answer in {DRAIN_TIMEOUT:?}")),
     }
 }

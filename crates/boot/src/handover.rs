@@ -1,4 +1,6 @@
-//! Doors: Unix sockets with abstract names, which leave no file behind and admit only their own user.
+//! Handover sockets, over which a process gets its job and its node's memory, and commands reach a job.
+//!
+//! They are Unix sockets with abstract names, so they leave no file behind. Each end checks that the other is its user.
 
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
@@ -11,19 +13,19 @@ use rustix::process::geteuid;
 use crate::protocol::{Question, Reply, Request};
 use crate::wire;
 
-/// Opens this user's door of this name.
-pub fn open(name: &str) -> io::Result<UnixListener> {
+/// Listens on this user's socket of this name.
+pub fn listen(name: &str) -> io::Result<UnixListener> {
     UnixListener::bind_addr(&address(name)?)
 }
 
-/// Accepts one visitor, and turns it away unless it is this user.
-pub fn admit(door: &UnixListener) -> io::Result<Option<UnixStream>> {
-    let (visitor, _) = door.accept()?;
-    Ok(is_own(&visitor)?.then_some(visitor))
+/// Accepts one client, and turns it away unless it is this user.
+pub fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
+    let (client, _) = listener.accept()?;
+    Ok(is_own(&client)?.then_some(client))
 }
 
-/// Connects to this user's door of this name.
-pub fn enter(name: &str) -> io::Result<UnixStream> {
+/// Connects to this user's socket of this name.
+pub fn connect(name: &str) -> io::Result<UnixStream> {
     let socket = UnixStream::connect_addr(&address(name)?)?;
     if !is_own(&socket)? {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "another user holds its socket"));
@@ -31,27 +33,27 @@ pub fn enter(name: &str) -> io::Result<UnixStream> {
     Ok(socket)
 }
 
-/// The name of an agent's door.
-pub fn of_agent(job: u64, agent: u32) -> String {
+/// The name of an agent's socket.
+pub fn agent_name(job: u64, agent: u32) -> String {
     format!("job/{job:016x}.{agent}")
 }
 
-/// One door for each job of this user that has an agent on this host.
+/// The name of one socket for each job of this user that has an agent on this host.
 pub fn jobs() -> io::Result<Vec<String>> {
     let table = std::fs::read("/proc/net/unix")?;
     let table = String::from_utf8_lossy(&table);
     let prefix = format!(" @{}", full_name(""));
     let names = table.lines().filter_map(|line| Some(line.split_once(&prefix)?.1));
-    let mut doors: Vec<String> = names.filter(|name| name.starts_with("job/")).map(String::from).collect();
-    doors.sort();
-    doors.dedup_by(|a, b| a.split('.').next() == b.split('.').next());
-    Ok(doors)
+    let mut sockets: Vec<String> = names.filter(|name| name.starts_with("job/")).map(String::from).collect();
+    sockets.sort();
+    sockets.dedup_by(|a, b| a.split('.').next() == b.split('.').next());
+    Ok(sockets)
 }
 
-/// Puts a question to the job behind a door.
-pub fn ask(door: &str, question: Question, patience: Duration) -> io::Result<Reply> {
-    let socket = enter(door)?;
-    socket.set_read_timeout(Some(patience))?;
+/// Puts a question to the job that listens on `name`.
+pub fn ask(name: &str, question: Question, timeout: Duration) -> io::Result<Reply> {
+    let socket = connect(name)?;
+    socket.set_read_timeout(Some(timeout))?;
     wire::send(&socket, &Request::Ask(question), &[])?;
     Ok(wire::receive(&socket)?.0)
 }

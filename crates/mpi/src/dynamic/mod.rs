@@ -1,53 +1,30 @@
 //! Dynamic processes: ports, spawning and the name service (MPI 5.0, sections 11.8 to 11.10).
 //!
-//! A port's name is its process's contact and a number. A client's leader knocks with an active message that
-//! names a context to talk in. The server's leader answers there, and the two [bridge](Comm::bridge) their
-//! groups.
+//! The leaders of two groups meet at a [port](port), and then [bridge](Comm::bridge) their groups. Processes of
+//! different jobs are *connected* from then until they disconnect: only meanwhile does one's failure end the other.
 
-use std::collections::{BTreeMap, VecDeque};
+mod port;
+
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 pub use dunlin_boot::Program;
 use dunlin_boot::{Boot, Spawn};
-use dunlin_datatype::Buffer;
-use dunlin_engine::{Active, Context, Envelope, Mode, Peer};
+use dunlin_engine::{Context, Peer, Transport};
 use dunlin_runtime::{self as runtime, Blocked, network};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
+pub use self::port::{close_port, open_port};
 use crate::comm::Link;
 use crate::world::require_running;
-use crate::{Comm, Result, World, contexts};
+use crate::{Comm, Group, Info, Result, World, contexts};
 
-/// The open ports, each with the clients that wait at it. It is locked under the engine's lock.
-static PORTS: Mutex<BTreeMap<u64, VecDeque<(Peer, Context)>>> = Mutex::new(BTreeMap::new());
 static PARENT: Mutex<Option<Arc<Comm>>> = Mutex::new(None);
-
-/// The number of the active message's handler.
-const KNOCK: u8 = 7;
-/// The server's answer. A refusal is empty.
-const WELCOME: &[u8] = b"welcome";
-
-pub fn open_port() -> Result<String> {
-    static OPENED: AtomicU64 = AtomicU64::new(0);
-    let (contact, number) = (contact()?, OPENED.fetch_add(1, Relaxed));
-    runtime::set_handler(KNOCK, answer_knock);
-    PORTS.lock().insert(number, VecDeque::new());
-    Ok(format!("{contact};{number}"))
-}
-
-/// Clients that still wait are refused.
-pub fn close_port(name: &str) -> Result<()> {
-    let number = own_port(name)?;
-    let waiting = PORTS.lock().remove(&number).ok_or_else(|| not_open(name))?;
-    for (peer, context) in waiting {
-        refuse(&mut runtime::enter(), peer, context);
-    }
-    Ok(())
-}
+/// The processes that spawned this job, until this one has disconnected from all of them.
+static CONNECTED_PARENTS: Mutex<Option<Group>> = Mutex::new(None);
 
 pub fn publish_name(service: &str, port: &str) -> Result<()> {
     let published = boot()?.publish_name(service, port).map_err(|cause| error!(Other, "{cause}"))?;
@@ -78,7 +55,7 @@ pub fn join(socket: BorrowedFd<'_>) -> Result<Arc<Comm>> {
         let context = contexts::fresh();
         let theirs = swap_over(socket, &[&context.0.to_le_bytes()[..], &contact_card()?].concat())?;
         let (proposed, card) = theirs.split_first_chunk().expect("as many bytes came as went");
-        Ok(link(CALL, introduce(card)?, Context(u64::from_le_bytes(*proposed).min(context.0))))
+        Ok(Link::direct(CALL, connect_to(card)?, Context(u64::from_le_bytes(*proposed).min(context.0))))
     })
 }
 
@@ -86,13 +63,16 @@ impl Comm {
     /// `port` is asked at the root only.
     pub fn accept(&self, root: usize, port: impl FnOnce() -> Result<String>) -> Result<Arc<Comm>> {
         self.require_intra()?;
-        self.bridge("MPI_Comm_accept", root, || await_knock("MPI_Comm_accept", &port()?))
+        self.bridge("MPI_Comm_accept", root, || port::accept("MPI_Comm_accept", &port()?, || None))
     }
 
-    /// Waits for as long as the port is open. `port` is asked at the root only.
-    pub fn connect(&self, root: usize, port: impl FnOnce() -> Result<String>) -> Result<Arc<Comm>> {
+    /// `port` gives the port's name and the hints, and is asked at the root only.
+    pub fn connect(&self, root: usize, port: impl FnOnce() -> Result<(String, Info)>) -> Result<Arc<Comm>> {
         self.require_intra()?;
-        self.bridge("MPI_Comm_connect", root, || knock("MPI_Comm_connect", &port()?))
+        self.bridge("MPI_Comm_connect", root, || {
+            let (name, info) = port()?;
+            port::connect("MPI_Comm_connect", &name, connect_timeout(&info)?)
+        })
     }
 
     /// Starts all of the processes or none. `programs` is asked at the root only. Also returns how many
@@ -115,8 +95,9 @@ impl Comm {
         let start = || {
             let port = open_port()?;
             let started = runtime::boot().spawn(Spawn { programs: wanted, parent_port: port.clone() });
-            let link =
-                started.map_err(|cause| error!(Spawn, "{cause}")).and_then(|()| await_knock(CALL, &port));
+            let link = started.map_err(|cause| error!(Spawn, "{cause}")).and_then(|job| {
+                port::accept(CALL, &port, || job.failure().map(|cause| error!(Spawn, "{cause}")))
+            });
             close_port(&port).and(link)
         };
         match count {
@@ -128,17 +109,29 @@ impl Comm {
     /// Like [`free`](Self::free), but collective. Afterwards the end of a process of another job no longer
     /// concerns this one, unless they share a further communicator.
     pub fn disconnect(&self) -> Result<()> {
+        const CALL: &str = "MPI_Comm_disconnect";
+        if crate::world::is_predefined(self) {
+            crate::tolerate("disconnecting a predefined communicator");
+            return self.everyone().barrier(CALL).map_err(Into::into);
+        }
         self.free()?;
-        self.everyone().barrier("MPI_Comm_disconnect")?;
-        let mut strangers: Vec<_> =
+        self.everyone().barrier(CALL)?;
+        let mut leaving: Vec<_> =
             self.everyone().members().iter().filter(|&peer| !crate::in_job(peer)).collect();
-        if strangers.is_empty() {
+        if leaving.is_empty() {
             return Ok(());
         }
         for other in Comm::all().iter().filter(|other| other.context() != self.context()) {
-            strangers.retain(|&peer| other.everyone().members().rank_of(peer).is_none());
+            leaving.retain(|&peer| other.everyone().members().rank_of(peer).is_none());
         }
-        strangers.into_iter().for_each(network::disown);
+        leaving.into_iter().for_each(network::disconnect);
+        let are_gone = |parents: &mut Group| !parents.members().iter().any(network::is_connected);
+        if CONNECTED_PARENTS.lock().take_if(are_gone).is_some() {
+            runtime::boot().detach_from_parent();
+        }
+        // No process may return, and so perhaps fail, before all others have disconnected from it.
+        self.everyone().barrier(CALL)?;
+        runtime::wait(|| self.blocked(CALL), || runtime::enter().transport().flush().then_some(()));
         Ok(())
     }
 }
@@ -146,8 +139,11 @@ impl Comm {
 /// Connects a spawned job to its parents.
 pub(crate) fn meet_parent(world: &Comm) -> Result<()> {
     let Some(port) = &runtime::job().parent_port else { return Ok(()) };
-    let parent = world.bridge("MPI_Init", 0, || knock("MPI_Init", port))?;
+    // While the parents have not heard from this job, a rank that fails is only their call's error.
+    world.team().barrier("MPI_Init")?;
+    let parent = world.bridge("MPI_Init", 0, || port::connect("MPI_Init", port, None))?;
     parent.identity().set_name("MPI_COMM_PARENT");
+    *CONNECTED_PARENTS.lock() = parent.remote_group().cloned();
     *PARENT.lock() = Some(parent);
     Ok(())
 }
@@ -165,8 +161,14 @@ pub(crate) fn contact_card() -> Result<Vec<u8>> {
     Ok(format!("{:CONTACT_BYTES$}", contact()?).into())
 }
 
-/// The process whose card this is.
-pub(crate) fn introduce(card: &[u8]) -> Result<Peer> {
+/// Connects this process to the one whose card this is.
+pub(crate) fn connect_to(card: &[u8]) -> Result<Peer> {
+    let peer = peer_of(card)?;
+    ensure!(network::connect(peer), Port, "a process of the other group has ended");
+    Ok(peer)
+}
+
+fn peer_of(card: &[u8]) -> Result<Peer> {
     require_running()?;
     network::add_peer(String::from_utf8_lossy(card).trim()).map_err(|cause| error!(Port, "{cause}"))
 }
@@ -180,63 +182,15 @@ fn contact() -> Result<String> {
     network::contact().map_err(|cause| error!(Other, "{cause}"))
 }
 
-fn knock(call: &'static str, name: &str) -> Result<Link> {
-    let (peer, number) = parse_port(name)?;
-    let context = contexts::fresh();
-    runtime::enter().post_active(peer, KNOCK, [number, context.0], &[]);
-    let link = link(call, peer, context);
-    if link.recv() == WELCOME { Ok(link) } else { Err(not_open(name)) }
-}
-
-fn answer_knock(engine: &mut runtime::Engine, Active { peer, words: [number, context], .. }: Active<'_>) {
-    match PORTS.lock().get_mut(&number) {
-        Some(waiting) => waiting.push_back((peer, Context(context))),
-        None => refuse(engine, peer, Context(context)),
-    }
-}
-
-fn await_knock(call: &'static str, name: &str) -> Result<Link> {
-    let number = own_port(name)?;
-    let _outside = runtime::expect_outside();
-    let next = || PORTS.lock().get_mut(&number).map_or(Some(None), |waiting| waiting.pop_front().map(Some));
-    let knock = runtime::wait(|| Blocked::new(call, "for another job"), next);
-    let (peer, context) = knock.ok_or_else(|| not_open(name))?;
-    let link = link(call, peer, context);
-    link.send(WELCOME);
-    Ok(link)
-}
-
-fn refuse(engine: &mut runtime::Engine, peer: Peer, context: Context) {
-    let id = engine.isend(
-        peer,
-        Envelope { context, source: 0, tag: 0, signature: 0 },
-        &Buffer::EMPTY,
-        Mode::Standard,
-    );
-    engine.detach(id);
-}
-
-fn link(call: &'static str, peer: Peer, context: Context) -> Link {
-    Link { call, peer, context, tag: 0, sources: [0; 2] }
-}
-
-/// White space around a name is ignored, since names are passed through files and terminals.
-fn parse_port(name: &str) -> Result<(Peer, u64)> {
-    let parts =
-        name.trim().split_once(';').and_then(|(contact, number)| Some((contact, number.parse().ok()?)));
-    let (contact, number) = parts.ok_or_else(|| error!(Port, "{name:?} is not the name of a port"))?;
-    Ok((introduce(contact.as_bytes())?, number))
-}
-
-fn own_port(name: &str) -> Result<u64> {
-    let (peer, number) = parse_port(name)?;
-    ensure!(peer == crate::me(), Port, "the port was opened by another process");
-    Ok(number)
-}
-
-/// The rest of a name lets its holder in, so messages leave it out.
-fn not_open(name: &str) -> crate::Error {
-    error!(Port, "port number {} is not open", name.trim().rsplit(';').next().unwrap_or_default())
+/// MPICH's info key `timeout`, in seconds, or else the parameter. Zero means none.
+fn connect_timeout(info: &Info) -> Result<Option<Duration>> {
+    let seconds =
+        |text: &str| text.trim().parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    let timeout = match info.get("timeout") {
+        Some(text) => seconds(text).ok_or_else(|| error!(InfoValue, "timeout is {text:?}: give seconds"))?,
+        None => dunlin_params::get().runtime.connect_timeout,
+    };
+    Ok(Some(timeout).filter(|timeout| !timeout.is_zero()))
 }
 
 /// Writes `mine` and reads as many bytes, making progress meanwhile.
