@@ -38,7 +38,7 @@ pub(super) fn aliases(abi: Abi) -> Vec<(String, String)> {
 /// The source of the variables in which the `mpi_f08` of Open MPI 4.1 has the predefined handles.
 pub(super) fn variables(abi: Abi) -> String {
     let handles = CONSTANTS.iter().filter(|constant| handle_types().any(|kind| kind == constant.set));
-    join(handles.filter(|_| abi == Abi::OpenMpi), "", |constant| {
+    join(handles.filter(|constant| abi == Abi::OpenMpi && constant.number(abi).is_some()), "", |constant| {
         let name = constant.name.to_lowercase();
         let short = name.strip_suffix("_t").or((name == "cxx_float_complex").then_some("cxx_complex"));
         let value = constant.number(abi).expect("a handle of Open MPI's");
