@@ -146,13 +146,10 @@ impl<T: Number> Window<T> {
 impl<T: Integer> Window<T> {
     /// Replaces one item with `new` if it equals `expected`, atomically, and returns what it was before.
     pub fn compare_and_swap(&self, expected: T, new: T, rank: usize, index: usize) -> Result<T> {
-        // SAFETY: an integer has no padding.
-        let [new, expected] = [&new, &expected]
-            .map(|n| unsafe { std::slice::from_raw_parts(std::ptr::from_ref(n).cast(), size_of::<T>()) });
         let mut before = zeroed::<T>();
         // SAFETY: the operation is over when `perform` returns.
-        let room = unsafe { before.sink() };
-        let start = |_: Remote| self.raw.compare_and_swap(new, expected, &room, raw(rank), index);
+        let (new, expected, room) = unsafe { (new.source(), expected.source(), before.sink()) };
+        let start = |_: Remote| self.raw.compare_and_swap(&new, &expected, &room, raw(rank), index);
         self.perform(site!("MPI_Compare_and_swap"), rank, index, &room, start).map(|()| before)
     }
 }

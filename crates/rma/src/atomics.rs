@@ -9,17 +9,18 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use bytemuck::Pod;
 use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 
-use crate::Latch;
+use crate::copy::store_once;
+use crate::latch::Latch;
 
 /// The most bytes that [`Atomics::combine`] should be given at once, so that a latch is soon free again.
 pub(crate) const PIECE: usize = 8192;
 
 /// How a segment keeps its updates apart.
 #[derive(Clone, Copy, Debug)]
-pub enum Atomics {
+pub(crate) enum Atomics<'a> {
     /// Several processes map the segment. A single aligned integer takes an atomic instruction. Anything else
     /// closes the latch once, and uses vector kernels.
-    Shared(*const Latch),
+    Shared(&'a Latch),
     /// Only the owner touches the segment, with its engine locked.
     Owner,
 }
@@ -137,7 +138,7 @@ impl Atomic {
     }
 }
 
-impl Atomics {
+impl<'a> Atomics<'a> {
     /// Combines one element, if one instruction can and may. `old` gets its earlier value, unless null.
     ///
     /// # Safety
@@ -204,36 +205,31 @@ impl Atomics {
         });
     }
 
-    /// Stores `new` if the integer at `at` equals `expected`, and leaves its earlier value in `old`.
-    ///
-    /// # Safety
-    /// `at` is valid for as many bytes as each slice has. For [`Owner`](Self::Owner), the engine is locked.
+    /// Stores `new` if the integer in `target` equals `expected`, and leaves its earlier value in `old`. All four are
+    /// equally long. For [`Owner`](Self::Owner), the engine must be locked.
     #[inline]
-    pub(crate) unsafe fn compare_swap(self, at: *mut u8, new: &[u8], expected: &[u8], old: &mut [u8]) {
-        if is_word(at, old.len()) {
+    pub(crate) fn compare_swap(self, target: &Buffer, new: &[u8], expected: &[u8], old: &mut [u8]) {
+        assert!(target.len() == old.len() && old.len().is_power_of_two());
+        if let Some(at) = target.contiguous().filter(|&at| is_word(at, old.len())) {
             self.latch().inspect(|latch| latch.spare(at));
             return with_word!(old.len(), W => {
                 let atomic = Atomic::SetIf(Into::into(bytemuck::pod_read_unaligned::<W>(expected)));
-                // SAFETY: the caller's promise, and the alignment was checked.
+                // SAFETY: the one aligned integer that `target` was lent.
                 let found = unsafe { W::update(at, atomic, bytemuck::pod_read_unaligned(new)) };
                 old.copy_from_slice(bytemuck::bytes_of(&found));
             });
         }
-        // SAFETY: the caller's promise.
-        let target = unsafe { Buffer::bytes(at, old.len()) };
         self.exclusively(|| {
             target.pack(0, old);
             if old == expected {
-                target.unpack(0, new);
+                store_once(target, 0, new);
             }
         });
     }
 
     #[inline(always)]
-    fn latch<'a>(self) -> Option<&'a Latch> {
-        let Self::Shared(latch) = self else { return None };
-        // SAFETY: whoever names a latch keeps it mapped for as long as the segment.
-        Some(unsafe { &*latch })
+    fn latch(self) -> Option<&'a Latch> {
+        if let Self::Shared(latch) = self { Some(latch) } else { None }
     }
 
     fn exclusively(self, update: impl FnOnce()) {
@@ -253,8 +249,10 @@ fn combine_plainly(kernel: Kernel, target: &Buffer, offset: usize, data: &[u8], 
     if !old.is_empty() {
         target.pack(offset, old);
     }
-    if kernel.operator() != Operator::NoOp {
-        kernel.accumulate(target, offset, data);
+    match kernel.operator() {
+        Operator::NoOp => {}
+        Operator::Replace => store_once(target, offset, data),
+        _ => kernel.accumulate(target, offset, data),
     }
 }
 
@@ -350,7 +348,7 @@ mod tests {
             .flat_map(|e| Operator::ALL.into_iter().filter_map(move |o| Kernel::new(o, e)));
         for (kernel, start) in kernels.flat_map(|kernel| (0..9).map(move |start| (kernel, start))) {
             let mut data = vec![0; random.usize(1..30) * kernel.element().size()];
-            let (latch, mut shared) = (Latch::new(), [0u64; 64]);
+            let (latch, mut shared) = (Latch::default(), [0u64; 64]);
             let shared = bytemuck::bytes_of_mut(&mut shared);
             (0..random.usize(..5)).for_each(|_| latch.spare(&raw mut shared[random.usize(..256)]));
             random.fill(&mut data);

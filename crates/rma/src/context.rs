@@ -1,18 +1,14 @@
 //! Ordering and completion.
 
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_engine::Peer;
 use dunlin_runtime::Blocked;
 
-use crate::Result;
-use crate::marks::{Mark, Marks};
-use crate::station::{self, Engine, Locked, Station};
-
-/// A program may spin on mapped memory while a peer needs it to answer, or needs its CPU. So one in this many
-/// mapped reads makes progress.
-const READS_PER_PROGRESS: u32 = 4096;
+use crate::marks::{Mark, Marks, Stage};
+use crate::state::{self, Engine, State, UnderEngine};
+use crate::{Result, mapped, order};
 
 /// How many polls an answer may take before it is late: those that spin, or those that yield the CPU.
 const PATIENCE: u32 = 512;
@@ -26,10 +22,8 @@ pub struct Context {
     urgent: AtomicBool,
     /// Whether a mark may have an unordered request, so that a fence must look at them.
     unordered: AtomicBool,
-    /// Threads may lose each other's counts, which does no harm.
-    reads: AtomicU32,
     pub(crate) delivery: Delivery,
-    marks: Locked<Marks>,
+    marks: UnderEngine<Marks>,
 }
 
 /// When a target that computes must serve an operation.
@@ -46,28 +40,32 @@ pub enum Delivery {
 #[must_use]
 pub struct Ticket(pub(crate) u64);
 
-/// Picks the request to wait for.
-type Pick = fn(&Mark) -> u64;
-
 impl Context {
     pub const fn new(delivery: Delivery) -> Self {
         Self {
             pending: AtomicBool::new(false),
             urgent: AtomicBool::new(false),
             unordered: AtomicBool::new(false),
-            reads: AtomicU32::new(0),
             delivery,
-            marks: Locked::new(Marks::new()),
+            marks: UnderEngine::new(Marks::new()),
         }
     }
 
-    /// Waits until the operations on `peer`, or on all targets, are complete there.
+    /// Waits until the operations on `peer`, or on all targets, are complete there, and so are this thread's stores.
     #[inline]
     pub fn quiet(&self, peer: Option<Peer>, why: impl Fn() -> Blocked) -> Result<()> {
-        let outcome = if self.is_idle() { Ok(()) } else { self.complete(peer, |mark| mark.remote, &why) };
-        // Mapped stores must be visible before any later load, here or in a peer that we then tell. Any sooner,
-        // the fence would hold a request back until the one before it had left the CPU.
-        fence(SeqCst);
+        let outcome = if self.is_idle() { Ok(()) } else { self.complete(peer, Stage::Remote, &why) };
+        // Any sooner, the fence would hold a request back until the one before it had left the CPU.
+        order::drain(true);
+        outcome
+    }
+
+    /// Like [`quiet`](Self::quiet), but of the thread's stores it covers only those of operations that a context
+    /// [started](Self::start).
+    #[inline(always)]
+    pub fn flush(&self, peer: Option<Peer>, why: impl Fn() -> Blocked) -> Result<()> {
+        let outcome = if self.is_idle() { Ok(()) } else { self.complete(peer, Stage::Remote, &why) };
+        mapped::flush();
         outcome
     }
 
@@ -80,35 +78,25 @@ impl Context {
     /// Waits until the local buffers of the operations on `peer`, or on all targets, are free.
     #[inline]
     pub fn quiet_locally(&self, peer: Option<Peer>, why: impl Fn() -> Blocked) -> Result<()> {
-        if self.pending.load(Relaxed) { self.complete(peer, |mark| mark.local, &why) } else { Ok(()) }
+        if self.pending.load(Relaxed) { self.complete(peer, Stage::Local, &why) } else { Ok(()) }
     }
 
-    /// Makes each target see earlier puts and updates before later ones.
+    /// Makes each target, or just `peer`, see earlier puts and updates before later ones.
     #[inline]
-    pub fn fence(&self, why: impl Fn() -> Blocked) -> Result<()> {
-        fence(Release);
-        if !self.pending.load(Relaxed) {
+    pub fn fence(&self, peer: Option<Peer>, why: impl Fn() -> Blocked) -> Result<()> {
+        order::separate();
+        if self.is_idle() {
             return Ok(());
         }
         // What follows a fence is usually the flag that a peer awaits.
         self.hurry();
-        if self.unordered.load(Relaxed) { self.complete(None, |mark| mark.unordered, &why) } else { Ok(()) }
+        if self.unordered.load(Relaxed) { self.complete(peer, Stage::Ordered, &why) } else { Ok(()) }
     }
 
     /// Makes the next request leave at once, with any that wait for company.
     #[inline]
     pub fn hurry(&self) {
         self.urgent.store(true, Relaxed);
-    }
-
-    /// Counts a read of mapped memory, and now and then makes progress.
-    #[inline(always)]
-    pub fn count_read(&self) {
-        let reads = self.reads.load(Relaxed).wrapping_add(1);
-        self.reads.store(reads, Relaxed);
-        if reads.is_multiple_of(READS_PER_PROGRESS) {
-            progress();
-        }
     }
 
     /// Records a request, and tells whether it is urgent.
@@ -131,30 +119,35 @@ impl Context {
     }
 
     #[inline(never)]
-    fn complete(&self, peer: Option<Peer>, pick: Pick, why: &dyn Fn() -> Blocked) -> Result<()> {
-        let Some(peer) = peer else { return self.complete_all(pick, why) };
-        let number = station::with(|station, engine| self.ask(station, engine, peer, pick));
+    fn complete(&self, peer: Option<Peer>, stage: Stage, why: &dyn Fn() -> Blocked) -> Result<()> {
+        let Some(peer) = peer else { return self.complete_all(stage, why) };
+        let number = state::with(|state, engine| self.ask(state, engine, peer, stage));
         self.await_number(peer, number, why)
     }
 
     /// Asks every peer before it waits for any.
-    fn complete_all(&self, pick: Pick, why: &dyn Fn() -> Blocked) -> Result<()> {
-        let asked: smallvec::SmallVec<[(Peer, u64); 8]> = station::with(|station, engine| {
+    fn complete_all(&self, stage: Stage, why: &dyn Fn() -> Blocked) -> Result<()> {
+        let asked: smallvec::SmallVec<[(Peer, u64); 8]> = state::with(|state, engine| {
             let mut peers: smallvec::SmallVec<_> = self.with_marks(engine, |marks| {
-                marks.iter().filter(|(_, mark)| pick(mark) > 0).map(|(peer, _)| (peer, 0)).collect()
+                marks
+                    .iter()
+                    .filter(|(_, mark)| mark.last_before(stage) > 0)
+                    .map(|(peer, _)| (peer, 0))
+                    .collect()
             });
-            peers.iter_mut().for_each(|(peer, number)| *number = self.ask(station, engine, *peer, pick));
+            peers.iter_mut().for_each(|(peer, number)| *number = self.ask(state, engine, *peer, stage));
             peers
         });
         asked.into_iter().map(|(peer, number)| self.await_number(peer, number, why)).fold(Ok(()), Result::and)
     }
 
-    /// The number of the picked request, for which an answer is now on its way.
+    /// The number of the last request that has yet to reach `stage`, for which an answer is now on its way.
     #[inline]
-    fn ask(&self, station: &mut Station, engine: &mut Engine, peer: Peer, pick: Pick) -> u64 {
-        let number = self.with_marks(engine, |marks| marks.get(peer).map_or(0, |mark| pick(mark)));
-        if let Some(ping) = station.links.to(peer, engine).await_answer(number) {
-            station.links.send_bytes(engine, peer, ping, &[]);
+    fn ask(&self, state: &mut State, engine: &mut Engine, peer: Peer, stage: Stage) -> u64 {
+        let number =
+            self.with_marks(engine, |marks| marks.get(peer).map_or(0, |mark| mark.last_before(stage)));
+        if let Some(ping) = state.links.to(peer, engine).await_answer(number) {
+            state.links.send_bytes(engine, peer, ping, &[]);
         }
         number
     }
@@ -165,8 +158,8 @@ impl Context {
         if number == 0 {
             return Ok(());
         }
-        await_peer(peer, why, |station, engine| {
-            let outcome = station.links.to(peer, engine).outcome(engine, number)?;
+        await_peer(peer, why, |state, engine| {
+            let outcome = state.links.to(peer, engine).outcome(engine, number)?;
             self.with_marks(engine, |marks| match marks.get(peer) {
                 Some(mark) if mark.remote > number => {
                     let open = |other| if other > number { other } else { 0 };
@@ -190,15 +183,15 @@ impl Context {
     }
 
     #[inline]
-    fn with_marks<R>(&self, _held: &mut Engine, visit: impl FnOnce(&mut Marks) -> R) -> R {
-        // SAFETY: the engine is borrowed for as long as the reference lives, so there is no other.
-        let marks = unsafe { self.marks.get() };
-        let result = visit(marks);
-        self.pending.store(!marks.is_empty(), Relaxed);
-        if marks.is_empty() {
-            self.unordered.store(false, Relaxed);
-        }
-        result
+    fn with_marks<R>(&self, engine: &mut Engine, visit: impl FnOnce(&mut Marks) -> R) -> R {
+        self.marks.with(engine, |marks, _| {
+            let result = visit(marks);
+            self.pending.store(!marks.is_empty(), Relaxed);
+            if marks.is_empty() {
+                self.unordered.store(false, Relaxed);
+            }
+            result
+        })
     }
 }
 
@@ -209,7 +202,7 @@ impl Ticket {
     /// The outcome of an operation on `peer`, once its local buffers are free. It makes no progress.
     pub fn outcome(self, peer: Peer) -> Option<Result<()>> {
         dunlin_runtime::summon(peer);
-        station::with(|station, engine| station.links.to(peer, engine).outcome(engine, self.0))
+        state::with(|state, engine| state.links.to(peer, engine).outcome(engine, self.0))
     }
 }
 
@@ -218,7 +211,7 @@ impl Ticket {
 pub(crate) fn await_peer<R>(
     peer: Peer,
     why: &dyn Fn() -> Blocked,
-    mut ready: impl FnMut(&mut Station, &mut Engine) -> Option<R>,
+    mut ready: impl FnMut(&mut State, &mut Engine) -> Option<R>,
 ) -> R {
     let mut polls = 0u32;
     dunlin_runtime::wait_for_input(why, |engine| {
@@ -226,12 +219,6 @@ pub(crate) fn await_peer<R>(
         if polls > PATIENCE || polls > CROWDED_PATIENCE && dunlin_runtime::is_oversubscribed() {
             dunlin_runtime::summon(peer);
         }
-        station::held(engine, &mut ready)
+        state::with_engine(engine, &mut ready)
     })
-}
-
-#[cold]
-#[inline(never)]
-fn progress() {
-    dunlin_runtime::test(|| None::<()>);
 }

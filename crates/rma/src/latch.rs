@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crossbeam_utils::{Backoff, CachePadded};
+
 const LINE: usize = 64;
 
 /// A spin lock, and the cache lines that are spared it. Zeroed memory is an open latch.
@@ -12,15 +14,11 @@ const LINE: usize = 64;
 /// holder of the latch goes word by word there. A counter then costs the array beside it next to nothing.
 #[derive(Debug, Default)]
 #[repr(C)]
-pub struct Latch {
-    closed: Apart<AtomicBool>,
+pub(crate) struct Latch {
+    closed: CachePadded<AtomicBool>,
     /// The bits of [`Spared`]. They change only with the latch closed.
-    spared: Apart<AtomicU64>,
+    spared: CachePadded<AtomicU64>,
 }
-
-#[derive(Debug, Default)]
-#[repr(C, align(128))]
-struct Apart<T>(T);
 
 /// A bit for each line of a 4 KiB page, which stands for that line in every page. All processes see an address at
 /// the same place in its page.
@@ -28,36 +26,31 @@ struct Apart<T>(T);
 pub(crate) struct Spared(u64);
 
 impl Latch {
-    pub const fn new() -> Self {
-        Self { closed: Apart(AtomicBool::new(false)), spared: Apart(AtomicU64::new(0)) }
-    }
-
     /// Whether the word at `at` may be updated without the latch.
     #[inline(always)]
     pub(crate) fn spares(&self, at: *mut u8) -> bool {
         // Acquires the plain updates from before the line was spared.
-        self.spared.0.load(Acquire) >> line_of(at) & 1 != 0
+        self.spared.load(Acquire) >> line_of(at) & 1 != 0
     }
 
     /// Lets the word at `at` be updated without the latch from now on.
     #[inline]
     pub(crate) fn spare(&self, at: *mut u8) {
         if !self.spares(at) {
-            self.hold(|Spared(bits)| self.spared.0.store(bits | 1 << line_of(at), Release));
+            self.hold(|Spared(bits)| self.spared.store(bits | 1 << line_of(at), Release));
         }
     }
 
     pub(crate) fn hold(&self, update: impl FnOnce(Spared)) {
-        let (Apart(closed), mut spins) = (&self.closed, 0u32);
+        // A holder needs nothing from us but, if it was preempted, our CPU. The caller may hold the engine.
+        let (closed, backoff) = (&self.closed, Backoff::new());
         // Acquires what the last holder released below.
         while closed.swap(true, Acquire) {
             while closed.load(Relaxed) {
-                // A holder needs nothing from us but, if it was preempted, our CPU.
-                spins = spins.saturating_add(1);
-                if spins < 256 { std::hint::spin_loop() } else { std::thread::yield_now() }
+                backoff.snooze();
             }
         }
-        update(Spared(self.spared.0.load(Relaxed)));
+        update(Spared(self.spared.load(Relaxed)));
         closed.store(false, Release);
     }
 }

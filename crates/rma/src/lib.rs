@@ -1,27 +1,39 @@
-//! Put, get and atomics for MPI and OpenSHMEM.
+//! Put, get, atomics and locks for MPI and OpenSHMEM.
 //!
-//! A process exposes memory as a [`Segment`]; the others see it as a [`Target`], and work on it through a
-//! [`Context`], which tells when their operations are complete. Where the target's memory is mapped, an operation
-//! is a load, a store or an atomic instruction, and is complete on return. Otherwise it becomes requests that the
-//! target serves in their order, in its own progress or by its helper thread.
+//! Each process of a team exposes memory as a [`Segment`]. They exchange their segments for a [`Directory`], which
+//! shows each as a [`Target`], and work on those through a [`Context`], which tells when operations are complete.
+//! Where the target's memory is [`mapped`], an operation is a load, a store or an atomic instruction, and is complete
+//! on return. Otherwise it becomes requests that the target serves in their order, in its own progress or by its
+//! helper thread.
 
 mod atomics;
 mod context;
+mod copy;
+mod directory;
 mod latch;
 mod link;
+mod lock;
+pub mod mapped;
 mod marks;
+pub mod memory;
 mod operation;
+mod order;
 mod origin;
 mod segment;
 mod serve;
-mod station;
+mod state;
 mod target;
 mod wire;
 
-pub use atomics::{Atomic, Atomics, Word};
+/// What `order` and `lock::word` are built on. `tests/loom.rs` compiles those two against loom's instead.
+use std::sync::atomic as sync;
+
+pub use atomics::{Atomic, Word};
 pub use context::{Context, Delivery, Ticket};
-pub use latch::Latch;
-pub use segment::{Segment, SegmentId};
+pub use directory::{Directory, ExchangeError, Member};
+pub use lock::LockMode;
+pub use operation::{Deferred, Operation};
+pub use segment::{Memory, Segment};
 pub use target::{Place, Target, can_map};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -5,7 +5,10 @@ use std::collections::VecDeque;
 use dunlin_datatype::Buffer;
 use dunlin_engine::{Pace, Payload, Peer, RequestId};
 
-use crate::station::{Engine, HANDLER};
+use crate::copy::store_once;
+use crate::lock::Reply;
+use crate::segment::SegmentId;
+use crate::state::{Engine, HANDLER};
 use crate::wire::{self, Header, Kind};
 use crate::{Error, Result};
 
@@ -32,6 +35,8 @@ pub(crate) struct Link {
     parked: VecDeque<Bounce>,
     /// Why the peer refused requests, until a completion reports it.
     pub refusal: Vec<u8>,
+    /// The peer's replies about its segments' locks, until the threads that asked take them.
+    pub replies: Vec<(SegmentId, Reply)>,
 }
 
 /// What is left to do for a request when its answer comes.
@@ -41,6 +46,14 @@ pub(crate) enum Sink {
     Store(Buffer, usize),
     /// Wait for this message too.
     Message(RequestId),
+}
+
+impl Sink {
+    /// Stores the answer in `buffer` from `offset` on, unless the buffer is empty.
+    #[inline(always)]
+    pub(crate) fn store(buffer: &Buffer, offset: usize) -> Self {
+        if buffer.is_empty() { Self::Nothing } else { Self::Store(buffer.clone(), offset) }
+    }
 }
 
 struct Active {
@@ -70,6 +83,7 @@ impl Link {
             answered: 0,
             parked: VecDeque::new(),
             refusal: Vec::new(),
+            replies: Vec::new(),
         }
     }
 
@@ -129,7 +143,7 @@ impl Link {
     #[inline]
     pub(crate) fn handle_answer(&mut self, engine: &mut Engine, data: &[u8]) {
         if let Sink::Store(buffer, offset) = &self.active[self.answered].sink {
-            buffer.unpack(*offset, data);
+            store_once(buffer, *offset, data);
         }
         self.answered += 1;
         self.settle(engine);
@@ -159,6 +173,11 @@ impl Link {
         self.settle(engine);
         (self.completed >= number)
             .then(|| if self.refusal.is_empty() { Ok(()) } else { Err(self.take_refusal()) })
+    }
+
+    pub(crate) fn take_reply(&mut self, segment: SegmentId) -> Option<Reply> {
+        let index = self.replies.iter().position(|(about, _)| *about == segment)?;
+        Some(self.replies.remove(index).1)
     }
 
     #[cold]

@@ -13,6 +13,29 @@ pub(crate) struct Mark {
     pub unordered: u64,
 }
 
+/// How far a request has come.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    /// Its local buffers are free.
+    Local,
+    /// No later operation can overtake it.
+    Ordered,
+    /// It is complete at its target.
+    Remote,
+}
+
+impl Mark {
+    /// The last request that may not have reached `stage`.
+    #[inline(always)]
+    pub fn last_before(&self, stage: Stage) -> u64 {
+        match stage {
+            Stage::Local => self.local,
+            Stage::Ordered => self.unordered,
+            Stage::Remote => self.remote,
+        }
+    }
+}
+
 /// A map that needs no hashing while it has one entry.
 pub(crate) struct Marks {
     first: Option<(Peer, Mark)>,

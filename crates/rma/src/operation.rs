@@ -1,57 +1,110 @@
 //! The operations: at once on mapped memory, or else by requests.
-//!
-//! All are unsafe for the same reasons. The target must describe a live segment truly, and the local memory must
-//! stay valid until the returned [`Ticket`] is complete.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
-use dunlin_datatype::{Buffer, Kernel, Operator};
+use dunlin_datatype::{Buffer, Kernel, Layout, Operator};
 
-use crate::atomics::PIECE;
-use crate::origin::Requests;
+use crate::atomics::{Atomics, PIECE};
+use crate::copy::{copy_buffer_once, store_once};
+use crate::origin::{ALWAYS_COPIED, Requests};
 use crate::wire::{Header, Kind};
-use crate::{Atomic, Atomics, Context, Place, Result, Target, Ticket, Word};
+use crate::{Atomic, Context, Place, Result, Target, Ticket, Word, mapped};
 
 /// The longest integer that can be compared and swapped.
 const MAX_SWAP: usize = 16;
 
+/// What to do at a [`Place`]. The buffers are in use until the operation's [`Ticket`] is complete. Each is at least
+/// as long as the place, unless it may be empty.
+#[derive(Clone, Copy)]
+pub enum Operation<B> {
+    Put(B),
+    Get(B),
+    /// Combines each element of the target with that of `source`, atomically, and stores the earlier values in `old`.
+    /// `source` may be empty for [`Operator::NoOp`], and `old` if it is not wanted.
+    Combine {
+        kernel: Kernel,
+        source: B,
+        old: B,
+    },
+    /// Stores `new` if the place's one integer equals `expected`, and leaves its earlier value in `old`.
+    CompareSwap {
+        new: B,
+        expected: B,
+        old: B,
+    },
+}
+
+/// An operation whose range has been checked, and which starts later.
+pub struct Deferred {
+    operation: Operation<Buffer>,
+    offset: usize,
+    len: usize,
+    layout: Option<Arc<Layout>>,
+    /// Copies of short sources, which programs are apt to reuse too soon.
+    _copies: Vec<Vec<u8>>,
+}
+
 impl Context {
-    /// Copies `source`, which is at least as long as `place`, to the target.
-    ///
-    /// # Safety
-    /// See the [module](self).
+    /// Starts an operation. The first step, inlined, completes the usual ones on mapped memory without gaps.
     #[inline(always)]
-    pub unsafe fn put(&self, target: &Target, place: Place, source: &Buffer) -> Result<Ticket> {
-        // SAFETY: the caller's promise.
-        let Some(memory) = (unsafe { target.reach(place) })? else {
+    pub fn start(&self, target: &Target, place: Place, operation: Operation<&Buffer>) -> Result<Ticket> {
+        if try_mapped(target, place, operation).is_some() {
+            return Ok(Ticket::DONE);
+        }
+        match operation {
+            Operation::Put(source) => self.put(target, place, source),
+            Operation::Get(result) => self.get(target, place, result),
+            Operation::Combine { kernel, source, old } => self.combine(target, place, kernel, source, old),
+            Operation::CompareSwap { new, expected, old } => {
+                self.compare_swap(target, place, [new, expected], old)
+            }
+        }
+    }
+
+    /// Starts an update of an aligned word. `old` gets its earlier value, unless it is empty.
+    #[inline]
+    pub fn start_atomic<W: Word>(
+        &self,
+        target: &Target,
+        offset: usize,
+        atomic: Atomic,
+        value: W,
+        old: &Buffer,
+    ) -> Result<Ticket> {
+        let place = Place::bytes(offset, size_of::<W>());
+        // SAFETY: a word outlives the call that it is lent to, which has read it on return.
+        let lend = |word: &W| unsafe { Buffer::bytes(std::ptr::from_ref(word).cast(), size_of::<W>()) };
+        if let Atomic::SetIf(expected) = atomic {
+            return self.compare_swap(target, place, [&lend(&value), &lend(&W::truncate(expected))], old);
+        }
+        let kernel = atomic.operator().and_then(|operator| Kernel::new(operator, W::ELEMENT));
+        let source = if atomic == Atomic::Load { Buffer::EMPTY } else { lend(&value) };
+        self.combine(target, place, kernel.expect("integers have every operator"), &source, old)
+    }
+
+    #[inline(never)]
+    fn put(&self, target: &Target, place: Place, source: &Buffer) -> Result<Ticket> {
+        assert!(source.len() >= place.len);
+        let Some(memory) = target.reach(place)? else {
             return Ok(self.transfer(Kind::Put, target, place, source));
         };
-        memory.copy_from(source, place.len);
+        mapped::note_store();
+        copy_buffer_once(&memory, source, place.len);
         Ok(Ticket::DONE)
     }
 
-    /// Fills `result`, which is at least as long as `place`, from the target.
-    ///
-    /// # Safety
-    /// See the [module](self).
-    #[inline(always)]
-    pub unsafe fn get(&self, target: &Target, place: Place, result: &Buffer) -> Result<Ticket> {
-        // SAFETY: the caller's promise.
-        let Some(memory) = (unsafe { target.reach(place) })? else {
+    #[inline(never)]
+    fn get(&self, target: &Target, place: Place, result: &Buffer) -> Result<Ticket> {
+        let Some(memory) = target.reach(place)? else {
             return Ok(self.transfer(Kind::Get, target, place, result));
         };
-        result.copy_from(&memory, place.len);
-        self.count_read();
+        mapped::read(|| result.copy_from(&memory, place.len));
         Ok(Ticket::DONE)
     }
 
-    /// Combines each element of the target with that of `source`, atomically, and stores the earlier values in
-    /// `old`. Each buffer is at least as long as `place`, or empty: `source` for [`Operator::NoOp`], `old` if not wanted.
-    ///
-    /// # Safety
-    /// See the [module](self).
-    #[inline(always)]
-    pub unsafe fn combine(
+    #[inline(never)]
+    fn combine(
         &self,
         target: &Target,
         place: Place,
@@ -59,97 +112,120 @@ impl Context {
         source: &Buffer,
         old: &Buffer,
     ) -> Result<Ticket> {
-        let unit = kernel.element().size();
-        // SAFETY: the caller's promise.
-        let Some(memory) = (unsafe { target.reach(place) })? else {
+        assert!(source.len() >= place.len || kernel.operator() == Operator::NoOp);
+        let Some(memory) = target.reach(place)? else {
             let kind = if old.is_empty() { Kind::Combine } else { Kind::Fetch };
-            let header = Header::new(kind, target.segment).with_kernel(kernel);
-            return Ok(self.request(target.peer, Requests { header, place, source, result: old, unit }));
+            let (header, unit) =
+                (Header::new(kind, target.segment).with_kernel(kernel), kernel.element().size());
+            return Ok(self.request(target.peer(), Requests { header, place, source, result: old, unit }));
         };
-        let wanted = if old.is_empty() { Some(std::ptr::null_mut()) } else { old.contiguous() };
-        let done = match (memory.contiguous(), source.contiguous(), wanted) {
-            // SAFETY: each buffer holds one element, or none where that is allowed.
-            (Some(at), Some(value), Some(old)) if place.len == unit => unsafe {
-                target.atomics.try_instruction(kernel.operator(), kernel.element(), at, value, old)
-            },
-            _ => false,
-        };
-        if !done {
-            combine_mapped(target.atomics, kernel, &memory, source, old);
-        }
-        self.count_read();
+        mapped::note_store();
+        mapped::read(|| combine_mapped(target.atomics(), kernel, &memory, source, old));
         Ok(Ticket::DONE)
     }
 
-    /// Stores `new` at `offset` if the integer there equals `expected`, and leaves its earlier value in `old`.
-    /// All three are equally long, and `old` has no gaps.
-    ///
-    /// # Safety
-    /// See the [module](self).
-    #[inline]
-    pub unsafe fn compare_swap(
+    #[inline(never)]
+    fn compare_swap(
         &self,
         target: &Target,
-        offset: usize,
-        [new, expected]: [&[u8]; 2],
+        place: Place,
+        operands: [&Buffer; 2],
         old: &Buffer,
     ) -> Result<Ticket> {
-        let len = old.len();
-        let mut bytes = [0; 2 * MAX_SWAP];
-        // SAFETY: the caller's promise.
-        let Some(memory) = (unsafe { target.reach(Place::bytes(offset, len)) })? else {
-            bytes[..len].copy_from_slice(new);
-            bytes[len..2 * len].copy_from_slice(expected);
+        let (len, mut bytes) = (place.len, [0; 3 * MAX_SWAP]);
+        let (both, earlier) = bytes[..3 * len].split_at_mut(2 * len);
+        operands[0].pack(0, &mut both[..len]);
+        operands[1].pack(0, &mut both[len..]);
+        let Some(memory) = target.reach(place)? else {
             // SAFETY: the array outlives the buffer, whose bytes have left on return.
-            return Ok(self.request_swap(
-                target,
-                offset,
-                &unsafe { Buffer::bytes(bytes.as_ptr(), 2 * len) },
-                old,
-            ));
+            let both = unsafe { Buffer::bytes(both.as_ptr(), both.len()) };
+            return Ok(self.request_swap(target, place, &both, old));
         };
-        let held = hold_if_owned(target.atomics);
-        // SAFETY: the range was checked, and the engine is held if the mechanism needs that.
-        unsafe { target.atomics.compare_swap(memory.base(), new, expected, &mut bytes[..len]) };
-        drop(held);
-        old.unpack(0, &bytes[..len]);
-        self.count_read();
+        mapped::read(|| {
+            let _engine = hold_if_owned(target.atomics());
+            target.atomics().compare_swap(&memory, &both[..len], &both[len..], earlier);
+        });
+        // A misaligned integer is stored plainly.
+        if len > size_of::<u64>() || !memory.base().addr().is_multiple_of(len) {
+            mapped::note_store();
+        }
+        store_once(old, 0, earlier);
         Ok(Ticket::DONE)
     }
+}
 
-    /// Updates an aligned word of a segment with [`Atomics::Shared`]. `old` gets its earlier value, unless null.
-    /// Where the word is mapped, and is never updated together with others, [`Word::update`] does the same.
-    ///
-    /// # Safety
-    /// See the [module](self).
-    pub unsafe fn atomic<W: Word>(
-        &self,
-        target: &Target,
-        offset: usize,
-        atomic: Atomic,
-        value: W,
-        old: *mut u8,
-    ) -> Result<Ticket> {
-        let size = size_of::<W>();
-        // SAFETY: the caller's promise; `value` and `expected` have been read on return.
-        unsafe {
-            let old = Buffer::bytes(old, if old.is_null() { 0 } else { size });
-            if let Atomic::SetIf(expected) = atomic {
-                let expected = W::truncate(expected);
-                return self.compare_swap(target, offset, [&value, &expected].map(bytemuck::bytes_of), &old);
+impl Deferred {
+    pub fn new(target: &Target, place: Place, operation: Operation<&Buffer>) -> Result<Self> {
+        target.reach(place)?;
+        let mut copies = Vec::new();
+        let mut keep = |source: &Buffer| match source.len() {
+            // SAFETY: the copy is kept until the operation has started, by when so few bytes have been read.
+            len @ ..=ALWAYS_COPIED => unsafe {
+                Buffer::bytes(copies.push_mut(source.to_vec()).as_ptr(), len)
+            },
+            _ => source.clone(),
+        };
+        let operation = match operation {
+            Operation::Put(source) => Operation::Put(keep(source)),
+            Operation::Get(result) => Operation::Get(result.clone()),
+            Operation::Combine { kernel, source, old } => {
+                Operation::Combine { kernel, source: keep(source), old: old.clone() }
             }
-            let kernel = atomic.operator().and_then(|operator| Kernel::new(operator, W::ELEMENT));
-            let source =
-                Buffer::bytes((&raw const value).cast(), if atomic == Atomic::Load { 0 } else { size });
-            self.combine(
-                target,
-                Place::bytes(offset, size),
-                kernel.expect("integers have every operator"),
-                &source,
-                &old,
-            )
+            Operation::CompareSwap { new, expected, old } => {
+                Operation::CompareSwap { new: keep(new), expected: keep(expected), old: old.clone() }
+            }
+        };
+        Ok(Self {
+            operation,
+            offset: place.offset,
+            len: place.len,
+            layout: place.layout.cloned(),
+            _copies: copies,
+        })
+    }
+
+    /// Starts it on the target that it was made for.
+    pub fn start(self, context: &Context, target: &Target) -> Result<Ticket> {
+        let operation = match &self.operation {
+            Operation::Put(source) => Operation::Put(source),
+            Operation::Get(result) => Operation::Get(result),
+            Operation::Combine { kernel, source, old } => Operation::Combine { kernel: *kernel, source, old },
+            Operation::CompareSwap { new, expected, old } => Operation::CompareSwap { new, expected, old },
+        };
+        context.start(
+            target,
+            Place { offset: self.offset, len: self.len, layout: self.layout.as_ref() },
+            operation,
+        )
+    }
+}
+
+/// Does all of an operation, or nothing.
+#[inline(always)]
+fn try_mapped(target: &Target, place: Place, operation: Operation<&Buffer>) -> Option<()> {
+    let (at, len) = (target.address(place)?, place.len);
+    let local = |buffer: &Buffer| buffer.contiguous().filter(|_| buffer.len() >= len);
+    // SAFETY: `at` and each local address are valid for `len` bytes, which for an instruction is one element.
+    unsafe {
+        match operation {
+            Operation::Put(source) => {
+                let from = local(source)?;
+                mapped::note_store();
+                mapped::put(at, from, len);
+            }
+            Operation::Get(result) => mapped::get(local(result)?, at, len),
+            Operation::Combine { kernel, source, old } if len == kernel.element().size() => {
+                let value =
+                    if kernel.operator() == Operator::NoOp { std::ptr::null() } else { local(source)? };
+                let old = if old.is_empty() { std::ptr::null_mut() } else { local(old)? };
+                let atomics = target.atomics();
+                atomics.try_instruction(kernel.operator(), kernel.element(), at, value, old).then_some(())?;
+                mapped::count_read();
+            }
+            Operation::Combine { .. } | Operation::CompareSwap { .. } => return None,
         }
     }
+    Some(())
 }
 
 #[inline]
@@ -182,7 +258,7 @@ fn combine_mapped(atomics: Atomics, kernel: Kernel, memory: &Buffer, source: &Bu
             let held = hold_if_owned(atomics);
             atomics.combine(kernel, memory, start, std::slice::from_raw_parts(data, data_len), earlier);
             drop(held);
-            old.unpack(start.min(old.len()), earlier);
+            store_once(old, start.min(old.len()), earlier);
         }
     }
 }

@@ -1,16 +1,19 @@
 //! Turns an operation on an unmapped target into requests.
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Mode, Pace, Payload, Peer};
+use dunlin_engine::{Link, Mode, Pace, Payload, Peer};
 use dunlin_runtime::Blocked;
 
 use crate::atomics::PIECE;
 use crate::context::{Context, Delivery, Ticket, await_peer};
 use crate::link::Sink;
 use crate::marks::Mark;
-use crate::station::{self, Engine, Station};
+use crate::state::{self, Engine, Links, State};
 use crate::wire::{Bulk, Header, Kind, Series};
 use crate::{Place, Target};
+
+/// A source of up to this many bytes has been read when its operation has started, whatever the settings.
+pub(crate) const ALWAYS_COPIED: usize = 256;
 
 /// An operation, as one or more requests of one kind.
 pub(crate) struct Requests<'a> {
@@ -26,24 +29,57 @@ pub(crate) struct Requests<'a> {
 
 impl Context {
     /// Puts or gets `local`.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn transfer(&self, kind: Kind, target: &Target, place: Place, local: &Buffer) -> Ticket {
-        if place.layout.is_none() && place.len >= dunlin_params::get().rma.bulk_size {
+        if place.len > ALWAYS_COPIED
+            && place.layout.is_none()
+            && place.len >= dunlin_params::get().rma.bulk_size
+        {
             return self.transfer_bulk(kind, target, place, local);
         }
         let (source, result) =
             if kind == Kind::Put { (local, &Buffer::EMPTY) } else { (&Buffer::EMPTY, local) };
         let header = Header::new(kind, target.segment);
-        self.request(target.peer, Requests { header, place, source, result, unit: 1 })
+        self.request(target.peer(), Requests { header, place, source, result, unit: 1 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn request(&self, peer: Peer, requests: Requests) -> Ticket {
+        let Requests { header, place, source, result, .. } = requests;
+        if place.layout.is_some() || !(1..=Link::MIN_FRAGMENT).contains(&place.len) {
+            return self.request_pieces(peer, requests);
+        }
+        let header = Header { len: place.len, at: place.offset as u64, ..header };
+        let payload = Payload { buffer: source, offset: 0, len: place.len.min(source.len()) };
+        with_room(
+            peer,
+            #[inline(always)]
+            |state, engine| {
+                self.issue(&mut state.links, engine, peer, header, payload, Sink::store(result, 0))
+            },
+        )
+    }
+
+    /// Sends a request that carries no data and gets none back.
+    pub(crate) fn request_bare(&self, peer: Peer, header: Header) {
+        self.request_into(peer, header, &Buffer::EMPTY, 0);
+    }
+
+    /// Sends a request that carries no data. Its answer goes to `result`, from `offset` on.
+    #[inline(never)]
+    pub(crate) fn request_into(&self, peer: Peer, header: Header, result: &Buffer, offset: usize) {
+        let _ = with_room(peer, |state, engine| {
+            self.issue(&mut state.links, engine, peer, header, Payload::NONE, Sink::store(result, offset))
+        });
     }
 
     #[inline(never)]
-    pub(crate) fn request(&self, peer: Peer, requests: Requests) -> Ticket {
+    fn request_pieces(&self, peer: Peer, requests: Requests) -> Ticket {
         let (mut done, mut ticket) = (0, Ticket::DONE);
         let mut cutter = Cutter { series: Vec::new(), piece: usize::MAX };
         while done < requests.place.len {
-            ticket = with_room(peer, |station, engine| {
-                let Station { links, scratch, .. } = station;
+            ticket = with_room(peer, |state, engine| {
+                let State { links, scratch, .. } = state;
                 let header = cutter.next(&requests, done, links.to(peer, engine).fragment);
                 let carried = if requests.source.is_empty() { 0 } else { header.len };
                 let mut payload = Payload {
@@ -53,11 +89,7 @@ impl Context {
                 };
                 let joined = header.scattered.then(|| join(&cutter.series, payload, scratch));
                 payload = joined.as_ref().map_or(payload, Payload::all);
-                let sink = if requests.result.is_empty() {
-                    Sink::Nothing
-                } else {
-                    Sink::Store(requests.result.clone(), done)
-                };
+                let sink = Sink::store(requests.result, done);
                 done += header.len;
                 self.issue(links, engine, peer, header, payload, sink)
             });
@@ -70,23 +102,27 @@ impl Context {
     pub(crate) fn request_swap(
         &self,
         target: &Target,
-        offset: usize,
+        place: Place,
         operands: &Buffer,
         old: &Buffer,
     ) -> Ticket {
-        let header =
-            Header { len: old.len(), at: offset as u64, ..Header::new(Kind::CompareSwap, target.segment) };
-        with_room(target.peer, |station, engine| {
-            let sink = Sink::Store(old.clone(), 0);
-            self.issue(&mut station.links, engine, target.peer, header, Payload::all(operands), sink)
+        let header = Header {
+            len: place.len,
+            at: place.offset as u64,
+            ..Header::new(Kind::CompareSwap, target.segment)
+        };
+        with_room(target.peer(), |state, engine| {
+            let sink = Sink::store(old, 0);
+            self.issue(&mut state.links, engine, target.peer(), header, Payload::all(operands), sink)
         })
     }
 
     /// Large data travels as a message, so that the engine picks its protocol and its rails.
+    #[inline(never)]
     fn transfer_bulk(&self, kind: Kind, target: &Target, place: Place, local: &Buffer) -> Ticket {
-        let peer = target.peer;
-        with_room(peer, |station, engine| {
-            let (context, tag) = &mut station.bulk;
+        let peer = target.peer();
+        with_room(peer, |state, engine| {
+            let (context, tag) = &mut state.bulk;
             *tag = (*tag + 1) % (1 << 30);
             let bulk = Bulk { context: context.0, tag: u64::from(*tag), len: place.len as u64 };
             let local = &local.prefix(place.len);
@@ -97,22 +133,15 @@ impl Context {
             let header = Header { at: place.offset as u64, ..Header::new(kind, target.segment) };
             // SAFETY: the value outlives the buffer, which is only read.
             let payload = unsafe { Buffer::bytes((&raw const bulk).cast(), size_of::<Bulk>()) };
-            self.issue(
-                &mut station.links,
-                engine,
-                peer,
-                header,
-                Payload::all(&payload),
-                Sink::Message(message),
-            )
+            self.issue(&mut state.links, engine, peer, header, Payload::all(&payload), Sink::Message(message))
         })
     }
 
     /// Sends one request, and returns what must complete before its local buffers are free.
-    #[inline]
+    #[inline(always)]
     fn issue(
         &self,
-        links: &mut station::Links,
+        links: &mut Links,
         engine: &mut Engine,
         peer: Peer,
         header: Header,
@@ -124,9 +153,12 @@ impl Context {
             Header { is_answered: header.is_answered | std::mem::take(&mut link.is_stepwise), ..header };
         let number = link.number(header, sink);
         let local = if header.kind.needs_answer() { number } else { 0 };
-        let unordered = if header.kind == Kind::BulkPut || link.is_near { number } else { 0 };
+        let unordered =
+            if matches!(header.kind, Kind::BulkPut | Kind::BulkGet) || link.is_near { number } else { 0 };
         let urgent = self.note(engine, peer, Mark { remote: number, local, unordered });
-        links.send(engine, peer, header, payload, if urgent { Pace::Now } else { Pace::Batched });
+        if !link.try_send(engine, header, payload, if urgent { Pace::Now } else { Pace::Batched }) {
+            links.park(engine, peer, header, payload, None);
+        }
         if self.delivery == Delivery::Prompt && local == 0 {
             dunlin_runtime::summon(peer);
         }
@@ -178,23 +210,30 @@ fn join(series: &[Series], data: Payload, scratch: &mut Vec<u8>) -> Buffer {
 }
 
 /// Calls `issue` once a bounce buffer is free and the peer does not owe too many answers.
-#[inline]
-fn with_room(peer: Peer, mut issue: impl FnMut(&mut Station, &mut Engine) -> Ticket) -> Ticket {
-    let limits = &dunlin_params::get().rma;
-    let mut attempt = |station: &mut Station, engine: &mut Engine, most_parked| {
-        let links = &mut station.links;
-        let has_room =
-            links.parked <= most_parked && links.to(peer, engine).active(engine) < limits.max_active;
-        has_room.then(|| issue(station, engine))
+#[inline(always)]
+fn with_room(peer: Peer, issue: impl FnOnce(&mut State, &mut Engine) -> Ticket) -> Ticket {
+    let mut engine = dunlin_runtime::enter();
+    while !state::with_engine(&mut engine, |state, engine| has_room(state, engine, peer, 1)) {
+        drop(engine);
+        await_room(peer);
+        engine = dunlin_runtime::enter();
+    }
+    state::with_engine(&mut engine, issue)
+}
+
+#[inline(always)]
+fn has_room(state: &mut State, engine: &mut Engine, peer: Peer, buffers: usize) -> bool {
+    state.links.parked + buffers <= state.settings.bounce_buffers
+        && state.links.to(peer, engine).active(engine) < state.settings.max_active
+}
+
+#[cold]
+fn await_room(peer: Peer) {
+    let settings = &dunlin_params::get().rma;
+    let buffers = match settings.bounce_wait {
+        0 => settings.bounce_buffers,
+        wanted => wanted.min(settings.bounce_buffers),
     };
-    station::with(|station, engine| attempt(station, engine, limits.bounce_buffers - 1)).unwrap_or_else(
-        || {
-            let freed = if limits.bounce_wait == 0 { limits.bounce_buffers } else { limits.bounce_wait };
-            let why =
-                || Blocked::new("a one-sided operation", format!("for room on the way to rank {}", peer.0));
-            await_peer(peer, &why, |station, engine| {
-                attempt(station, engine, limits.bounce_buffers.saturating_sub(freed))
-            })
-        },
-    )
+    let why = || Blocked::new("a one-sided operation", format!("for room on the way to rank {}", peer.0));
+    await_peer(peer, &why, |state, engine| has_room(state, engine, peer, buffers).then_some(()));
 }

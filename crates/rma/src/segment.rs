@@ -1,74 +1,124 @@
 //! Memory that this process exposes.
 
+use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_runtime::network::Lasting;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::{Atomics, Error, Result, station, wire};
+use crate::atomics::Atomics;
+use crate::latch::Latch;
+use crate::lock::Lock;
+use crate::lock::queue::Queue;
+use crate::memory::{Allocation, Location};
+use crate::{Error, Result, mapped, state, wire};
+
+/// Memory for a segment.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub base: *mut u8,
+    pub len: usize,
+    /// `None` if the node's other ranks cannot map it.
+    pub location: Option<Location>,
+    /// Whether the owner updates words with [`Word::update`](crate::Word::update), and not through a context.
+    pub has_direct_atomics: bool,
+}
 
 /// Exposed memory. Dropping it withdraws it.
-#[derive(Debug)]
 pub struct Segment {
-    id: SegmentId,
+    pub(crate) descriptor: Descriptor,
+    pub(crate) base: usize,
+    pub(crate) control: Arc<ControlBlock>,
     /// Lets a fabric keep each range registered, by its start.
-    lasting: Mutex<BTreeMap<usize, Lasting>>,
+    cacheable: Mutex<BTreeMap<usize, Lasting>>,
+}
+
+/// What another process must know to reach a segment.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Descriptor {
+    /// Its extent is empty if the memory cannot be mapped.
+    pub data: Location,
+    /// Its extent is empty only if the process has no segment.
+    pub control: Location,
+    pub len: usize,
+    pub tag: usize,
+    pub id: SegmentId,
+    /// 1 for [`Atomics::Shared`], else 0.
+    pub has_shared_atomics: u32,
 }
 
 /// Names a segment to the process that exposed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct SegmentId(pub(crate) u32);
+pub(crate) struct SegmentId(pub u32);
+
+/// A segment's state in the node's memory, so that the node's other ranks need no help from its owner. It starts as
+/// zeros.
+#[repr(C)]
+pub(crate) struct Control {
+    pub lock: Lock,
+    pub latch: Latch,
+}
+
+/// The memory of a [`Control`].
+pub(crate) struct ControlBlock(Allocation);
 
 /// What serving a request needs to know of a segment.
 pub(crate) struct Exposed {
     pub base: *mut u8,
-    pub atomics: Atomics,
-    extent: Extent,
+    bounds: Bounds,
+    control: Arc<ControlBlock>,
+    has_shared_atomics: bool,
+    pub queue: Queue,
 }
 
-enum Extent {
+enum Bounds {
     Fixed(usize),
     /// The end of each attached range by its start. Offsets are addresses.
     Attached(BTreeMap<usize, usize>),
 }
 
-/// This process's segments by their ids.
+/// This process's segments.
 #[derive(Default)]
 pub(crate) struct Segments {
-    slots: Vec<Option<Exposed>>,
+    by_id: Vec<Option<Exposed>>,
     free: Vec<u32>,
+    /// What peers may ask for, by the key of its directory.
+    pub published: HashMap<u64, Descriptor>,
 }
 
 impl Segment {
-    /// Exposes `len` bytes from `base` on.
+    /// Every origin learns `tag`, which means nothing here.
     ///
     /// # Safety
-    /// The memory, and the latch of `atomics`, stay valid until the segment is dropped.
-    pub unsafe fn expose(base: *mut u8, len: usize, atomics: Atomics) -> Result<Self> {
-        Self::insert(Exposed { base, atomics, extent: Extent::Fixed(len) })
-            .inspect(|segment| segment.promise(base, len))
+    /// The memory stays valid until the segment is dropped, and lies at its location if it has one.
+    pub unsafe fn expose(memory: Memory, tag: usize) -> Result<Self> {
+        Self::new(memory, Bounds::Fixed(memory.len), tag)
+            .inspect(|this| this.allow_caching(memory.base, memory.len))
     }
 
-    /// A segment without memory until some is [attached](Self::attach). Its offsets are addresses.
-    pub fn dynamic() -> Result<Self> {
-        let extent = Extent::Attached(BTreeMap::new());
-        Self::insert(Exposed { base: std::ptr::null_mut(), atomics: Atomics::Owner, extent })
+    /// A segment without memory until some is [attached](Self::attach). Its offsets are addresses, which only the
+    /// owner can check.
+    pub fn dynamic(tag: usize) -> Result<Self> {
+        let everything = Memory {
+            base: std::ptr::null_mut(),
+            len: isize::MAX as usize,
+            location: None,
+            has_direct_atomics: false,
+        };
+        Self::new(everything, Bounds::Attached(BTreeMap::new()), tag)
     }
 
-    pub fn id(&self) -> SegmentId {
-        self.id
-    }
-
-    /// Moves the end of a segment that was [exposed](Self::expose) at `base`.
-    ///
-    /// # Safety
-    /// As for `expose`.
-    pub unsafe fn resize(&self, base: *mut u8, len: usize) {
-        self.with_extent(|extent| *extent = Extent::Fixed(len));
-        self.promise(base, len);
+    /// Serves requests only for the first `len` bytes of the memory that was [exposed](Self::expose).
+    pub fn limit(&self, len: usize) {
+        assert!(self.base != 0 && len <= self.descriptor.len);
+        self.with_bounds(|bounds| *bounds = Bounds::Fixed(len));
+        self.allow_caching(self.base as *mut u8, len);
     }
 
     /// Adds memory to a dynamic segment, unless it overlaps what is attached.
@@ -77,8 +127,8 @@ impl Segment {
     /// The memory stays valid until it is detached or the segment is dropped.
     pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
         let (start, end) = (base.expose_provenance(), base.addr().saturating_add(len));
-        self.with_extent(|extent| {
-            let Extent::Attached(ranges) = extent else {
+        self.with_bounds(|bounds| {
+            let Bounds::Attached(ranges) = bounds else {
                 unreachable!("only dynamic segments grow by parts")
             };
             match ranges.range(..end.max(start + 1)).next_back() {
@@ -94,76 +144,124 @@ impl Segment {
             }
         })?;
         if len > 0 {
-            self.promise(base, len);
+            self.allow_caching(base, len);
         }
         Ok(())
     }
 
     /// Tells whether memory was attached at `base`.
     pub fn detach(&self, base: *const u8) -> bool {
-        self.lasting.lock().remove(&base.addr());
-        self.with_extent(|extent| match extent {
-            Extent::Attached(ranges) => ranges.remove(&base.addr()).is_some(),
-            Extent::Fixed(_) => false,
+        self.cacheable.lock().remove(&base.addr());
+        self.with_bounds(|bounds| match bounds {
+            Bounds::Attached(ranges) => ranges.remove(&base.addr()).is_some(),
+            Bounds::Fixed(_) => false,
         })
     }
 
-    fn insert(exposed: Exposed) -> Result<Self> {
-        let id = station::with(|station, _| station.segments.insert(exposed))?;
-        Ok(Self { id, lasting: Mutex::default() })
+    fn new(memory: Memory, bounds: Bounds, tag: usize) -> Result<Self> {
+        mapped::adopt_thread();
+        let control = Allocation::zeroed(Layout::new::<Control>());
+        let control = Arc::new(ControlBlock(control.map_err(|error| Error::new(error.to_string()))?));
+        let has_shared_atomics = memory.location.is_some() || memory.has_direct_atomics;
+        let exposed = Exposed {
+            base: memory.base,
+            bounds,
+            control: control.clone(),
+            has_shared_atomics,
+            queue: Queue::new(),
+        };
+        let descriptor = Descriptor {
+            data: memory.location.unwrap_or_default(),
+            control: control.0.location(),
+            len: memory.len,
+            tag,
+            id: state::with(|state, _| state.segments.insert(exposed))?,
+            has_shared_atomics: has_shared_atomics.into(),
+        };
+        Ok(Self { descriptor, base: memory.base.expose_provenance(), control, cacheable: Mutex::default() })
     }
 
-    fn promise(&self, base: *mut u8, len: usize) {
-        let mut lasting = self.lasting.lock();
-        lasting.remove(&base.addr());
-        lasting.insert(base.addr(), Lasting::new(base, len));
+    fn allow_caching(&self, base: *mut u8, len: usize) {
+        let mut cacheable = self.cacheable.lock();
+        cacheable.remove(&base.addr());
+        cacheable.insert(base.addr(), Lasting::new(base, len));
     }
 
-    fn with_extent<R>(&self, visit: impl FnOnce(&mut Extent) -> R) -> R {
-        station::with(|station, _| {
-            let slot = &mut station.segments.slots[self.id.0 as usize];
-            visit(&mut slot.as_mut().expect("a live segment has its slot").extent)
+    fn with_bounds<R>(&self, visit: impl FnOnce(&mut Bounds) -> R) -> R {
+        state::with(|state, _| {
+            visit(&mut state.segments.get_mut(self.descriptor.id).expect("a live segment is listed").bounds)
         })
     }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        station::with(|station, _| {
-            station.segments.slots[self.id.0 as usize] = None;
-            station.segments.free.push(self.id.0);
+        let SegmentId(id) = self.descriptor.id;
+        state::with(|state, _| {
+            state.segments.by_id[id as usize] = None;
+            state.segments.free.push(id);
         });
+    }
+}
+
+impl ControlBlock {
+    #[inline]
+    pub fn get(&self) -> &Control {
+        // SAFETY: the allocation has the layout of a `Control`, started as zeros, and is used as nothing else.
+        unsafe { &*self.0.as_ptr().cast() }
     }
 }
 
 impl Segments {
     #[inline]
-    pub(crate) fn get(&self, id: SegmentId) -> Result<&Exposed> {
-        let exposed = self.slots.get(id.0 as usize).and_then(Option::as_ref);
+    pub fn get(&self, id: SegmentId) -> Result<&Exposed> {
+        let exposed = self.by_id.get(id.0 as usize).and_then(Option::as_ref);
         exposed.ok_or_else(|| Error::new("the target no longer exposes this memory".into()))
     }
 
+    pub fn get_mut(&mut self, id: SegmentId) -> Option<&mut Exposed> {
+        self.by_id.get_mut(id.0 as usize)?.as_mut()
+    }
+
     fn insert(&mut self, exposed: Exposed) -> Result<SegmentId> {
-        let id = self.free.pop().unwrap_or(self.slots.len() as u32);
+        let id = self.free.pop().unwrap_or(self.by_id.len() as u32);
         if id >= wire::SEGMENTS {
             return Err(Error::new(format!("a process can expose {} segments at once", wire::SEGMENTS)));
         }
-        if id as usize == self.slots.len() {
-            self.slots.push(None);
+        if id as usize == self.by_id.len() {
+            self.by_id.push(None);
         }
-        self.slots[id as usize] = Some(exposed);
+        self.by_id[id as usize] = Some(exposed);
         Ok(SegmentId(id))
     }
 }
 
 impl Exposed {
-    /// Whether every byte of the range is exposed.
+    pub fn control(&self) -> &Control {
+        self.control.get()
+    }
+
     #[inline]
-    pub(crate) fn check(&self, range: Range<i128>) -> Result<()> {
-        match &self.extent {
-            Extent::Fixed(len) if range.start >= 0 && range.end <= *len as i128 => Ok(()),
-            Extent::Fixed(len) => Err(Error::outside(range.start, range.end, *len)),
-            Extent::Attached(ranges) => check_attached(ranges, range),
+    pub fn atomics(&self) -> Atomics<'_> {
+        if self.has_shared_atomics { Atomics::Shared(&self.control().latch) } else { Atomics::Owner }
+    }
+
+    /// Whether each of `len` bytes from `offset` on is exposed. The offset may be a negative displacement.
+    #[inline]
+    pub fn check_bytes(&self, offset: usize, len: usize) -> Result<()> {
+        match self.bounds {
+            Bounds::Fixed(end) if offset <= end && len <= end - offset => Ok(()),
+            _ => self.check(offset as isize as i128..offset as isize as i128 + len as i128),
+        }
+    }
+
+    /// Whether every byte of the range is exposed.
+    #[inline(never)]
+    pub fn check(&self, range: Range<i128>) -> Result<()> {
+        match &self.bounds {
+            Bounds::Fixed(len) if range.start >= 0 && range.end <= *len as i128 => Ok(()),
+            Bounds::Fixed(len) => Err(Error::outside(range.start, range.end, *len)),
+            Bounds::Attached(ranges) => check_attached(ranges, range),
         }
     }
 }

@@ -5,22 +5,29 @@ use std::sync::Arc;
 use dunlin_datatype::{Buffer, Layout};
 use dunlin_engine::Peer;
 
-use crate::{Atomics, Error, Result, SegmentId};
+use dunlin_runtime::memory::Mapping;
 
-/// A segment as an origin sees it.
-#[derive(Clone, Copy, Debug)]
+use crate::atomics::Atomics;
+use crate::memory::{Location, attach};
+use crate::segment::{Control, Descriptor, SegmentId};
+use crate::{Error, Result, Segment};
+
+/// A segment as an origin sees it. It lives in a [`Directory`](crate::Directory), which keeps what it points to.
 pub struct Target {
-    pub peer: Peer,
-    pub segment: SegmentId,
-    /// Offsets up to this are checked here. The owner checks again whatever reaches it as a request.
-    pub len: usize,
     /// Where this process has offset 0, or null if it must send requests.
-    pub mapped: *mut u8,
-    /// The segment's mechanism. It matters only if the segment is mapped.
-    pub atomics: Atomics,
+    base: *mut u8,
+    /// Offsets up to this are checked here. The owner checks again whatever reaches it as a request.
+    len: usize,
+    tag: usize,
+    peer: Peer,
+    pub(crate) segment: SegmentId,
+    /// Null if it is not mapped, and then neither is the data.
+    control: *const Control,
+    has_shared_atomics: bool,
+    _mappings: [Option<Arc<Mapping>>; 2],
 }
 
-// SAFETY: the pointers name shared memory, and only unsafe methods follow them.
+// SAFETY: the pointers name memory that belongs to no thread.
 unsafe impl Send for Target {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Target {}
@@ -41,23 +48,95 @@ pub fn can_map(peer: Peer) -> bool {
 }
 
 impl Target {
-    /// The address of `len` bytes from `offset` on, if they are mapped and in range.
+    /// The result must not outlive `segment`.
+    pub(crate) fn own(peer: Peer, segment: &Segment) -> Self {
+        let base = std::ptr::with_exposed_provenance_mut(segment.base);
+        Self { base, control: segment.control.get(), ..Self::unmapped(peer, &segment.descriptor) }
+    }
+
+    /// Maps what it may and can; requests do for the rest. The result must not outlive `own`.
+    pub(crate) fn other(peer: Peer, descriptor: &Descriptor, own: &Segment, may_map: bool) -> Self {
+        let unmapped = Self::unmapped(peer, descriptor);
+        let map = |Location { extent, offset }| {
+            let mapping = (may_map && extent.len > 0).then(|| attach(extent))??;
+            Some((mapping.as_ptr().wrapping_add(offset), Some(mapping)))
+        };
+        let Some((control, control_mapping)) = map(descriptor.control) else { return unmapped };
+        let (theirs, ours) = (descriptor.data, own.descriptor.data);
+        let (base, mapping) = if theirs.extent == ours.extent && ours.extent.len > 0 {
+            // The parts of a contiguous shared window must lie side by side here too.
+            (std::ptr::with_exposed_provenance_mut(own.base - ours.offset + theirs.offset), None)
+        } else {
+            map(theirs).unwrap_or_default()
+        };
+        Self { base, control: control.cast(), _mappings: [control_mapping, mapping], ..unmapped }
+    }
+
+    fn unmapped(peer: Peer, descriptor: &Descriptor) -> Self {
+        Self {
+            base: std::ptr::null_mut(),
+            len: descriptor.len,
+            tag: descriptor.tag,
+            peer,
+            segment: descriptor.id,
+            control: std::ptr::null(),
+            has_shared_atomics: descriptor.has_shared_atomics != 0,
+            _mappings: [None, None],
+        }
+    }
+
     #[inline(always)]
-    pub fn address(&self, offset: usize, len: usize) -> Option<*mut u8> {
-        let is_there = !self.mapped.is_null() && offset.checked_add(len)? <= self.len;
-        is_there.then(|| self.mapped.wrapping_add(offset))
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// Where this process has the segment; null if it is not mapped.
+    #[inline(always)]
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// What the owner gave when it made the segment.
+    #[inline(always)]
+    pub fn tag(&self) -> usize {
+        self.tag
+    }
+
+    #[inline(always)]
+    pub(crate) fn control(&self) -> Option<&Control> {
+        // SAFETY: the control block is in `_mappings`, or is that of the segment that this target does not outlive.
+        unsafe { self.control.as_ref() }
+    }
+
+    /// The segment's mechanism. It matters only if the segment is mapped.
+    #[inline(always)]
+    pub(crate) fn atomics(&self) -> Atomics<'_> {
+        match self.control() {
+            Some(control) if self.has_shared_atomics => Atomics::Shared(&control.latch),
+            _ => Atomics::Owner,
+        }
+    }
+
+    /// The address of `place`, if that is mapped, in range and without gaps.
+    #[inline(always)]
+    pub(crate) fn address(&self, place: Place) -> Option<*mut u8> {
+        (!self.base.is_null() && self.holds_bytes(place)).then(|| self.base.wrapping_add(place.offset))
     }
 
     /// Checks the range of `place`, and gives its memory if that is mapped.
     #[inline(always)]
-    pub(crate) unsafe fn reach(&self, place: Place) -> Result<Option<Buffer>> {
-        match place.layout {
-            None if place.offset <= self.len && place.len <= self.len - place.offset => {}
-            _ => self.check_span(place)?,
+    pub(crate) fn reach(&self, place: Place) -> Result<Option<Buffer>> {
+        if !self.holds_bytes(place) {
+            self.check_span(place)?;
         }
-        let at = self.mapped.wrapping_add(place.offset);
-        // SAFETY: the caller vouches for the mapping, and the place lies within it.
-        Ok((!self.mapped.is_null()).then(|| unsafe {
+        let at = self.base.wrapping_add(place.offset);
+        // SAFETY: the place lies within the mapped segment, and this crate keeps no such buffer beyond an operation.
+        Ok((!self.base.is_null()).then(|| unsafe {
             match place.layout {
                 None => Buffer::bytes(at, place.len),
                 Some(layout) => {
@@ -65,6 +144,11 @@ impl Target {
                 }
             }
         }))
+    }
+
+    #[inline(always)]
+    fn holds_bytes(&self, place: Place) -> bool {
+        place.layout.is_none() && place.offset.checked_add(place.len).is_some_and(|end| end <= self.len)
     }
 
     #[inline(never)]

@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::{Element, Kernel, Operator};
 use dunlin_engine::{Context, Envelope, Pattern};
 
-use crate::{Place, SegmentId};
+use crate::Place;
+use crate::segment::SegmentId;
 
 /// Segment ids are below this.
 pub(crate) const SEGMENTS: u32 = 1 << 24;
@@ -30,11 +31,21 @@ pub(crate) enum Kind {
     BulkPut,
     /// Carries a [`Bulk`], whose message the target sends. Answered at once.
     BulkGet,
+    /// Gives back the lock, in the mode `at`.
+    Unlock,
+    /// Answered with a piece of the descriptor that has the key `at`, from byte `len` on.
+    Describe,
     /// Only asks for an answer.
     Ping,
     Answer,
     /// Carries a part of the text that says why a request was refused. Any answer follows, without data.
     Refusal,
+    /// Asks for the lock, in the mode `at`. It has no number, so that requests and answers pass while it waits.
+    Lock,
+    /// Has the owner try again for those who wait for the lock.
+    RetryLocks,
+    /// `at` is a [`Reply`](crate::lock::Reply) to a `Lock`.
+    LockReply,
 }
 
 /// What a packet's two words say.
@@ -74,15 +85,32 @@ pub(crate) struct Bulk {
 }
 
 impl Kind {
-    const ALL: [Self; 10] = {
+    const ALL: [Self; 15] = {
         use Kind::*;
-        [Put, Get, Combine, Fetch, CompareSwap, BulkPut, BulkGet, Ping, Answer, Refusal]
+        [
+            Put,
+            Get,
+            Combine,
+            Fetch,
+            CompareSwap,
+            BulkPut,
+            BulkGet,
+            Unlock,
+            Describe,
+            Ping,
+            Answer,
+            Refusal,
+            Lock,
+            RetryLocks,
+            LockReply,
+        ]
     };
 
     /// Whether a request is of no use without its answer.
     #[inline]
     pub(crate) const fn needs_answer(self) -> bool {
-        !matches!(self, Self::Put | Self::Combine | Self::Answer | Self::Refusal)
+        use Kind::*;
+        matches!(self, Get | Fetch | CompareSwap | BulkPut | BulkGet | Describe | Ping)
     }
 }
 

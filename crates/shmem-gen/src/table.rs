@@ -58,7 +58,7 @@ pub(crate) const FAMILIES: &[Family] = &[
         ("void init(void)", "setup::init()"),
         ("int init_thread(int requested, int *provided)", "setup::init_thread(..)"),
         ("void finalize(void)", "setup::finalize()"),
-        ("void global_exit(int status)", "setup::global_exit(..)"),
+        ("void global_exit(int status)", "exit::global_exit(..)"),
         ("void query_thread(int *provided)", "setup::query_thread(..)"),
         ("void query_initialized(int *initialized)", "setup::query_initialized(..)"),
         ("int my_pe(void)", "setup::my_pe()"),

@@ -3,12 +3,9 @@
 //! Each routine first tries mapped memory, inline. All else, errors included, is behind one call, so that the
 //! usual case saves no registers. That call is also what a profile sees: all but single words in mapped memory.
 
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::fence;
-
 use dunlin_datatype::Buffer;
 use dunlin_observer::{is_on, sent, span};
-use dunlin_rma::{Atomic, Place, Word};
+use dunlin_rma::{Atomic, Operation, Place, Word, mapped};
 
 use crate::context::{ContextHandle, awaiting};
 use crate::symmetric::{self, Spot};
@@ -36,11 +33,11 @@ pub(crate) unsafe fn p<W: Word>(ctx: ContextHandle, dest: *mut u8, value: W, pe:
     // SAFETY: the caller's handle; the address is mapped for a word.
     unsafe {
         let peer = ctx.peer("shmem_p", pe);
-        let Some((at, spot)) = symmetric::mapped(dest, size_of::<W>(), peer) else {
+        let Some((at, bell)) = symmetric::mapped(dest, size_of::<W>(), peer) else {
             return by_request(ctx, dest, value, pe);
         };
-        at.cast::<W>().write_unaligned(value);
-        spot.wake();
+        mapped::put(at, (&raw const value).cast(), size_of::<W>());
+        bell.ring(peer);
     }
 }
 
@@ -59,9 +56,8 @@ pub(crate) unsafe fn g<W: Word>(ctx: ContextHandle, source: *mut u8, pe: i32) ->
         let Some((at, _)) = symmetric::mapped(source, size_of::<W>(), peer) else {
             return by_request(ctx, source, pe);
         };
-        let value = at.cast::<W>().read_unaligned();
-        fence(Acquire);
-        ctx.stream("shmem_g").count_read();
+        let mut value = W::zeroed();
+        mapped::get((&raw mut value).cast(), at, size_of::<W>());
         value
     }
 }
@@ -114,7 +110,7 @@ unsafe fn signal(ctx: ContextHandle, address: *mut u8, value: u64, op: i32, pe: 
     const ROUTINE: &str = "shmem_put_signal";
     // SAFETY: the caller's arguments.
     unsafe {
-        ctx.stream(ROUTINE).fence(awaiting(ROUTINE, None)).or_fail(ROUTINE);
+        ctx.stream(ROUTINE).fence(None, awaiting(ROUTINE, None)).or_fail(ROUTINE);
         match op {
             SIGNAL_SET => atomic::apply(Atomic::Set, ctx, address, value, pe),
             SIGNAL_ADD => atomic::apply(Atomic::Add, ctx, address, value, pe),
@@ -135,11 +131,11 @@ unsafe fn put_bytes(
     // SAFETY: the caller's arguments; the address is mapped for `len` bytes.
     unsafe {
         let peer = ctx.peer("shmem_put", pe);
-        let Some((at, spot)) = symmetric::mapped(dest, len, peer).filter(|_| !is_on()) else {
+        let Some((at, bell)) = symmetric::mapped(dest, len, peer).filter(|_| !is_on()) else {
             return put_any(completion, ctx, dest, source, len, pe);
         };
-        dunlin_sys::copy(at, source, len);
-        spot.wake();
+        mapped::put(at, source, len);
+        bell.ring(peer);
     }
 }
 
@@ -158,9 +154,7 @@ unsafe fn get_bytes(
         let Some((at, _)) = symmetric::mapped(source, len, peer).filter(|_| !is_on()) else {
             return get_any(completion, ctx, dest, source, len, pe);
         };
-        dunlin_sys::copy(dest, at, len);
-        fence(Acquire);
-        ctx.stream("shmem_get").count_read();
+        mapped::get(dest, at, len);
     }
 }
 
@@ -181,8 +175,9 @@ unsafe fn put_any(
     // SAFETY: the caller's arguments, and the spot is in a live segment.
     unsafe {
         let (stream, spot) = (ctx.stream(ROUTINE), Spot::require(ROUTINE, dest, len, ctx.peer(ROUTINE, pe)));
-        sent(spot.peer.0, len);
-        let started = stream.put(&spot.target(), Place::bytes(spot.offset, len), &Buffer::bytes(source, len));
+        sent(spot.peer().0, len);
+        let source = Buffer::bytes(source, len);
+        let started = stream.start(spot.target, Place::bytes(spot.offset, len), Operation::Put(&source));
         completion.finish(ROUTINE, stream, spot, started);
         spot.wake();
     }
@@ -206,10 +201,13 @@ unsafe fn get_any(
     unsafe {
         let (stream, spot) =
             (ctx.stream(ROUTINE), Spot::require_readable(ROUTINE, source, len, ctx.peer(ROUTINE, pe)));
-        sent(spot.peer.0, len);
-        let started = stream.get(&spot.target(), Place::bytes(spot.offset, len), &Buffer::bytes(dest, len));
+        sent(spot.peer().0, len);
+        if let Some(at) = spot.mapped() {
+            return mapped::get(dest, at, len);
+        }
+        let dest = Buffer::bytes(dest, len);
+        let started = stream.start(spot.target, Place::bytes(spot.offset, len), Operation::Get(&dest));
         completion.finish(ROUTINE, stream, spot, started);
-        fence(Acquire);
     }
 }
 
@@ -225,7 +223,7 @@ impl Completion {
     ) {
         let ticket = started.or_fail(routine);
         if self == Self::Blocking {
-            stream.wait(spot.peer, ticket, awaiting(routine, Some(spot.peer))).or_fail(routine);
+            stream.wait(spot.peer(), ticket, awaiting(routine, Some(spot.peer()))).or_fail(routine);
         }
     }
 }

@@ -5,7 +5,8 @@
 
 use std::ptr;
 
-use dunlin_rma::{Atomic, Word};
+use dunlin_datatype::Buffer;
+use dunlin_rma::{Atomic, Word, mapped};
 
 use crate::access::Completion;
 use crate::context::ContextHandle;
@@ -18,7 +19,7 @@ pub(crate) unsafe fn apply<W: Word>(atomic: Atomic, ctx: ContextHandle, dest: *m
     // SAFETY: the caller's arguments; the address is mapped and aligned for a word.
     unsafe {
         let peer = ctx.peer(ROUTINE, pe);
-        let Some((at, spot)) =
+        let Some((at, bell)) =
             symmetric::mapped(dest, size_of::<W>(), peer).filter(|_| is_aligned::<W>(dest))
         else {
             return request(Completion::Deferred, atomic, ctx, ptr::null_mut(), dest, value, pe);
@@ -28,7 +29,7 @@ pub(crate) unsafe fn apply<W: Word>(atomic: Atomic, ctx: ContextHandle, dest: *m
         } else {
             W::update(at, atomic, value);
         }
-        spot.wake();
+        bell.ring(peer);
     }
 }
 
@@ -82,12 +83,12 @@ unsafe fn fetch_mapped<W: Word>(
     // SAFETY: the caller's arguments; the address is mapped and aligned for a word.
     unsafe {
         let peer = ctx.peer(ROUTINE, pe);
-        let (at, spot) = symmetric::mapped(dest, size_of::<W>(), peer).filter(|_| is_aligned::<W>(dest))?;
+        let (at, bell) = symmetric::mapped(dest, size_of::<W>(), peer).filter(|_| is_aligned::<W>(dest))?;
         let old = W::update(at, atomic, value);
         if atomic != Atomic::Load {
-            spot.wake();
+            bell.ring(peer);
         }
-        ctx.stream(ROUTINE).count_read();
+        mapped::count_read();
         Some(old)
     }
 }
@@ -112,12 +113,17 @@ unsafe fn request<W: Word>(
     // SAFETY: the caller's arguments, and the spot is in a live segment.
     unsafe {
         let (stream, spot) = (ctx.stream(ROUTINE), require(ROUTINE, dest, size, ctx.peer(ROUTINE, pe)));
-        dunlin_observer::sent(spot.peer.0, size);
+        dunlin_observer::sent(spot.peer().0, size);
+        // Of mapped memory, only a constant comes this way.
+        if let Some(at) = spot.mapped() {
+            return mapped::get(old, at, size);
+        }
+        let old = if old.is_null() { Buffer::EMPTY } else { Buffer::bytes(old, size) };
         completion.finish(
             ROUTINE,
             stream,
             spot,
-            stream.atomic(&spot.target(), spot.offset, atomic, value, old),
+            stream.start_atomic(spot.target, spot.offset, atomic, value, &old),
         );
     }
 }

@@ -134,7 +134,7 @@ pub(crate) unsafe fn fence(handle: ContextHandle) {
     const ROUTINE: &str = "shmem_fence";
     if handle != INVALID {
         // SAFETY: the caller's handle.
-        unsafe { handle.stream(ROUTINE) }.fence(awaiting(ROUTINE, None)).or_fail(ROUTINE);
+        unsafe { handle.stream(ROUTINE) }.fence(None, awaiting(ROUTINE, None)).or_fail(ROUTINE);
     }
 }
 

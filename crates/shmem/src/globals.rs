@@ -10,15 +10,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::{ptr, slice};
 
+use dunlin_rma::memory::CopyOnFork;
 use dunlin_runtime::memory::{self, Block, Extent};
 use dunlin_sys::memory::page_size;
 use libc::{Elf64_Phdr, PF_W, PF_X, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
-use parking_lot::Mutex;
-use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{self, MremapFlags};
 
 /// The running program, as its headers describe it.
 pub(crate) struct Image {
@@ -27,11 +25,7 @@ pub(crate) struct Image {
 }
 
 /// The block that has taken the variables' place, for the rest of the process's life.
-static BLOCK: OnceLock<Block> = OnceLock::new();
-/// Whether the variables are in shared memory: no longer so in a forked child.
-static SHARED: AtomicBool = AtomicBool::new(false);
-/// The private copy for the child of a fork that is under way. The lock is held for as long.
-static SNAPSHOT: (Mutex<()>, AtomicPtr<c_void>) = (Mutex::new(()), AtomicPtr::new(ptr::null_mut()));
+static BLOCK: OnceLock<(Block, CopyOnFork)> = OnceLock::new();
 
 impl Image {
     pub(crate) fn get() -> &'static Self {
@@ -94,17 +88,21 @@ impl Image {
             // an old size of 0, `mremap` maps the same shared pages a second time.
             without_signals(|| unsafe {
                 self.copy_pages(block.as_ptr());
-                replace(block.as_ptr().cast(), 0, pages)
+                mm::mremap_fixed(
+                    block.as_ptr().cast(),
+                    0,
+                    pages.len(),
+                    MremapFlags::MAYMOVE,
+                    pages.start as *mut c_void,
+                )
             })
             .ok()?;
-            BLOCK.get_or_init(|| block);
-            SHARED.store(true, Relaxed);
-            // SAFETY: the handlers are functions of a library that stays loaded.
-            unsafe {
-                libc::pthread_atfork(Some(before_fork), Some(after_fork::<false>), Some(after_fork::<true>))
-            };
+            // SAFETY: the pages now map the block, for good.
+            let copy_on_fork =
+                unsafe { CopyOnFork::new(pages.start as *mut u8, pages.len(), block.extent().offset) };
+            BLOCK.get_or_init(|| (block, copy_on_fork));
         }
-        BLOCK.get().map(Block::extent)
+        BLOCK.get().map(|(block, _)| block.extent())
     }
 
     fn pages(&self) -> Range<usize> {
@@ -145,13 +143,6 @@ impl Image {
     }
 }
 
-/// Puts the mapping at `from` in the place of `pages`.
-unsafe fn replace(from: *mut c_void, old_size: usize, pages: Range<usize>) -> rustix::io::Result<()> {
-    // SAFETY: the caller has copied the pages to `from`.
-    unsafe { mm::mremap_fixed(from, old_size, pages.len(), MremapFlags::MAYMOVE, pages.start as *mut c_void) }
-        .map(drop)
-}
-
 fn without_signals<R>(work: impl FnOnce() -> R) -> R {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled in before it is read.
@@ -161,40 +152,5 @@ fn without_signals<R>(work: impl FnOnce() -> R) -> R {
         let result = work();
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
         result
-    }
-}
-
-/// A child must have variables of its own, with the values of the moment of the fork.
-unsafe extern "C" fn before_fork() {
-    std::mem::forget(SNAPSHOT.0.lock());
-    if !SHARED.load(Relaxed) {
-        return;
-    }
-    let image = Image::get();
-    let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: the kernel picks an unused range, as long as the pages.
-    unsafe {
-        let copy = mm::mmap_anonymous(ptr::null_mut(), image.pages().len(), access, MapFlags::PRIVATE);
-        SNAPSHOT
-            .1
-            .store(copy.inspect(|&copy| image.copy_pages(copy.cast())).unwrap_or(ptr::null_mut()), Relaxed);
-    }
-}
-
-unsafe extern "C" fn after_fork<const IN_CHILD: bool>() {
-    let (copy, pages) = (SNAPSHOT.1.swap(ptr::null_mut(), Relaxed), Image::get().pages());
-    // SAFETY: `before_fork` took the lock, and made any copy for this fork alone.
-    unsafe {
-        SNAPSHOT.0.force_unlock();
-        if !IN_CHILD && !copy.is_null() {
-            let _ = mm::munmap(copy, pages.len());
-        } else if IN_CHILD
-            && SHARED.swap(false, Relaxed)
-            && (copy.is_null() || replace(copy, pages.len(), pages).is_err())
-        {
-            let message = b"dunlin: no memory for a forked child's copy of the global variables\n";
-            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-            libc::_exit(127);
-        }
     }
 }

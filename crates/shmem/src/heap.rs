@@ -6,6 +6,9 @@
 use std::ptr;
 
 use dunlin_coll::Team;
+use dunlin_engine::Context;
+use dunlin_rma::Memory;
+use dunlin_rma::memory::{CopyOnFork, Location};
 use dunlin_runtime::memory::{self, Block, Extent};
 use dunlin_sys::memory::{headroom, page_size};
 use parking_lot::MutexGuard;
@@ -25,8 +28,9 @@ const STEP: usize = 256 << 10;
 const LARGE: usize = 32 << 20;
 
 pub(crate) struct Heap {
-    /// First, so that it ends before the block does.
+    /// These come first, so that they end before the block does.
     exposure: Exposure,
+    copy_on_fork: Option<CopyOnFork>,
     block: Block,
     /// Where the heap starts in the block.
     skip: usize,
@@ -50,6 +54,7 @@ impl Heap {
     /// Collective. It exposes the program's variables along with the heap.
     pub(crate) fn new(
         world: &Team,
+        key: Context,
         limit: Option<Limit>,
         program: Option<&Image>,
         globals: Option<Extent>,
@@ -67,10 +72,13 @@ impl Heap {
             }
         };
         let skip = block.as_ptr().align_offset(MAX_ALIGNMENT);
-        let exposure =
-            Exposure::new(world, block.as_ptr().wrapping_add(skip), block.extent(), skip, program, globals);
-        let capacity = capacity - capacity % STEP;
-        Self { exposure, block, skip, arena: Arena::default(), limit, capacity, reserved: 0, dirty: 0 }
+        let (base, capacity) = (block.as_ptr().wrapping_add(skip), capacity - capacity % STEP);
+        let location = Some(Location { extent: block.extent(), offset: skip });
+        let memory = Memory { base, len: capacity, location, has_direct_atomics: true };
+        // SAFETY: the exposure ends before the block does.
+        let exposure = unsafe { Exposure::new(world, key, memory, program, globals) };
+        let arena = Arena::default();
+        Self { exposure, copy_on_fork: None, block, skip, arena, limit, capacity, reserved: 0, dirty: 0 }
     }
 
     fn base(&self) -> *mut u8 {
@@ -119,7 +127,7 @@ impl Heap {
             let (start, len) = (self.skip + self.reserved, wanted - self.reserved);
             let outcome = self.block.reserve(start, len).map_err(|error| error.to_string());
             agree(routine, size, offset, outcome).inspect_err(|_| self.block.release(start, len))?;
-            self.reserved = wanted;
+            self.set_reserved(wanted);
         }
         Ok(())
     }
@@ -138,9 +146,20 @@ impl Heap {
         self.dirty = self.dirty.max(top.next_multiple_of(page_size()));
         if self.reserved - top >= 2 * LARGE {
             let kept = top.next_multiple_of(STEP);
-            self.block.release(self.skip + kept, self.reserved - kept);
-            (self.reserved, self.dirty) = (kept, kept);
+            let freed = self.reserved - kept;
+            self.set_reserved(kept);
+            self.block.release(self.skip + kept, freed);
+            self.dirty = kept;
         }
+    }
+
+    /// The heap's first `len` bytes have memory behind them.
+    fn set_reserved(&mut self, len: usize) {
+        self.reserved = len;
+        self.copy_on_fork = None;
+        let offset = self.block.extent().offset + self.skip as u64;
+        // SAFETY: reserved pages of the block, which outlives the field.
+        self.copy_on_fork = (len > 0).then(|| unsafe { CopyOnFork::new(self.base(), len, offset) });
     }
 }
 

@@ -27,6 +27,7 @@ mod context;
 #[cfg(feature = "c")]
 mod entries;
 mod environment;
+mod exit;
 mod globals;
 mod heap;
 mod lock;

@@ -15,7 +15,7 @@ use crate::environment::{self, VENDOR, VERSION};
 use crate::globals::Image;
 use crate::heap::Heap;
 use crate::team::{ActiveSets, Team};
-use crate::{OrFail, collective, context, symmetric};
+use crate::{OrFail, collective, context, exit, symmetric};
 
 const THREAD_SINGLE: i32 = 0;
 const THREAD_MULTIPLE: i32 = 3;
@@ -50,6 +50,11 @@ pub(crate) fn world(routine: &str) -> &'static World {
     // `install` released.
     let world = unsafe { WORLD.load(Acquire).as_ref() };
     world.unwrap_or_else(|| fail!(routine, "called before shmem_init or after shmem_finalize"))
+}
+
+/// Whether this process is a PE between `shmem_init` and `shmem_finalize`.
+pub(crate) fn is_active() -> bool {
+    !WORLD.load(Relaxed).is_null() && std::process::id() == PROCESS.load(Relaxed)
 }
 
 pub(crate) fn has_threads() -> bool {
@@ -95,10 +100,6 @@ pub(crate) fn finalize() {
         // SAFETY: `install` leaked the box, and no other call overlaps this one.
         drop(unsafe { Box::from_raw(WORLD.swap(ptr::null_mut(), Relaxed)) });
     }
-}
-
-pub(crate) fn global_exit(status: i32) -> ! {
-    dunlin_runtime::abort(status, "")
 }
 
 #[inline]
@@ -181,6 +182,7 @@ impl World {
     /// The variables of `program` become symmetric too.
     fn install(generation: u64, limit: Option<environment::Limit>, program: Option<&Image>) {
         let job = dunlin_runtime::job();
+        exit::listen();
         PLACE[0].store(job.rank as i32, Relaxed);
         PLACE[1].store(job.size as i32, Relaxed);
         let neighbours = job.nodes.ranks_of(job.node()).map(Peer);
@@ -190,7 +192,7 @@ impl World {
         let context =
             |purpose: u64| Context(job.id).derive([u64::from_le_bytes(*b"openshme"), generation, purpose]);
         let all = Team::new(Members::range(Peer(0), job.size as usize), context(0), 0);
-        let heap = Heap::new(&all.coll, limit, program, globals);
+        let heap = Heap::new(&all.coll, context(3), limit, program, globals);
         if environment::debug() {
             let how = if globals.is_some() { "shared memory" } else { "messages" };
             eprintln!("dunlin: PE {}: {}, which others reach by {how}", job.rank, symmetric::describe());

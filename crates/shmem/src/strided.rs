@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Layout};
 use dunlin_observer::{sent, span};
-use dunlin_rma::Place;
+use dunlin_rma::{Operation, Place, mapped};
 
 use crate::access::Completion::Blocking;
 use crate::context::ContextHandle;
@@ -36,35 +36,6 @@ impl Blocks {
         spot.offset += below;
         spot
     }
-
-    #[inline]
-    unsafe fn copy(self, to: *mut u8, from: *const u8) {
-        // SAFETY: the caller's blocks. The constant lengths make each copy one move.
-        unsafe {
-            match self.len {
-                1 => self.copy_each(to, from, 1),
-                2 => self.copy_each(to, from, 2),
-                4 => self.copy_each(to, from, 4),
-                8 => self.copy_each(to, from, 8),
-                16 => self.copy_each(to, from, 16),
-                len => self.copy_each(to, from, len),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn copy_each(self, to: *mut u8, from: *const u8, len: usize) {
-        for index in 0..self.count as isize {
-            // SAFETY: one of the caller's blocks on each side.
-            unsafe {
-                dunlin_sys::copy(
-                    to.offset(index * self.dest_stride),
-                    from.offset(index * self.source_stride),
-                    len,
-                )
-            };
-        }
-    }
 }
 
 /// Items of `len` bytes, `stride` apart.
@@ -82,12 +53,13 @@ pub(crate) unsafe fn put(ctx: ContextHandle, dest: *mut u8, source: *mut u8, blo
         let spot = blocks.locate(dest, dest_stride, |start, len| Spot::require(ROUTINE, start, len, peer));
         sent(peer.0, len.saturating_mul(count));
         if let Some(at) = spot.mapped() {
-            blocks.copy(at, source);
+            mapped::put_strided((at, dest_stride), (source, source_stride), len, count);
             return spot.wake();
         }
         let (there, source) =
             (layout(len, dest_stride), Buffer::typed(source, count, &layout(len, source_stride)));
-        let started = stream.put(&spot.target(), Place::typed(spot.offset, count, &there), &source);
+        let started =
+            stream.start(spot.target, Place::typed(spot.offset, count, &there), Operation::Put(&source));
         Blocking.finish(ROUTINE, stream, spot, started);
     }
 }
@@ -103,12 +75,12 @@ pub(crate) unsafe fn get(ctx: ContextHandle, dest: *mut u8, source: *mut u8, blo
             .locate(source, source_stride, |start, len| Spot::require_readable(ROUTINE, start, len, peer));
         sent(peer.0, len.saturating_mul(count));
         if let Some(at) = spot.mapped() {
-            blocks.copy(dest, at);
-            return stream.count_read();
+            return mapped::get_strided((dest, dest_stride), (at, source_stride), len, count);
         }
         let (there, dest) =
             (layout(len, source_stride), Buffer::typed(dest, count, &layout(len, dest_stride)));
-        let started = stream.get(&spot.target(), Place::typed(spot.offset, count, &there), &dest);
+        let started =
+            stream.start(spot.target, Place::typed(spot.offset, count, &there), Operation::Get(&dest));
         Blocking.finish(ROUTINE, stream, spot, started);
     }
 }

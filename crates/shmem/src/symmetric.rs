@@ -7,12 +7,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use bytemuck::{Pod, Zeroable};
 use dunlin_coll::Team;
-use dunlin_engine::Peer;
-use dunlin_rma::{Atomics, Latch, Segment, SegmentId, Target};
+use dunlin_engine::{Context, Peer};
+use dunlin_rma::memory::Location;
+use dunlin_rma::{Directory, Memory, Segment, Target};
 use dunlin_runtime::Bell;
-use dunlin_runtime::memory::{self, Extent, Mapping};
+use dunlin_runtime::memory::Extent;
 
 use crate::OrFail;
 use crate::globals::Image;
@@ -25,8 +25,13 @@ const GLOBALS: usize = 1;
 #[repr(C, align(64))]
 struct Map {
     areas: [Area; 2],
+    /// There is a view for each PE from the first of this node to its last.
+    first_view: AtomicUsize,
+    n_views: AtomicUsize,
+    views: AtomicPtr<View>,
     n_pes: AtomicUsize,
-    views: AtomicPtr<[View; 2]>,
+    /// The tag of a segment of variables is the fingerprint of its program.
+    directories: AtomicPtr<[Directory; 2]>,
 }
 
 struct Area {
@@ -34,118 +39,94 @@ struct Area {
     len: AtomicUsize,
 }
 
-/// One area of one PE.
-#[derive(Clone, Copy)]
+/// Where this PE has another's areas.
+#[repr(align(32))]
 struct View {
-    /// Null if it is not mapped here.
-    base: *mut u8,
-    segment: SegmentId,
-    /// False for the variables of a PE that runs another program.
-    is_symmetric: bool,
+    /// Null for one that is not mapped here.
+    bases: [*mut u8; 2],
     bell: Bell,
 }
 
 static MAP: Map = Map {
     areas: [const { Area { base: AtomicUsize::new(0), len: AtomicUsize::new(0) } }; 2],
-    n_pes: AtomicUsize::new(0),
+    first_view: AtomicUsize::new(0),
+    n_views: AtomicUsize::new(0),
     views: AtomicPtr::new(ptr::null_mut()),
+    n_pes: AtomicUsize::new(0),
+    directories: AtomicPtr::new(ptr::null_mut()),
 };
-
-/// OpenSHMEM's atomics are all on aligned words, so nobody takes this.
-static LATCH: Latch = Latch::new();
 
 /// Keeps the areas exposed and mapped.
 pub(crate) struct Exposure {
-    segments: [Segment; 2],
-    _views: Vec<[View; 2]>,
-    _mappings: Vec<Mapping>,
+    directories: Box<[Directory; 2]>,
+    _views: Vec<View>,
 }
 
 // SAFETY: the views point to memory that belongs to no thread.
 unsafe impl Send for Exposure {}
 
-/// How a PE tells the others about one of its areas.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Card {
-    /// Empty if the area is not in shared memory.
-    extent: Extent,
-    /// Where in the extent the area starts.
-    skip: u32,
-    segment: SegmentId,
-    layout: u64,
-}
-
-/// Symmetric bytes on some PE.
+/// Symmetric bytes on some PE, valid until `shmem_finalize`.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot {
-    pub peer: Peer,
+    pub target: &'static Target,
     pub offset: usize,
-    view: View,
+    /// Where this PE has offset 0, or null.
+    base: *mut u8,
 }
 
 impl Exposure {
-    /// Collective. The heap starts `skip` bytes into its extent, and is empty so far. The variables of `program`, if
-    /// there is one, may have been moved to the extent `globals`.
-    pub(crate) fn new(
+    /// Collective. The heap is empty so far. The variables of `program`, if there is one, may have been moved to the
+    /// extent `globals`.
+    ///
+    /// # Safety
+    /// The heap's memory outlives the result.
+    pub(crate) unsafe fn new(
         world: &Team,
-        heap: *mut u8,
-        extent: Extent,
-        skip: usize,
+        key: Context,
+        heap: Memory,
         program: Option<&Image>,
         globals: Option<Extent>,
     ) -> Self {
+        const ROUTINE: &str = "shmem_init";
         let variables = program.map_or(0..0, Image::variables);
-        let bases = [heap, variables.start as *mut u8];
-        let segments = [(bases[HEAP], 0), (bases[GLOBALS], variables.len())].map(|(base, len)| {
-            // SAFETY: the heap outlives this exposure, and the variables the process.
-            unsafe { Segment::expose(base, len, Atomics::Shared(&LATCH)) }.or_fail("shmem_init")
-        });
-        let mine = [
-            Card { extent, skip: skip as u32, segment: segments[HEAP].id(), layout: 0 },
-            Card {
-                extent: globals.unwrap_or_default(),
-                skip: (variables.start % dunlin_sys::memory::page_size()) as u32,
-                segment: segments[GLOBALS].id(),
-                layout: program.map_or(0, Image::fingerprint),
-            },
-        ];
-        let mut cards = vec![mine; world.size()];
-        world
-            .allgather("shmem_init", bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut cards))
-            .or_fail("shmem_init");
+        let offset = variables.start % dunlin_sys::memory::page_size();
+        let location = globals.map(|extent| Location { extent, offset });
+        let areas =
+            [heap, Memory { base: variables.start as *mut u8, len: variables.len(), location, ..heap }];
+        let tags = [0, program.map_or(0, Image::fingerprint) as usize];
+        let directories = Box::new([HEAP, GLOBALS].map(|area| {
+            // SAFETY: the caller's promise, and the variables last as long as the process.
+            let segment = unsafe { Segment::expose(areas[area], tags[area]) }.or_fail(ROUTINE);
+            if area == HEAP {
+                segment.limit(0);
+            }
+            Directory::exchange(world, ROUTINE, key.derive([area as u64]), Some(segment)).or_fail(ROUTINE)
+        }));
 
-        let mut mappings = Vec::new();
-        let mut view = |pe: usize, area: usize, card: Card| {
-            let is_symmetric = card.layout == mine[area].layout;
-            let base = if pe == world.rank() {
-                bases[area]
-            } else if is_symmetric && card.extent.len > 0 && dunlin_rma::can_map(Peer(pe as u32)) {
-                // With no room for the mapping, messages do as well.
-                memory::attach(card.extent).map_or(ptr::null_mut(), |mapping| {
-                    mappings.push_mut(mapping).as_ptr().wrapping_add(card.skip as usize)
-                })
-            } else {
-                ptr::null_mut()
-            };
-            View { base, segment: card.segment, is_symmetric, bell: Bell::of(Peer(pe as u32)) }
+        let job = dunlin_runtime::job();
+        let neighbours = || job.nodes.ranks_of(job.node());
+        let (first, last) = (neighbours().min().unwrap_or(0), neighbours().max().unwrap_or(0));
+        let base = |peer: Peer, area: usize| {
+            let target = dunlin_rma::can_map(peer).then(|| &directories[area].member(peer.index()).target);
+            target.filter(|target| target.tag() == tags[area]).map_or(ptr::null_mut(), Target::base)
         };
-        let mut views: Vec<_> = (cards.iter().enumerate())
-            .map(|(pe, cards)| [HEAP, GLOBALS].map(|area| view(pe, area, cards[area])))
-            .collect();
+        let view = |peer| View { bases: [base(peer, HEAP), base(peer, GLOBALS)], bell: Bell::of(peer) };
+        let mut views: Vec<_> = (first..=last).map(Peer).map(view).collect();
 
+        MAP.directories.store(ptr::from_ref(&*directories).cast_mut(), Relaxed);
+        MAP.n_pes.store(world.size(), Relaxed);
         MAP.views.store(views.as_mut_ptr(), Relaxed);
-        MAP.n_pes.store(views.len(), Relaxed);
-        MAP.areas.iter().zip(bases).for_each(|(area, base)| area.base.store(base.addr(), Relaxed));
+        MAP.first_view.store(first as usize, Relaxed);
+        MAP.n_views.store(views.len(), Relaxed);
+        MAP.areas.iter().zip(areas).for_each(|(area, memory)| area.base.store(memory.base.addr(), Relaxed));
         MAP.areas[GLOBALS].len.store(variables.len(), Relaxed);
-        Self { segments, _views: views, _mappings: mappings }
+        Self { directories, _views: views }
     }
 
     /// # Safety
     /// The heap's first `len` bytes have memory behind them.
     pub(crate) unsafe fn set_heap_len(&self, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.segments[HEAP].resize(MAP.areas[HEAP].base.load(Relaxed) as *mut u8, len) };
+        self.directories[HEAP].segment().limit(len);
         MAP.areas[HEAP].len.store(len, Relaxed);
     }
 }
@@ -153,29 +134,22 @@ impl Exposure {
 impl Drop for Exposure {
     fn drop(&mut self) {
         MAP.n_pes.store(0, Relaxed);
+        MAP.n_views.store(0, Relaxed);
         MAP.areas.iter().for_each(|area| area.len.store(0, Relaxed));
     }
 }
 
 impl Spot {
-    /// `None` unless the bytes lie in one area, and `peer` is a PE.
-    #[inline(always)]
+    /// `None` unless the bytes lie in one area, and `peer` is a PE that has them too.
+    #[inline]
     pub(crate) fn find(address: *const u8, len: usize, peer: Peer) -> Option<Self> {
-        let offset_in = |area: &Area| {
-            let (offset, area_len) =
-                (address.addr().wrapping_sub(area.base.load(Relaxed)), area.len.load(Relaxed));
-            (offset < area_len && len <= area_len - offset).then_some(offset)
-        };
-        if peer.index() >= MAP.n_pes.load(Relaxed) {
-            return None;
-        }
-        // SAFETY: there is a pair of views for each PE.
-        let views = unsafe { &*MAP.views.load(Relaxed).add(peer.index()) };
-        if let Some(offset) = offset_in(&MAP.areas[HEAP]) {
-            return Some(Self { peer, offset, view: views[HEAP] });
-        }
-        let offset = offset_in(&MAP.areas[GLOBALS])?;
-        views[GLOBALS].is_symmetric.then_some(Self { peer, offset, view: views[GLOBALS] })
+        let (area, offset) = locate(address, len).filter(|_| peer.index() < MAP.n_pes.load(Relaxed))?;
+        // SAFETY: while there are PEs, there is an exposure, and no call overlaps its end.
+        let directory: &'static Directory = unsafe { &(*MAP.directories.load(Relaxed))[area] };
+        let target = &directory.member(peer.index()).target;
+        let is_symmetric =
+            area == HEAP || target.tag() == directory.member(crate::setup::my_pe() as usize).target.tag();
+        is_symmetric.then(|| Self { target, offset, base: target.base() })
     }
 
     /// Like [`find`](Self::find), but ends the job with the reason.
@@ -184,7 +158,8 @@ impl Spot {
         Self::find(address, len, peer).unwrap_or_else(|| reject(routine, address.addr(), len, peer))
     }
 
-    /// Like [`require`](Self::require), for bytes that are only read, and so may be constants.
+    /// Like [`require`](Self::require), for bytes that are only read, and so may be constants. Those are
+    /// [mapped](Self::mapped), and lie outside the target.
     #[inline(always)]
     pub(crate) fn require_readable(routine: &str, address: *const u8, len: usize, peer: Peer) -> Self {
         Self::find(address, len, peer).unwrap_or_else(|| {
@@ -196,40 +171,55 @@ impl Spot {
     #[cold]
     fn constant(address: *const u8, len: usize, peer: Peer) -> Option<Self> {
         let variables = Self::find(MAP.areas[GLOBALS].base.load(Relaxed) as *const u8, 0, peer)?;
-        let view = View { base: address.cast_mut(), ..variables.view };
-        Image::get().has_constant(address.addr(), len).then_some(Self { peer, offset: 0, view })
+        let spot = Self { offset: 0, base: address.cast_mut(), ..variables };
+        Image::get().has_constant(address.addr(), len).then_some(spot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn peer(self) -> Peer {
+        self.target.peer()
     }
 
     /// The address at which this PE has the bytes mapped.
     #[inline(always)]
     pub(crate) fn mapped(self) -> Option<*mut u8> {
-        (!self.view.base.is_null()).then(|| self.view.base.wrapping_add(self.offset))
+        (!self.base.is_null()).then(|| self.base.wrapping_add(self.offset))
     }
 
-    /// Follows a store into mapped bytes, for which their PE may be waiting.
-    #[inline(always)]
+    /// Follows a put, for which a PE whose memory is mapped may be waiting.
+    #[inline]
     pub(crate) fn wake(self) {
-        self.view.bell.ring(self.peer);
-    }
-
-    /// The whole area. The range has been checked here, against the area's present length.
-    #[inline(always)]
-    pub(crate) fn target(self) -> Target {
-        let View { base: mapped, segment, .. } = self.view;
-        Target {
-            peer: self.peer,
-            segment,
-            len: isize::MAX as usize,
-            mapped,
-            atomics: Atomics::Shared(&LATCH),
+        if let Some(view) = view(self.peer()).filter(|_| !self.base.is_null()) {
+            view.bell.ring(self.peer());
         }
     }
 }
 
-/// The address and the spot of bytes that are symmetric and mapped: the common case.
+/// The address of bytes that are symmetric and mapped, which is the common case, and the bell of their PE.
 #[inline(always)]
-pub(crate) fn mapped(address: *const u8, len: usize, peer: Peer) -> Option<(*mut u8, Spot)> {
-    Spot::find(address, len, peer).and_then(|spot| Some((spot.mapped()?, spot)))
+pub(crate) fn mapped(address: *const u8, len: usize, peer: Peer) -> Option<(*mut u8, Bell)> {
+    let view = view(peer)?;
+    let (area, offset) = locate(address, len)?;
+    let base = view.bases[area];
+    (!base.is_null()).then(|| (base.wrapping_add(offset), view.bell))
+}
+
+#[inline(always)]
+fn view(peer: Peer) -> Option<&'static View> {
+    let index = peer.index().wrapping_sub(MAP.first_view.load(Relaxed));
+    // SAFETY: there are so many views, and no call overlaps their end.
+    (index < MAP.n_views.load(Relaxed)).then(|| unsafe { &*MAP.views.load(Relaxed).add(index) })
+}
+
+/// The area that holds some of this PE's bytes, and their offset in it.
+#[inline(always)]
+fn locate(address: *const u8, len: usize) -> Option<(usize, usize)> {
+    let within = |area: usize| {
+        let Area { base, len: area_len } = &MAP.areas[area];
+        let (offset, area_len) = (address.addr().wrapping_sub(base.load(Relaxed)), area_len.load(Relaxed));
+        (offset < area_len && len <= area_len - offset).then_some((area, offset))
+    };
+    within(HEAP).or_else(|| within(GLOBALS))
 }
 
 /// Where this PE's areas lie.

@@ -8,8 +8,6 @@ use std::{ptr, slice};
 
 use dunlin_runtime::Blocked;
 
-use crate::context::DEFAULT;
-
 /// `SHMEM_CMP_EQ` and its kin, from 1 on, with the outcomes of a comparison that satisfy each.
 const COMPARISONS: [(&str, u8); 6] = [
     ("==", EQUAL),
@@ -202,9 +200,7 @@ pub(crate) unsafe fn test<I: Integer>(variable: *mut u8, cmp: i32, value: I) -> 
 }
 
 pub(crate) unsafe fn signal_fetch(address: *mut u8) -> u64 {
-    // SAFETY: the default context, and the caller's aligned word.
-    unsafe {
-        DEFAULT.stream("shmem_signal_fetch").count_read();
-        AtomicU64::from_ptr(address.cast()).load(Acquire)
-    }
+    dunlin_rma::mapped::count_read();
+    // SAFETY: the caller's aligned word.
+    unsafe { AtomicU64::from_ptr(address.cast()) }.load(Acquire)
 }

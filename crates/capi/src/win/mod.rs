@@ -1,6 +1,5 @@
 //! One-sided communication (MPI 5.0, chapter 12).
 
-use std::slice;
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Kernel, Operator};
@@ -109,12 +108,12 @@ pub fn win_set_name(win: &Win, name: String) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(origin: Buffer, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
     win.put(&origin, remote(rank, disp, count, item)?).map(drop)
 }
 
-#[inline]
+#[inline(always)]
 pub fn get(origin: Buffer, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
     win.get(&origin, remote(rank, disp, count, item)?).map(drop)
 }
@@ -127,7 +126,7 @@ pub fn rput(
     item: Item,
     win: &Arc<Win>,
 ) -> Result<Request> {
-    Ok(win.request(win.put(&origin, remote(rank, disp, count, item)?)?))
+    win.request(win.put(&origin, remote(rank, disp, count, item)?)?)
 }
 
 pub fn rget(
@@ -138,7 +137,7 @@ pub fn rget(
     item: Item,
     win: &Arc<Win>,
 ) -> Result<Request> {
-    Ok(win.request(win.get(&origin, remote(rank, disp, count, item)?)?))
+    win.request(win.get(&origin, remote(rank, disp, count, item)?)?)
 }
 
 pub unsafe fn accumulate(
@@ -164,7 +163,7 @@ pub unsafe fn raccumulate(
     win: &Arc<Win>,
 ) -> Result<Request> {
     // SAFETY: the C caller's buffer.
-    Ok(win.request(unsafe { combine(Some(origin), None, (rank, disp, count, datatype), op, win) }?))
+    win.request(unsafe { combine(Some(origin), None, (rank, disp, count, datatype), op, win) }?)
 }
 
 #[expect(clippy::too_many_arguments, reason = "those of the C call")]
@@ -194,11 +193,12 @@ pub unsafe fn rget_accumulate<'a>(
     win: &Arc<Win>,
 ) -> Result<Request> {
     // SAFETY: the C caller's buffers.
-    Ok(win.request(unsafe {
+    win.request(unsafe {
         combine(operand(origin, op)?, Some(result), (rank, disp, count, datatype), op, win)
-    }?))
+    }?)
 }
 
+#[inline(always)]
 pub unsafe fn fetch_and_op(
     origin: *mut u8,
     result: *mut u8,
@@ -208,9 +208,14 @@ pub unsafe fn fetch_and_op(
     op: &Op,
     win: &Win,
 ) -> Result<()> {
-    let origin = operand(|| Ok((origin, 1, datatype)), op)?;
-    // SAFETY: the C caller's buffers.
-    unsafe { combine(origin, Some((result, 1, datatype)), (rank, disp, 1, datatype), op, win) }.map(drop)
+    let kernel = op.kernel(datatype)?;
+    // SAFETY: the C caller's buffers. With `MPI_NO_OP`, the origin need not be valid.
+    let (origin, result) = unsafe {
+        let origin =
+            if kernel.operator() == Operator::NoOp { Buffer::EMPTY } else { buffer(origin, 1, datatype)? };
+        (origin, buffer(result, 1, datatype)?)
+    };
+    win.accumulate(&origin, Some(&result), Remote::new(rank, disp, 1, datatype)?, kernel).map(drop)
 }
 
 #[inline]
@@ -231,13 +236,9 @@ pub unsafe fn compare_and_swap(
     ensure!(is_integer, Type, "{datatype} is not an integer, logical or byte type");
     ensure!(!(new.is_null() || expected.is_null() || result.is_null()), Buffer, "a buffer is a null pointer");
     // SAFETY: the C caller's buffers. The operands have been read before the result is written.
-    let ([new, expected], result) = unsafe {
-        (
-            [new, expected].map(|operand| slice::from_raw_parts(operand, datatype.size())),
-            Buffer::bytes(result, datatype.size()),
-        )
-    };
-    win.compare_and_swap(new, expected, &result, rank, disp).map(drop)
+    let [new, expected, result] =
+        [new, expected, result].map(|at| unsafe { Buffer::bytes(at, datatype.size()) });
+    win.compare_and_swap(&new, &expected, &result, rank, disp).map(drop)
 }
 
 pub fn win_fence(assert: i32, win: &Win) -> Result<()> {
@@ -280,6 +281,7 @@ pub fn win_unlock_all(win: &Win) -> Result<()> {
     win.unlock_all()
 }
 
+#[inline(always)]
 pub fn win_flush(rank: i32, win: &Win) -> Result<()> {
     win.flush(Some(rank))
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Kernel, Operator};
 use dunlin_engine::Peer;
-use dunlin_rma::{Context, Place, Target, Ticket};
+use dunlin_rma::{Deferred, Operation, Place, Target, Ticket};
 
 use super::Win;
+use super::epoch::Entry;
 use crate::datatype::Datatype;
 use crate::{Error, PROC_NULL, Request, Result};
 
@@ -24,9 +25,13 @@ pub struct Remote<'a> {
 
 /// An operation that has started.
 #[derive(Clone, Copy)]
-pub struct Started {
-    peer: Peer,
-    ticket: Ticket,
+pub struct Started(Stage);
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Issued(Peer, Ticket),
+    /// It waits for the post of this rank.
+    Deferred(usize),
 }
 
 impl<'a> Remote<'a> {
@@ -46,17 +51,12 @@ impl<'a> Remote<'a> {
 impl Win {
     #[inline(always)]
     pub fn put(&self, origin: &Buffer, remote: Remote) -> Result<Started> {
-        // SAFETY: the target is a member's, and a buffer is valid for as long as it is used.
-        self.perform(remote, origin.len(), |context, target, place| unsafe {
-            context.put(target, place, origin)
-        })
+        self.perform(remote, origin.len(), Operation::Put(origin))
     }
 
     #[inline(always)]
     pub fn get(&self, origin: &Buffer, remote: Remote) -> Result<Started> {
-        let len = remote.fitting(origin)?;
-        // SAFETY: as in `put`.
-        self.perform(remote, len, |context, target, place| unsafe { context.get(target, place, origin) })
+        self.perform(remote, remote.fitting(origin)?, Operation::Get(origin))
     }
 
     /// Combines `origin` into the target, and stores the earlier values in any `result`. With `MPI_NO_OP`,
@@ -75,19 +75,16 @@ impl Win {
             (Operator::NoOp, None) => (&Buffer::EMPTY, 0),
             _ => (origin, origin.len()),
         };
-        let result = result.unwrap_or(&Buffer::EMPTY);
-        // SAFETY: as in `put`.
-        self.perform(remote, len, |context, target, place| unsafe {
-            context.combine(target, place, kernel, origin, result)
-        })
+        let old = result.unwrap_or(&Buffer::EMPTY);
+        self.perform(remote, len, Operation::Combine { kernel, source: origin, old })
     }
 
     /// Stores `new` if the target equals `expected`, and leaves its earlier value in `result`. All are one integer.
     #[inline]
     pub fn compare_and_swap(
         &self,
-        new: &[u8],
-        expected: &[u8],
+        new: &Buffer,
+        expected: &Buffer,
         result: &Buffer,
         rank: i32,
         disp: usize,
@@ -99,17 +96,28 @@ impl Win {
             Type,
             "only a single integer can be compared and swapped"
         );
-        // SAFETY: as in `put`.
-        self.perform(Remote::bytes(rank, disp, len), len, |context, target, place| unsafe {
-            context.compare_swap(target, place.offset(), [new, expected], result)
-        })
+        let operation = Operation::CompareSwap { new, expected, old: result };
+        self.perform(Remote::bytes(rank, disp, len), len, operation)
     }
 
     /// A request that completes when the operation's buffers are free.
-    pub fn request(self: &Arc<Self>, Started { peer, ticket }: Started) -> Request {
-        if ticket == Ticket::DONE {
-            return Request::DONE;
+    #[inline]
+    pub fn request(self: &Arc<Self>, Started(stage): Started) -> Result<Request> {
+        match stage {
+            Stage::Issued(_, Ticket::DONE) => Ok(Request::DONE),
+            Stage::Issued(peer, ticket) => Ok(self.spawn_request(peer, ticket)),
+            // The standard allows requests only in passive-target epochs, so this one need not be local.
+            Stage::Deferred(rank) => {
+                const CALL: &str = "MPI_Win_start";
+                self.await_post(CALL, rank)?;
+                let peer = self.member(rank).target.peer();
+                self.operations.quiet_locally(Some(peer), || self.blocked_on(CALL, rank))?;
+                Ok(Request::DONE)
+            }
         }
+    }
+
+    fn spawn_request(self: &Arc<Self>, peer: Peer, ticket: Ticket) -> Request {
         let (named, blamed) = (self.clone(), self.clone());
         Request::spawn(move || format!("for a one-sided operation on {named}"), async move {
             let mut outcome = None;
@@ -124,27 +132,41 @@ impl Win {
 
     /// Starts an operation on the first `len` bytes of `remote`.
     #[inline(always)]
-    fn perform(
+    fn perform(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Result<Started> {
+        match self.opened(remote.rank) {
+            Some(member) => self.perform_on(&member.target, remote, len, operation),
+            None => self.open_and_perform(remote, len, operation),
+        }
+    }
+
+    #[inline(always)]
+    fn perform_on(
         &self,
+        target: &Target,
         remote: Remote,
         len: usize,
-        start: impl FnOnce(&Context, &Target, Place) -> dunlin_rma::Result<Ticket>,
+        operation: Operation<&Buffer>,
     ) -> Result<Started> {
-        let Remote { rank, disp, place } = remote;
-        let member = match self.opened(rank) {
-            Some(member) => member,
-            _ if rank == PROC_NULL => return Ok(Started { peer: Peer(0), ticket: Ticket::DONE }),
-            _ => self.open(rank)?,
+        match self.operations.start(target, remote.place_in(target, len)?, operation) {
+            Ok(ticket) => Ok(Started(Stage::Issued(target.peer(), ticket))),
+            Err(error) => Err(self.refused(remote.rank, remote.disp, error)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn open_and_perform(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Result<Started> {
+        if remote.rank == PROC_NULL {
+            return Ok(Started(Stage::Issued(Peer(0), Ticket::DONE)));
+        }
+        let rank = self.check_rank(remote.rank)?;
+        let target = &self.member(rank).target;
+        let Entry::AwaitingPost(mut opening) = self.open(rank)? else {
+            return self.perform_on(target, remote, len, operation);
         };
-        if len > place.len() {
-            return Err(truncated("origin", len, place.len()));
-        }
-        dunlin_observer::sent(member.data.peer.0, len);
-        let offset = disp.saturating_mul(member.disp_unit).min(isize::MAX as usize);
-        match start(&self.operations, &member.data, place.moved(offset).prefix(len)) {
-            Ok(ticket) => Ok(Started { peer: member.data.peer, ticket }),
-            Err(error) => Err(self.refused(rank, disp, error)),
-        }
+        let deferred = Deferred::new(target, remote.place_in(target, len)?, operation);
+        opening.deferred.push(deferred.map_err(|error| self.refused(remote.rank, remote.disp, error))?);
+        Ok(Started(Stage::Deferred(rank)))
     }
 
     #[cold]
@@ -153,7 +175,18 @@ impl Win {
     }
 }
 
-impl Remote<'_> {
+impl<'a> Remote<'a> {
+    /// Where its first `len` bytes lie in `target`. The observer is told of the access.
+    #[inline(always)]
+    fn place_in(self, target: &Target, len: usize) -> Result<Place<'a>> {
+        if len > self.place.len() {
+            return Err(truncated("origin", len, self.place.len()));
+        }
+        dunlin_observer::sent(target.peer().0, len);
+        let offset = self.disp.saturating_mul(target.tag()).min(isize::MAX as usize);
+        Ok(self.place.moved(offset).prefix(len))
+    }
+
     /// Its packed size, if `local` has room for that.
     #[inline(always)]
     fn fitting(&self, local: &Buffer) -> Result<usize> {

@@ -1,18 +1,19 @@
 //! Making windows (section 12.2).
 
+use std::alloc::Layout;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
-use dunlin_rma::{Context, Delivery, Segment};
-use dunlin_runtime::memory::{self, Block, Extent, Mapping};
-use dunlin_sys::memory::page_size;
+use dunlin_rma::memory::{Allocation, Location};
+use dunlin_rma::{Context, Delivery, Directory, ExchangeError, Memory, Segment};
+use dunlin_runtime::memory::{self, Block, Mapping};
+use dunlin_sys::memory::{headroom, page_size};
 use parking_lot::Mutex;
 
-use super::member::{Card, Control};
-use super::{Flavor, Memory, Win};
-use crate::{Comm, Errhandler, Identity, Info, ObjectKind, Result};
+use super::{Flavor, Win};
+use crate::{Comm, Errhandler, Error, Identity, Info, ObjectKind, Result};
 
 /// The standard's hints and their defaults. None would let us do less than we do, so they are only kept.
 const HINTS: [(&str, &str); 6] = [
@@ -25,14 +26,24 @@ const HINTS: [(&str, &str); 6] = [
 ];
 const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
 
+/// From this size on, a shared window is checked as a whole against the memory that is left.
+const CHECKED_SIZE: usize = 4 << 20;
+
 /// This rank's part of a new window.
 struct Local {
-    base: *mut u8,
-    size: usize,
-    /// The node-shared block that holds it, and where in that it starts.
-    place: Option<(Extent, usize)>,
-    block: Option<Block>,
-    shared: Option<Mapping>,
+    memory: Memory,
+    backing: Backing,
+}
+
+/// What keeps this rank's part in place.
+#[expect(dead_code, reason = "each is only dropped")]
+pub(super) enum Backing {
+    Nothing,
+    Allocation(Allocation),
+    /// A shared window's own block: all of a contiguous one, on rank 0.
+    Block(Block),
+    /// Rank 0's block, on the other ranks.
+    Mapping(Mapping),
 }
 
 impl Win {
@@ -49,7 +60,7 @@ impl Win {
     ) -> Result<Arc<Self>> {
         Self::new(Flavor::Create, disp_unit, info, comm, |_| {
             ensure!(size == 0 || !base.is_null(), Base, "the base is a null pointer, yet the size is {size}");
-            Ok(Local { size, place: memory::locate(base, size), ..Local::at(base) })
+            Ok(Local::new(base, size, Location::of(base, size), Backing::Nothing))
         })
     }
 
@@ -78,7 +89,7 @@ impl Win {
                 wishes.iter().fold(0usize, |sum, [size, _]| sum.saturating_add(*size as usize))
             };
             match is_apart {
-                true => Local::allocate(size, info),
+                true => Local::apart(size, info),
                 false => Local::share(size, sum(&wishes[..comm.rank()]), sum(&wishes), info, comm),
             }
         })?;
@@ -87,7 +98,7 @@ impl Win {
     }
 
     pub fn create_dynamic(info: &Info, comm: &Comm) -> Result<Arc<Self>> {
-        Self::new(Flavor::Dynamic, 1, info, comm, |_| Ok(Local::at(ptr::null_mut())))
+        Self::new(Flavor::Dynamic, 1, info, comm, |_| Ok(Local::EMPTY))
     }
 
     /// If one rank cannot make its part, all fail.
@@ -100,38 +111,29 @@ impl Win {
     ) -> Result<Arc<Self>> {
         parent.require_intra()?;
         let comm = parent.dup();
-        let exposed = local(&comm).and_then(|local| local.expose(flavor, disp_unit));
-        let mine = exposed.as_ref().map_or(Card::zeroed(), |exposed| exposed.card);
-        let mut cards = vec![mine; comm.size()];
-        parent.team().allgather(
-            flavor.call(),
-            bytemuck::bytes_of(&mine),
-            bytemuck::cast_slice_mut(&mut cards),
-        )?;
-        let Exposed { base, data, control, memory, .. } = exposed?;
-        if let Some(rank) = cards.iter().position(|card| card.control.len == 0) {
-            return Err(error!(NoMem, "rank {rank} could not make its part of the window"));
-        }
+        let (segment, backing) = match local(&comm) {
+            Ok(Local { memory, backing }) => (expose(memory, flavor, disp_unit), backing),
+            Err(error) => (Err(error), Backing::Nothing),
+        };
+        let own_error = segment.as_ref().err().cloned();
+        let directory = Directory::exchange(parent.team(), flavor.call(), comm.context(), segment.ok());
+        let directory = directory.map_err(|error| own_error.unwrap_or_else(|| error.into()))?;
 
         let mut hints = Info::new();
         HINTS.into_iter().for_each(|(key, default)| hints.set(key, default));
         update_hints(&mut hints, info);
         hints.set(crate::KINDS_KEY, comm.group().memory_kinds());
         Ok(Arc::new(Self {
-            members: (0..comm.size()).map(|_| OnceLock::new()).collect(),
+            directory: if flavor == Flavor::Shared { directory.mapping_all() } else { directory },
             passive: AtomicBool::new(false),
             operations: Context::new(Delivery::OnCompletion),
-            locking: Context::new(Delivery::Prompt),
+            unlocks: Context::new(Delivery::Prompt),
             epochs: Mutex::default(),
-            cards,
             comm,
             flavor,
-            base: base.expose_provenance(),
             hints: Mutex::new(hints),
             identity: Identity::new(ObjectKind::Win, Errhandler::Fatal),
-            data,
-            _control: control,
-            memory,
+            _backing: backing,
         }))
     }
 }
@@ -142,76 +144,91 @@ pub(super) fn update_hints(hints: &mut Info, info: &Info) {
     }
 }
 
-/// A part that other ranks may now access.
-struct Exposed {
-    card: Card,
-    base: *mut u8,
-    data: Segment,
-    control: Segment,
-    memory: Memory,
+fn expose(memory: Memory, flavor: Flavor, disp_unit: usize) -> Result<Segment> {
+    ensure!(disp_unit > 0, Disp, "the displacement unit is 0");
+    let segment = match flavor {
+        Flavor::Dynamic => Segment::dynamic(disp_unit),
+        // SAFETY: the window drops its segment before its backing, and a user's memory outlives the window.
+        _ => unsafe { Segment::expose(memory, disp_unit) },
+    };
+    segment.map_err(no_memory)
 }
 
 impl Local {
-    fn at(base: *mut u8) -> Self {
-        Self { base, size: 0, place: None, block: None, shared: None }
+    const EMPTY: Self = Self::new(ptr::null_mut(), 0, None, Backing::Nothing);
+
+    const fn new(base: *mut u8, len: usize, location: Option<Location>, backing: Backing) -> Self {
+        Self { memory: Memory { base, len, location, has_direct_atomics: false }, backing }
     }
 
     fn allocate(size: usize, info: &Info) -> Result<Self> {
         if size == 0 {
-            return Ok(Self::at(ptr::null_mut()));
+            return Ok(Self::EMPTY);
         }
-        let alignment =
-            info.parse("mpi_minimum_memory_alignment").filter(|bytes: &usize| bytes.is_power_of_two());
-        let alignment = alignment.unwrap_or(1);
-        let block = allocate(size.saturating_add(alignment.saturating_sub(page_size())))?;
-        let skip = block.as_ptr().align_offset(alignment);
-        let (base, place) = (block.as_ptr().wrapping_add(skip), Some((block.extent(), skip)));
-        Ok(Self { base, size, place, block: Some(block), shared: None })
+        let layout = Layout::from_size_align(size, alignment(info)).map_err(|_| too_large(size))?;
+        let part = Allocation::zeroed(layout).map_err(no_memory)?;
+        Ok(Self::new(part.as_ptr(), size, Some(part.location()), Backing::Allocation(part)))
     }
 
-    /// Rank 0 allocates `total` bytes, of which this rank's are `size` from `start` on.
+    /// A part of a shared window in a block of its own. A forked child shares it too.
+    fn apart(size: usize, info: &Info) -> Result<Self> {
+        if size == 0 {
+            return Ok(Self::EMPTY);
+        }
+        let (block, location) = new_block(size, info)?;
+        block.reserve(location.offset, size).map_err(no_memory)?;
+        Ok(Self::new(
+            block.as_ptr().wrapping_add(location.offset),
+            size,
+            Some(location),
+            Backing::Block(block),
+        ))
+    }
+
+    /// Rank 0 sets aside `total` bytes, of which this rank's are `size` from `start` on. Each rank puts memory behind
+    /// the pages that begin in its part, so that they lie on its NUMA node.
     fn share(size: usize, start: usize, total: usize, info: &Info, comm: &Comm) -> Result<Self> {
-        let whole = Self::allocate(if comm.rank() == 0 { total } else { 0 }, info);
-        let place = whole.as_ref().ok().and_then(|whole| whole.place);
-        let mut words = place.map_or([0; 3], |(extent, skip)| [extent.offset, extent.len, skip as u64]);
-        comm.team().bcast(Flavor::Shared.call(), bytemuck::bytes_of_mut(&mut words), 0)?;
-        if comm.rank() == 0 || total == 0 {
-            return Ok(Self { size, ..whole? });
+        if total == 0 {
+            return Ok(Self::EMPTY);
         }
-        let (extent, skip) = (Extent { offset: words[0], len: words[1] }, words[2] as usize + start);
-        ensure!(extent.len > 0, NoMem, "rank 0 could not allocate the window's {total} bytes");
-        let mapping = memory::attach(extent).map_err(|error| error!(NoMem, "{error}"))?;
-        let base = mapping.as_ptr().wrapping_add(skip);
-        Ok(Self { base, size, place: Some((extent, skip)), block: None, shared: Some(mapping) })
+        let block = (comm.rank() == 0).then(|| new_block(total, info)).transpose();
+        let mut whole = if let Ok(Some((_, location))) = block { location } else { Location::zeroed() };
+        comm.team().bcast(Flavor::Shared.call(), bytemuck::bytes_of_mut(&mut whole), 0)?;
+        let block = block?;
+        ensure!(whole.extent.len > 0, NoMem, "rank 0 could not allocate the window's {total} bytes");
+        let location = Location { offset: whole.offset + start, ..whole };
+        let [first, end] =
+            [location.offset, location.offset + size].map(|at| at.next_multiple_of(page_size()));
+        let (base, backing) = match block {
+            Some((block, _)) => {
+                block.reserve(first, end - first).map_err(no_memory)?;
+                (block.as_ptr(), Backing::Block(block))
+            }
+            None => {
+                let mapping = memory::attach(whole.extent).map_err(no_memory)?;
+                whole.extent.populate(memory::file(), &mapping, first..end).map_err(no_memory)?;
+                (mapping.as_ptr(), Backing::Mapping(mapping))
+            }
+        };
+        Ok(Self::new(base.wrapping_add(location.offset), size, Some(location), backing))
     }
+}
 
-    fn expose(self, flavor: Flavor, disp_unit: usize) -> Result<Exposed> {
-        let Self { base, size, place, block, shared } = self;
-        ensure!(disp_unit > 0, Disp, "the displacement unit is 0");
-        let memory = Memory { control: allocate(size_of::<Control>())?, _data: block, _shared: shared };
-        let atomics = |is_shared| Control::atomics(memory.control.as_ptr(), is_shared);
-        // SAFETY: the window drops its segments before its memory, and a user's memory outlives the window.
-        let (data, control) = unsafe {
-            let data = match flavor {
-                Flavor::Dynamic => Segment::dynamic(),
-                _ => Segment::expose(base, size, atomics(place.is_some())),
-            };
-            (data, Segment::expose(memory.control.as_ptr(), size_of::<Control>(), atomics(true)))
-        };
-        let (data, control) =
-            data.and_then(|data| Ok((data, control?))).map_err(|error| error!(Other, "{error}"))?;
-        let (extent, skip) = place.unwrap_or_default();
-        let card = Card {
-            extent,
-            skip: skip as u64,
-            size: size as u64,
-            disp_unit: disp_unit as u64,
-            control: memory.control.extent(),
-            data_segment: data.id(),
-            control_segment: control.id(),
-        };
-        Ok(Exposed { card, base, data, control, memory })
+/// Addresses for `size` bytes of a shared window, with no memory behind them yet.
+fn new_block(size: usize, info: &Info) -> Result<(Block, Location)> {
+    if size >= CHECKED_SIZE && size as u64 > headroom() {
+        return Err(too_large(size));
     }
+    let alignment = alignment(info);
+    let block = memory::allocate_sparse(size.saturating_add(alignment - page_size())).map_err(no_memory)?;
+    let location = Location { extent: block.extent(), offset: block.as_ptr().align_offset(alignment) };
+    Ok((block, location))
+}
+
+/// At least a page.
+fn alignment(info: &Info) -> usize {
+    let wanted = info.parse("mpi_minimum_memory_alignment").filter(|bytes: &usize| bytes.is_power_of_two());
+    wanted.unwrap_or(0).max(page_size())
 }
 
 impl Flavor {
@@ -225,6 +242,19 @@ impl Flavor {
     }
 }
 
-fn allocate(size: usize) -> Result<Block> {
-    memory::allocate(size).map_err(|error| error!(NoMem, "{error}"))
+impl From<ExchangeError> for Error {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::NoSegment(_) => no_memory(error),
+            ExchangeError::Collective(error) => error.into(),
+        }
+    }
+}
+
+fn no_memory(cause: impl std::fmt::Display) -> Error {
+    error!(NoMem, "{cause}")
+}
+
+fn too_large(size: usize) -> Error {
+    error!(NoMem, "the machine or the cgroup has less than {size} bytes of memory left")
 }

@@ -1,16 +1,18 @@
 //! Access and exposure epochs, and active-target synchronisation (section 12.5).
 //!
-//! An epoch that covers many ranks opens each on its first use: it waits for that rank's post, or takes its lock.
-//! So an epoch costs nothing for ranks that it leaves alone, and an operation checks one flag.
+//! An epoch that covers many ranks opens each on its first use: it looks for that rank's post, or takes its lock.
+//! So an epoch costs nothing for ranks that it leaves alone, and an operation checks one flag. An operation is local,
+//! so one that comes before its target's post is deferred.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_datatype::Buffer;
 use dunlin_engine::{Envelope, Mode, Pattern, RequestId};
 use dunlin_runtime as runtime;
+use parking_lot::MutexGuard;
 
 use super::Win;
-use super::member::{Grant, Member};
+use super::member::{Grant, Opening};
 use crate::{Group, Result};
 
 /// The tags of the empty messages behind post and complete.
@@ -40,6 +42,12 @@ pub(super) enum Access {
     LockAll(bool),
 }
 
+/// How an attempt to open a member ended.
+pub(super) enum Entry<'a> {
+    Open,
+    AwaitingPost(MutexGuard<'a, Opening>),
+}
+
 impl Win {
     /// `is_last` promises that no operation follows before another synchronisation.
     pub fn fence(&self, is_last: bool) -> Result<()> {
@@ -52,7 +60,7 @@ impl Win {
             epochs.access = Access::Fence;
         }
         drop(epochs);
-        let outcome = self.operations.quiet(None, || self.blocked(CALL));
+        let outcome = self.operations.flush(None, || self.blocked(CALL));
         self.barrier(CALL)?;
         Ok(outcome?)
     }
@@ -74,17 +82,21 @@ impl Win {
                 return Err(error!(RmaSync, "MPI_Win_start has opened no epoch on {self}"));
             }
         };
-        let is_open = |rank: usize| self.members[rank].get().is_some_and(|member| member.is_open());
-        for &rank in targets.iter().filter(|&&rank| check && !is_open(rank)) {
-            // Nothing waits for this post, but the next epoch must not take it for its own.
-            let post = self.expect(rank, POSTED);
-            runtime::enter().detach(post);
-        }
-        epochs.begin(self, Access::None)?;
         drop(epochs);
-        let outcome = self.operations.quiet(None, || self.blocked(CALL));
+        let mut outcome = Ok(());
+        for &rank in targets.iter().filter(|&&rank| check && self.opened(rank as i32).is_none()) {
+            if self.directory.get(rank).is_some_and(|member| member.state.opening.lock().post.is_some()) {
+                outcome = outcome.and(self.await_post(CALL, rank));
+            } else {
+                // Nothing waits for this post, but the next epoch must not take it for its own.
+                let post = self.expect(rank, POSTED);
+                runtime::enter().detach(post);
+            }
+        }
+        self.epochs.lock().begin(self, Access::None)?;
+        let flushed = self.operations.flush(None, || self.blocked(CALL));
         targets.into_iter().for_each(|rank| self.notify(CALL, rank, COMPLETED));
-        Ok(outcome?)
+        outcome.and(flushed.map_err(Into::into))
     }
 
     /// Unless `check`, the origins will not await this post.
@@ -117,30 +129,45 @@ impl Win {
         Ok(epochs.exposure.take_if(|_| done.is_some()).is_some())
     }
 
-    /// The member at `rank`, once the access epoch has opened it.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn open(&self, rank: i32) -> Result<&Member> {
-        let rank = self.check_rank(rank)?;
+    /// Has the access epoch open the member at `rank`, if it can without waiting for a post.
+    pub(super) fn open(&self, rank: usize) -> Result<Entry<'_>> {
         let member = self.member(rank);
-        let _opening = member.opening.lock();
-        if member.is_open() {
-            return Ok(member);
+        let mut opening = member.state.opening.lock();
+        if member.state.is_open() {
+            return Ok(Entry::Open);
         }
-        let mut epochs = self.epochs.lock();
-        let (awaits_post, locks) = match &epochs.access {
-            Access::Fence => (false, false),
-            Access::Start(targets, check) if targets.binary_search(&rank).is_ok() => (*check, false),
-            Access::LockAll(check) => (false, *check),
+        let (needs_post, grant) = match &self.epochs.lock().access {
+            Access::Fence => (false, Grant::Open),
+            Access::Start(targets, check) if targets.binary_search(&rank).is_ok() => (*check, Grant::Open),
+            Access::LockAll(check) => (false, if *check { Grant::Shared } else { Grant::Open }),
             _ => return Err(error!(RmaSync, "no access epoch on {self} includes rank {rank}")),
         };
-        epochs.opened.push(rank);
-        drop(epochs);
-        if awaits_post {
-            runtime::complete(self.expect(rank, POSTED), || self.blocked_on("MPI_Win_start", rank));
+        if needs_post {
+            let post = *opening.post.get_or_insert_with(|| self.expect(rank, POSTED));
+            if runtime::test(|| runtime::enter().take(post)).is_none() {
+                return Ok(Entry::AwaitingPost(opening));
+            }
         }
-        self.acquire("MPI_Win_lock_all", rank, if locks { Grant::Shared } else { Grant::Open })?;
-        Ok(member)
+        self.finish_opening(rank, &mut opening, grant).map(|()| Entry::Open)
+    }
+
+    /// Opens a member that [`open`](Self::open) has left awaiting its post.
+    pub(super) fn await_post(&self, call: &'static str, rank: usize) -> Result<()> {
+        let mut opening = self.member(rank).state.opening.lock();
+        let Some(post) = opening.post else { return Ok(()) };
+        runtime::complete(post, || self.blocked_on(call, rank));
+        self.finish_opening(rank, &mut opening, Grant::Open)
+    }
+
+    fn finish_opening(&self, rank: usize, opening: &mut Opening, grant: Grant) -> Result<()> {
+        opening.post = None;
+        let target = &self.member(rank).target;
+        // Other threads keep out until the grant, so their accumulations stay behind these.
+        let outcome =
+            opening.deferred.drain(..).try_for_each(|each| each.start(&self.operations, target).map(drop));
+        self.epochs.lock().opened.push(rank);
+        self.acquire("MPI_Win_lock_all", rank, grant);
+        Ok(outcome?)
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
@@ -169,7 +196,7 @@ impl Epochs {
     /// Enters an access epoch, if none is open.
     pub(super) fn begin(&mut self, win: &Win, access: Access) -> Result<()> {
         self.require_no_access(win)?;
-        self.opened.drain(..).for_each(|rank| win.member(rank).set_grant(Grant::Closed));
+        self.opened.drain(..).for_each(|rank| win.member(rank).state.set_grant(Grant::Closed));
         win.passive.store(matches!(access, Access::Locks(_) | Access::LockAll(_)), Relaxed);
         self.access = access;
         Ok(())

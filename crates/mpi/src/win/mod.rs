@@ -7,40 +7,35 @@ mod lock;
 mod member;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
-use dunlin_rma::{Context, Segment};
+pub use dunlin_rma::LockMode as LockType;
+use dunlin_rma::{Context, Directory};
 use dunlin_runtime::Blocked;
-use dunlin_runtime::memory::Block;
 use parking_lot::Mutex;
 
 pub use self::access::{Remote, Started};
+use self::create::Backing;
 use self::epoch::Epochs;
-pub use self::lock::LockType;
-use self::member::{Card, Member};
+use self::member::MemberState;
 use crate::{Comm, Error, Group, Identity, Info, PROC_NULL, Result};
 
 /// A window. Its memory model is the unified one.
 pub struct Win {
-    /// Made when a rank is first accessed.
-    members: Box<[OnceLock<Box<Member>>]>,
+    directory: Directory<MemberState>,
     /// Whether a passive-target epoch is open.
     passive: AtomicBool,
     operations: Context,
-    /// Lock traffic, which a flush need not wait for.
-    locking: Context,
+    /// Releases of locks that only freeing the window waits for.
+    unlocks: Context,
     epochs: Mutex<Epochs>,
-    cards: Vec<Card>,
     comm: Arc<Comm>,
     flavor: Flavor,
-    base: usize,
     hints: Mutex<Info>,
     identity: Identity,
-    /// The segments come before the blocks, so that they are dropped first.
-    data: Segment,
-    _control: Segment,
-    memory: Memory,
+    /// After the directory, so that it is dropped once nobody can access it.
+    _backing: Backing,
 }
 
 /// How a window got its memory.
@@ -50,14 +45,6 @@ pub enum Flavor {
     Allocate,
     Dynamic,
     Shared,
-}
-
-/// What a window has allocated or mapped for this rank's own part.
-struct Memory {
-    control: Block,
-    _data: Option<Block>,
-    /// The one block of a contiguous shared window, on the ranks that did not allocate it.
-    _shared: Option<dunlin_runtime::memory::Mapping>,
 }
 
 /// A rank's part of a window, as this process can address it.
@@ -83,9 +70,9 @@ impl Win {
 
     /// This rank's own part. That of a dynamic window is empty and starts at `MPI_BOTTOM`.
     pub fn part(&self) -> Part {
-        let card = &self.cards[self.comm.rank()];
-        let base = std::ptr::with_exposed_provenance_mut(self.base);
-        Part { base, size: card.size as usize, disp_unit: card.disp_unit as usize }
+        let target = &self.member(self.comm.rank()).target;
+        let size = if self.flavor == Flavor::Dynamic { 0 } else { target.size() };
+        Part { base: target.base(), size, disp_unit: target.tag() }
     }
 
     /// The part of `rank`, or for [`PROC_NULL`] the first that is not empty. A part that this process cannot reach
@@ -93,18 +80,18 @@ impl Win {
     pub fn shared_query(&self, rank: i32) -> Result<Part> {
         ensure!(self.flavor != Flavor::Dynamic, RmaFlavor, "{self} is dynamic, and shares no memory");
         let rank = match rank {
-            PROC_NULL => self.cards.iter().position(|card| card.size > 0).unwrap_or(0),
+            PROC_NULL => (0..self.comm.size()).find(|&rank| self.member(rank).target.size() > 0).unwrap_or(0),
             _ => self.check_rank(rank)?,
         };
-        let member = self.member(rank);
-        let base = member.data.mapped;
-        let is_hidden = base.is_null() && member.data.len > 0;
+        let target = &self.member(rank).target;
+        let base = target.base();
+        let is_hidden = base.is_null() && target.size() > 0;
         ensure!(
             !is_hidden || self.flavor != Flavor::Shared,
             RmaShared,
             "the part of rank {rank} cannot be mapped"
         );
-        Ok(Part { base, size: if is_hidden { 0 } else { member.data.len }, disp_unit: member.disp_unit })
+        Ok(Part { base, size: if is_hidden { 0 } else { target.size() }, disp_unit: target.tag() })
     }
 
     /// # Safety
@@ -112,12 +99,12 @@ impl Win {
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
         self.require_dynamic()?;
         // SAFETY: the caller's promise.
-        unsafe { self.data.attach(base, size) }.map_err(|error| error!(RmaAttach, "{error}"))
+        unsafe { self.directory.segment().attach(base, size) }.map_err(|error| error!(RmaAttach, "{error}"))
     }
 
     pub fn detach(&self, base: *const u8) -> Result<()> {
         self.require_dynamic()?;
-        ensure!(self.data.detach(base), Base, "no memory is attached to {self} at {base:p}");
+        ensure!(self.directory.segment().detach(base), Base, "no memory is attached to {self} at {base:p}");
         Ok(())
     }
 
@@ -135,7 +122,7 @@ impl Win {
         self.epochs.lock().require_closed(self)?;
         self.identity.delete_attrs()?;
         let outcome =
-            [&self.operations, &self.locking].map(|context| context.quiet(None, || self.blocked(CALL)));
+            [&self.operations, &self.unlocks].map(|context| context.quiet(None, || self.blocked(CALL)));
         self.barrier(CALL)?;
         self.comm.free()?;
         Ok(outcome.into_iter().collect::<Result<(), _>>()?)
@@ -158,7 +145,7 @@ impl Win {
 
     #[inline]
     fn check_rank(&self, rank: i32) -> Result<usize> {
-        let size = self.members.len();
+        let size = self.comm.size();
         ensure!((rank as usize) < size, Rank, "rank {rank} is not among the {size} of {self}");
         Ok(rank as usize)
     }

@@ -15,5 +15,8 @@ super::settings! {
         bounce_wait: usize = 3, mca(&["spml_yoda_bml_alloc_threshold"]);
         /// How many gets, fetching atomics and bulk puts may await their answer from one target.
         max_active: usize = 256, range(1, 1 << 24);
+        /// Up to this many ranks, making a window or starting OpenSHMEM tells each rank where all others have their
+        /// memory. Beyond, a rank asks another when it first accesses it.
+        allgather_ranks: usize = 1024, scope(Job);
     }
 }

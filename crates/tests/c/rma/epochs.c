@@ -41,6 +41,92 @@ static void post_start_complete_wait(void) {
     MPI_Group_free(&origin), MPI_Group_free(&target);
 }
 
+/* Operations are local: the target posts only once it has heard that they have returned. */
+static void operations_before_the_post(void) {
+    static long many[1000];
+    long sum = 0, swapped = -1, got = -1;
+    MPI_Group origin = group_of(left), target = group_of(right);
+    MPI_Datatype gaps;
+    for (int i = 0; i < 1000; i++) many[i] = i + 1;
+    MPI_Type_vector(1000, 1, 2, MPI_LONG, &gaps), MPI_Type_commit(&gaps);
+    MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+    MPI_Win_start(target, 0, w.win);
+    MPI_Put(many, 1000, MPI_LONG, right, AT(right, 80), 1, gaps, w.win);
+    MPI_Type_free(&gaps);
+    for (long term = 1; term <= 3; term++) MPI_Accumulate(&term, 1, MPI_LONG, right, AT(right, 0), 1, MPI_LONG, MPI_SUM, w.win);
+    MPI_Fetch_and_op(NULL, &sum, MPI_LONG, right, AT(right, 0), MPI_NO_OP, w.win);
+    MPI_Compare_and_swap(&many[8], &many[1], &swapped, MPI_LONG, right, AT(right, 8), w.win);
+    MPI_Get(&got, 1, MPI_LONG, right, AT(right, 16), 1, MPI_LONG, w.win);
+    if (!is("dynamic")) CHECK_CLASS(MPI_Put(many, 1, MPI_LONG, right, BYTES, 1, MPI_LONG, w.win), MPI_ERR_RMA_RANGE);
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(!WORDS[0] && !WORDS[10]);
+    WORDS[1] = 2, WORDS[2] = 5;
+    MPI_Win_post(origin, 0, w.win);
+    CHECK_EQ(MPI_Win_complete(w.win), MPI_SUCCESS);
+    MPI_Win_wait(w.win);
+    CHECK(sum == 6 && swapped == 2 && got == 5 && WORDS[1] == 9 && WORDS[10 + 2 * 999] == 1000);
+    MPI_Group_free(&origin), MPI_Group_free(&target);
+}
+
+/* Ranks 1 and 2 each hold a shared lock for 10 ms at a time, half a step apart, until the last rank has written. */
+static void writer_among_readers(void) {
+    long written = 0;
+    if (rank == size - 1) {
+        usleep(20000);
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win);
+        MPI_Put(&(long){1}, 1, MPI_LONG, 0, AT(0, 0), 1, MPI_LONG, w.win);
+        MPI_Win_unlock(0, w.win);
+    }
+    if (rank == 2) usleep(5000);
+    while ((rank == 1 || rank == 2) && !written) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
+        MPI_Get(&written, 1, MPI_LONG, 0, AT(0, 0), 1, MPI_LONG, w.win);
+        usleep(10000);
+        MPI_Win_unlock(0, w.win);
+    }
+}
+
+/* Rank 0 reads until ranks 1 and 2 have read many times, so they must pass the writer that waits. */
+static void readers_pass_a_writer(void) {
+    if (rank == 0) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 3) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win), MPI_Win_unlock(0, w.win);
+    if (rank == 1 || rank == 2) {
+        for (int i = 0; i < ROUNDS; i++) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win), usleep(1500), MPI_Win_unlock(0, w.win);
+        MPI_Send(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    }
+    for (int i = 0; rank == 0 && i < 2; i++) MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank == 0) MPI_Win_unlock(0, w.win);
+}
+
+static void cycle_of_locks(void) {
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, w.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock(rank % 2 ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, right, 0, w.win);
+}
+
+/* Rank 0 puts each number once, into 1 to 17 words at any place in a line. Rank 1 takes and clears the words. */
+static void stored_once(void) {
+    enum { MOST = 17, PLACES = MOST + 8, DONE = 64 };
+    long numbers[MOST], last[PLACES] = {0};
+    MPI_Win_lock_all(0, w.win);
+    double end = MPI_Wtime() + 0.3;
+    for (long number = 1; rank == 0 && (number % 256 || MPI_Wtime() < end); number++) {
+        int count = number % 2 ? 1 : 1 + number % MOST;
+        for (int i = 0; i < count; i++) numbers[i] = number;
+        MPI_Put(numbers, count, MPI_LONG, 1, AT(1, number / 64 % 8 * 8), count, MPI_LONG, w.win);
+        MPI_Win_flush_local(1, w.win);
+    }
+    if (rank == 0) MPI_Put(&(long){1}, 1, MPI_LONG, 1, AT(1, 8 * DONE), 1, MPI_LONG, w.win), MPI_Win_flush(1, w.win);
+    while (rank == 1 && !WORDS[DONE])
+        for (int i = 0; i < PLACES; i++) {
+            long taken = __atomic_exchange_n(&WORDS[i], 0, __ATOMIC_SEQ_CST);
+            CHECK(!taken || taken > last[i]);
+            if (taken) last[i] = taken;
+        }
+    MPI_Win_unlock_all(w.win);
+}
+
 /* Writers keep two words equal but for the time that they hold the lock. */
 static void locks(void) {
     long pair[2];
@@ -181,7 +267,8 @@ int main(int argc, char **argv) {
         if (argc > 2 && strcmp(flavor, argv[2])) continue;
         open_window(flavor, BYTES);
         CASE(post_start_complete_wait); CASE(locks); CASE(contended_atomics); CASE(sleeping_target);
-        CASE(errors); CASE(fatal_range);
+        CASE(errors); CASE(fatal_range); CASE(operations_before_the_post); CASE(writer_among_readers);
+        CASE(readers_pass_a_writer); CASE(cycle_of_locks); CASE(stored_once);
         close_window();
     }
     END_CASES();

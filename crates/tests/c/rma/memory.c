@@ -1,5 +1,8 @@
 /* How windows get their memory, and what they tell of it. All ranks are on one node. */
 #include <stdint.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "window.h"
 
@@ -114,9 +117,71 @@ static void many_windows(void) {
     }
 }
 
+/* Parent and child each keep the values of the moment of the fork, whatever the other writes. */
+static void forks(void) {
+    const char *const flavors[] = {"alloc_mem", "allocate"};
+    for (int i = 0; i < 4; i++) {
+        int last = (i / 2 ? 100000 : 64) - 1, go[2], status;
+        open_window(flavors[i % 2], last + 1);
+        w.base[0] = w.base[last] = 1;
+        CHECK(!pipe(go));
+        pid_t child = fork();
+        if (child == 0) {
+            w.base[0] = 2;
+            _exit(read(go[0], &status, 1) != 1 || w.base[0] != 2 || w.base[last] != 1);
+        }
+        MPI_Win_fence(0, w.win);
+        MPI_Put("\3", 1, MPI_CHAR, right, last, 1, MPI_CHAR, w.win);
+        MPI_Win_fence(0, w.win);
+        CHECK(write(go[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
+        CHECK(w.base[0] == 1 && w.base[last] == 3);
+        close_window();
+    }
+}
+
+static void reused_memory_starts_as_zeros(void) {
+    for (int i = 0; i < 6; i++) {
+        int bytes = i / 3 ? 100000 : 64;
+        MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);
+        CHECK(!w.base[0] && !memcmp(w.base, w.base + 1, bytes - 1));
+        memset(w.base, 1, bytes);
+        MPI_Win_free(&w.win);
+    }
+}
+
+static long shared_kib(void) {
+    char line[256];
+    long kib = -1;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status)) sscanf(line, "RssShmem: %ld", &kib);
+    return fclose(status), kib;
+}
+
+/* The rank that brings a page in decides its NUMA node. */
+static void each_rank_brings_in_its_own_part(void) {
+    enum { KIB = 8192 };
+    long before = shared_kib();
+    MPI_Win_allocate_shared(KIB * 1024 + 100, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);
+    long grown = shared_kib() - before;
+    CHECK(grown > KIB * 3 / 4 && grown < KIB * 3 / 2);
+    MPI_Win_free(&w.win);
+}
+
+/* No two windows have the same size, and together they take five times the limit. */
+static void freed_windows_leave_room_in_the_file(void) {
+    struct rlimit limit = {48 << 20, 48 << 20};
+    CHECK(!setrlimit(RLIMIT_FSIZE, &limit));
+    for (int i = 1; i <= 100; i++) {
+        (i % 4 ? MPI_Win_allocate : MPI_Win_allocate_shared)(i * 16000, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);
+        MPI_Win_free(&w.win);
+    }
+}
+
 int main(int argc, char **argv) {
     begin(MPI_THREAD_SINGLE);
     CASE(shared_parts); CASE(attributes_and_hints); CASE(attached_ranges); CASE(one_rank_fails); CASE(many_windows);
+    CASE(forks); CASE(reused_memory_starts_as_zeros); CASE(each_rank_brings_in_its_own_part);
+    CASE(freed_windows_leave_room_in_the_file);
     END_CASES();
     return MPI_Finalize();
 }

@@ -1,6 +1,7 @@
 /* What goes wrong for users, one case a run. Built with -DOTHER, it is another program. */
 #include <mpi.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "types.h"
@@ -49,17 +50,38 @@ static void busy_target(void) {
 static void forks(void) {
     int status, go[2];
     char byte;
+    long *heap = shmem_calloc(2, sizeof *heap);
     CHECK(!pipe(go));
     pid_t child = fork();
     if (child == 0) {
-        CHECK(read(go[0], &byte, 1) == 1 && in_data == 10 && in_bss == 0);
-        in_data = in_bss = -1;
+        CHECK(read(go[0], &byte, 1) == 1 && in_data == 10 && in_bss == 0 && heap[0] == 0);
+        in_data = in_bss = heap[1] = -1;
         exit(0);
     }
     shmem_barrier_all();
+    shmem_long_p(heap, 1, right);
     globals();
     CHECK(write(go[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
-    CHECK(in_data == 15 && shmem_long_g(&in_bss, right) == me + 1);
+    CHECK(in_data == 15 && shmem_long_g(&in_bss, right) == me + 1 && heap[0] == 1 && heap[1] == 0);
+}
+
+/* PE 0 puts each number once, in one of several forms, and PE 1 takes and clears the words. */
+static void stored_once(void) {
+    static long done;
+    static int words[8];
+    int last[8] = {0};
+    for (int number = 1; me == 0 && (number % 256 || clock() < CLOCKS_PER_SEC / 3); number++) {
+        int numbers[] = {number, number, number, number, number, number, number};
+        if (number % 3 == 0) shmem_int_iput(words, numbers, 2, 1, 3, 1);
+        else shmem_int_put(words, numbers, number % 3 == 1 ? 1 : 1 + number % 7, 1);
+    }
+    if (me == 0) shmem_long_atomic_set(&done, 1, 1);
+    while (me == 1 && !__atomic_load_n(&done, __ATOMIC_ACQUIRE))
+        for (int i = 0; i < 8; i++) {
+            int taken = __atomic_exchange_n(&words[i], 0, __ATOMIC_SEQ_CST);
+            CHECK(!taken || taken > last[i]);
+            if (taken) last[i] = taken;
+        }
 }
 
 static void gibibyte(void) {
@@ -88,6 +110,17 @@ static void leave(int status) {
 static void exit_5(void) { leave(5); }
 static void exit_0(void) { leave(0); }
 
+/* The others have output in their buffers, and wait in the library or outside it. */
+static void exit_with_output(void) {
+    static char buffer[BUFSIZ];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    printf("PE %d\n", me);
+    shmem_barrier_all();
+    if (me == pes - 1) shmem_global_exit(3);
+    if (me % 2) shmem_barrier_all();
+    for (;;) pause();
+}
+
 static void with_mpi(void) {
     long sum;
     MPI_Init(NULL, NULL);
@@ -115,7 +148,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     start();
     CASE(globals); CASE(heap_only); CASE(busy_target); CASE(forks); CASE(gibibyte); CASE(too_much);
-    CASE(no_finalize); CASE(exit_5); CASE(exit_0); CASE(with_mpi);
+    CASE(no_finalize); CASE(exit_5); CASE(exit_0); CASE(exit_with_output); CASE(with_mpi); CASE(stored_once);
     CASE(past_the_heap); CASE(on_the_stack); CASE(stride_too_long); CASE(no_such_pe); CASE(misaligned);
     CASE(unequal_sizes); CASE(bad_free); CASE(relock); CASE(after_finalize); CASE(deadlock);
     END_CASES();

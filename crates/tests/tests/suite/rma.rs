@@ -27,6 +27,7 @@ impl Route {
                 .set("rma_map", false)
                 .set("rma_bounce_buffers", 2)
                 .set("rma_max_active", 3)
+                .set("rma_allgather_ranks", 0)
                 .set("rma_bulk_size", 3000)
                 .set("shm_fragment_size", 500)
                 .set("shm_slots", 8),
@@ -58,11 +59,35 @@ fn operations_move_and_combine_the_right_bytes() {
 
 #[test]
 fn epochs_keep_accesses_apart() {
-    for case in ["post_start_complete_wait", "locks"] {
+    for case in ["post_start_complete_wait", "operations_before_the_post", "locks"] {
         for (route, ranks) in [(Route::Mapped, 1), (Route::Mapped, 3), (Route::Cramped, 3), (Route::Mixed, 4)]
         {
             epochs(route, ranks, case).run();
         }
+    }
+}
+
+#[test]
+fn a_lock_neither_starves_a_writer_nor_blocks_readers_behind_it() {
+    for case in ["writer_among_readers", "readers_pass_a_writer"] {
+        for route in [Route::Mapped, Route::Tcp, Route::Mixed] {
+            epochs(route, 4, case).arg("allocate").set("stall_time", "10ms").run();
+        }
+    }
+}
+
+#[test]
+fn a_cycle_of_locks_is_reported_as_a_deadlock() {
+    for route in [Route::Mapped, Route::Mixed] {
+        let outcome = epochs(route, 4, "cycle_of_locks").set("stall_time", "50ms").outcome();
+        outcome.assert_failed_with("deadlock").assert_failed_with("MPI_Win_lock for rank 2 of the window");
+    }
+}
+
+#[test]
+fn a_put_stores_each_word_once() {
+    for flavor in ["allocate", "create"] {
+        epochs(Route::Mapped, 2, "stored_once").arg(flavor).run();
     }
 }
 
@@ -97,6 +122,8 @@ fn an_access_outside_a_window_names_the_address_and_the_range() {
 #[test]
 fn windows_tell_of_their_memory() {
     mpi("rma/memory.c", 3).run();
+    mpi("rma/memory.c", 3).arg("shared_parts").set("rma_allgather_ranks", 2).run();
+    mpi("rma/memory.c", 3).arg("one_rank_fails").set("rma_allgather_ranks", 2).run();
 }
 
 #[cfg(feature = "full")]

@@ -96,7 +96,7 @@ fn different_programs_share_only_the_heap() {
 }
 
 #[test]
-fn a_forked_child_has_its_own_variables() {
+fn a_forked_child_has_its_own_variables_and_heap() {
     scenario("forks").run();
 }
 
@@ -133,6 +133,21 @@ fn a_job_may_end_without_finalize_or_by_global_exit() {
     for (case, code) in [("exit_5", 5), ("exit_0", 0)] {
         let outcome = scenario(case).outcome();
         assert_eq!((outcome.code(), outcome.stdout.trim_end()), (code, "leaving"));
+    }
+}
+
+#[test]
+fn a_global_exit_flushes_every_pe() {
+    for route in [Route::Mapped, Route::Mixed] {
+        let outcome = route.run(&program("scenarios"), 4).arg("exit_with_output").outcome();
+        assert_eq!((outcome.code(), outcome.sorted_lines()), (3, vec!["PE 0", "PE 1", "PE 2", "PE 3"]));
+    }
+}
+
+#[test]
+fn a_put_stores_each_word_once() {
+    for route in [Route::Mapped, Route::Tcp] {
+        route.run(&program("scenarios"), 2).arg("stored_once").run();
     }
 }
 

@@ -1,9 +1,10 @@
 //! This process's one-sided state. It lives under the engine's lock, since requests are served inside progress.
 
-use std::cell::UnsafeCell;
+use std::cell::RefCell;
 
 use dunlin_datatype::Buffer;
 use dunlin_engine::{Active, Context, Pace, Payload, Peer, RequestId};
+use dunlin_params::settings::rma::Rma as Settings;
 pub(crate) use dunlin_runtime::Engine;
 
 use crate::link::Link;
@@ -14,21 +15,22 @@ use crate::wire::Header;
 /// The number of the engine's active-message handler for one-sided packets.
 pub(crate) const HANDLER: u8 = 1;
 
-static STATION: Locked<Option<Station>> = Locked::new(None);
+static STATE: UnderEngine<Option<State>> = UnderEngine::new(None);
 
 /// A value that belongs to whoever holds the engine.
-pub(crate) struct Locked<T>(UnsafeCell<T>);
+pub(crate) struct UnderEngine<T>(RefCell<T>);
 
-// SAFETY: only the holder of the process's one engine reaches the value.
-unsafe impl<T> Sync for Locked<T> {}
+// SAFETY: only the holder of the process's one engine reaches the cell, and no value here belongs to a thread.
+unsafe impl<T> Sync for UnderEngine<T> {}
 
-pub(crate) struct Station {
+pub(crate) struct State {
     pub segments: Segments,
     pub links: Links,
     /// Where a packet's payload is put together.
     pub scratch: Vec<u8>,
     /// The context and the next tag of the messages that carry this origin's large data.
     pub bulk: (Context, u32),
+    pub settings: &'static Settings,
 }
 
 /// A link for each peer that has had one-sided traffic with this process.
@@ -41,54 +43,67 @@ pub(crate) struct Links {
     pub parked: usize,
 }
 
-/// Locks the engine. `visit` must not call this again.
-#[inline]
-pub(crate) fn with<R>(visit: impl FnOnce(&mut Station, &mut Engine) -> R) -> R {
-    held(&mut dunlin_runtime::enter(), visit)
+/// Locks the engine.
+#[inline(always)]
+pub(crate) fn with<R>(visit: impl FnOnce(&mut State, &mut Engine) -> R) -> R {
+    with_engine(&mut dunlin_runtime::enter(), visit)
 }
 
-#[inline]
-pub(crate) fn held<R>(engine: &mut Engine, visit: impl FnOnce(&mut Station, &mut Engine) -> R) -> R {
-    // SAFETY: the engine is held, and nothing that `visit` calls comes back here: it makes no progress.
-    let station = unsafe { STATION.get() };
-    visit(station.get_or_insert_with(|| Station::new(engine)), engine)
+/// # Panics
+/// If `visit` polls the engine, or comes back here in another way.
+#[inline(always)]
+pub(crate) fn with_engine<R>(engine: &mut Engine, visit: impl FnOnce(&mut State, &mut Engine) -> R) -> R {
+    STATE.with(
+        engine,
+        #[inline(always)]
+        |state, engine| visit(state.get_or_insert_with(|| State::new(engine)), engine),
+    )
 }
 
-impl<T> Locked<T> {
+impl<T> UnderEngine<T> {
     pub(crate) const fn new(value: T) -> Self {
-        Self(UnsafeCell::new(value))
+        Self(RefCell::new(value))
     }
 
-    /// # Safety
-    /// The engine is held while the reference lives, and there is no other.
-    #[inline]
-    #[allow(clippy::mut_from_ref)]
-    pub(crate) unsafe fn get(&self) -> &mut T {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.0.get() }
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, engine: &mut Engine, visit: impl FnOnce(&mut T, &mut Engine) -> R) -> R {
+        visit(&mut self.0.borrow_mut(), engine)
     }
 }
 
-impl Station {
+impl State {
     #[cold]
     fn new(engine: &mut Engine) -> Self {
         engine.set_handler(HANDLER, |engine, Active { peer, words, payload }| {
-            held(engine, |station, engine| {
-                serve::handle(station, engine, peer, Header::decode(words), payload)
+            with_engine(engine, |state, engine| {
+                serve::handle(state, engine, peer, Header::decode(words), payload)
             });
         });
-        let bulk = (engine.new_context(), 0);
-        Self { segments: Segments::default(), links: Links::default(), scratch: Vec::new(), bulk }
+        Self {
+            segments: Segments::default(),
+            links: Links::default(),
+            scratch: Vec::new(),
+            bulk: (engine.new_context(), 0),
+            settings: &dunlin_params::get().rma,
+        }
     }
 }
 
 impl Links {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to(&mut self, peer: Peer, engine: &mut Engine) -> &mut Link {
+        if !matches!(self.by_peer.get(peer.index()), Some(Some(_))) {
+            return self.add(peer, engine);
+        }
+        self.by_peer[peer.index()].as_mut().expect("checked above")
+    }
+
+    #[cold]
+    fn add(&mut self, peer: Peer, engine: &mut Engine) -> &mut Link {
         if self.by_peer.len() <= peer.index() {
             self.by_peer.resize_with(peer.index() + 1, || None);
         }
-        self.by_peer[peer.index()].get_or_insert_with(|| Box::new(Link::new(peer, engine)))
+        self.by_peer[peer.index()].insert(Box::new(Link::new(peer, engine)))
     }
 
     /// Sends a packet, or copies it to a bounce buffer from which progress will.
@@ -129,7 +144,7 @@ impl Links {
         }
         self.parked += 1;
         if self.parked == 1 {
-            engine.add_chore(|engine| held(engine, |station, engine| station.links.unpark(engine)));
+            engine.add_chore(|engine| with_engine(engine, |state, engine| state.links.unpark(engine)));
         }
     }
 
