@@ -49,7 +49,7 @@ impl fmt::Debug for Job {
 }
 
 /// Up to 256 random bytes, which the kernel always gives in one call.
-pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
     Ok(bytes)

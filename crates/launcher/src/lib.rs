@@ -14,6 +14,7 @@ mod openmp;
 mod options;
 mod placement;
 mod plan;
+mod remote;
 mod roles;
 mod root;
 mod signals;

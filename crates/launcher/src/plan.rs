@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dunlin_boot::{Job, NodeMap};
-use dunlin_params::settings::launch::{Launch, Launcher};
 use dunlin_params::{Resolved, Warning};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +16,8 @@ use crate::binding::Binding;
 use crate::hosts::Host;
 use crate::options::{self, Inherit, Options};
 use crate::placement::Placement;
+use crate::remote::Method;
+use crate::remote::rendezvous::Directory;
 
 /// The name, in the installation's `lib`, of the library that makes programs load Dunlin.
 pub const REDIRECT_LIBRARY: &str = "libdunlin_redirect.so";
@@ -37,7 +38,11 @@ pub(crate) struct Plan {
     pub reader: Option<u32>,
     /// Whether the launcher prints to a terminal, so that the ranks should seem to.
     pub terminal: bool,
-    pub reach: Reach,
+    pub method: Method,
+    /// The ports on which agents that a batch system has started may listen. Port 0 is any.
+    pub ports: Range<u32>,
+    /// Where those agents listen, once they have all started.
+    pub directory: Option<Directory>,
     /// The launcher's executable on the other hosts.
     pub executable: PathBuf,
     /// Whether programs built for another MPI are to load Dunlin.
@@ -71,23 +76,16 @@ pub(crate) struct Site {
     pub node: Option<u32>,
 }
 
-/// How an agent starts another.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Reach {
-    /// This remote shell and its arguments.
-    Shell(Vec<String>),
-    Slurm,
-    Fork,
-}
-
 impl Plan {
     /// Also returns the warnings about settings, each once.
     pub(crate) fn new(options: &Options) -> Result<(Self, Vec<Warning>)> {
         let resolved = options.programs.iter().map(|program| options.resolve(&program.own));
         let resolved = resolved.collect::<Result<Vec<_>, _>>()?;
-        // The first program's settings are the launcher's. A companion has no program.
+        // The first program's settings are the launcher's. A singleton's agent has no program.
         let first = resolved.first().cloned().map_or_else(|| options.resolve(&options.shared), Ok)?;
         let settings = &first.settings.launch;
+        let (port, count) = (first.settings.tcp.first_port as u32, first.settings.tcp.port_count as u32);
+        let ports = if port == 0 { 0..1 } else { port..(port + count).min(1 << 16) };
         let placement = Placement::new(options, settings.launcher)?;
 
         let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
@@ -107,15 +105,19 @@ impl Plan {
         let left_over = |(host, load): (&Host, u32)| {
             (host.slots > load).then(|| Host { slots: host.slots - load, ..host.clone() })
         };
+        let mut sites = sites(&placement, &job.nodes);
+        let method = Method::choose(settings, options, &mut sites)?;
         let plan = Self {
             programs,
             spare: placement.hosts.iter().zip(placement.loads()).filter_map(left_over).collect(),
-            sites: sites(&placement, &job.nodes),
+            sites,
             job,
             binding: options.binding.clone(),
             reader,
             terminal: std::io::stdout().is_terminal(),
-            reach: Reach::new(settings, options)?,
+            method,
+            ports,
+            directory: None,
             executable: executable(options.prefix.as_deref())?,
             redirect: settings.redirect,
             fanout: settings.launch_fanout,
@@ -186,28 +188,6 @@ impl Program {
             inherited: options.environment.iter().filter(|(name, _)| passes(name)).cloned().collect(),
             given: given.into_iter().collect(),
         })
-    }
-}
-
-impl Reach {
-    fn new(settings: &Launch, options: &Options) -> Result<Self> {
-        let in_slurm = options.variable("SLURM_JOB_ID").is_some();
-        match settings.launcher {
-            Launcher::Fork => return Ok(Self::Fork),
-            Launcher::Slurm => return Ok(Self::Slurm),
-            Launcher::Auto if in_slurm && settings.ssh == Launch::default().ssh => return Ok(Self::Slurm),
-            Launcher::Auto | Launcher::Ssh => {}
-        }
-        // Open MPI's value may list alternatives, as in `ssh : rsh`.
-        let shell = settings.ssh.split(" : ").next().unwrap_or_default();
-        let mut words = shlex::split(&format!("{shell} {}", settings.ssh_args))
-            .context("ssh or ssh_args has an open quote")?;
-        let program = words.first().context("the parameter ssh names no program")?;
-        if Path::new(program).file_name().is_some_and(|name| name == "ssh") {
-            // Nobody could answer a prompt. The user's own options come first, and so win.
-            words.extend(["-x", "-T", "-o", "BatchMode=yes"].map(String::from));
-        }
-        Ok(Self::Shell(words))
     }
 }
 

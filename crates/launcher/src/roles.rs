@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use dunlin_boot::protocol::ROLE;
 
 use crate::agent::Agent;
+use crate::remote::rendezvous;
 use crate::{Invocation, spawn};
 
 #[derive(Clone, Copy)]
@@ -16,6 +17,8 @@ pub(crate) enum Role {
     Launcher,
     /// The agent on another host. Its parent is on standard input and output.
     Agent,
+    /// The same, started by a batch system. Its arguments say how to find its parent.
+    BatchAgent,
     /// The launcher of a spawned job. The rank that asked is on standard input.
     Spawned,
     /// The agent of a process that we did not start, which is on standard input.
@@ -32,6 +35,7 @@ impl Role {
         let name = match self {
             Self::Launcher => "launcher",
             Self::Agent => "agent",
+            Self::BatchAgent => "batch-agent",
             Self::Spawned => "spawned",
             Self::SingletonAgent => "singleton-agent",
         };
@@ -52,6 +56,10 @@ impl Role {
                 Invocation::Help | Invocation::Version => bail!("there is no program to run"),
             },
             Self::Agent => Agent::below(input()?, std::io::stdout().as_fd().try_clone_to_owned()?)?.run(),
+            Self::BatchAgent => {
+                let parent = rendezvous::find_parent(arguments)?;
+                Agent::below(parent.try_clone()?.into(), parent.into())?.run()
+            }
             Self::Spawned => spawn::launch(input()?.into()),
             Self::SingletonAgent => spawn::serve_singleton(input()?.into()),
         }
@@ -67,7 +75,7 @@ extern "C" fn take_over() {
     dunlin_boot::launch_with_this_program();
     let mut arguments = std::env::args_os().skip(1);
     let first = arguments.next().filter(|first| first.as_encoded_bytes().starts_with(ROLE.as_bytes()));
-    let roles = [Role::Launcher, Role::Agent, Role::Spawned, Role::SingletonAgent];
+    let roles = [Role::Launcher, Role::Agent, Role::BatchAgent, Role::Spawned, Role::SingletonAgent];
     if let Some(role) = first.and_then(|first| roles.into_iter().find(|role| *role.argument() == first)) {
         let status = role.play(arguments).unwrap_or_else(|error| {
             eprintln!("dunlin: {error:#}");

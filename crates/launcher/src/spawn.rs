@@ -25,12 +25,14 @@ pub(crate) struct ParentJob {
 /// Runs the job that the rank on `socket` describes. A job that cannot start is the rank's error to handle.
 pub(crate) fn launch(socket: UnixStream) -> Result<u8> {
     let (parent, _) = wire::receive::<ParentJob>(&socket)?;
-    match plan(wire::receive(&socket)?.0, &parent) {
-        Ok(plan) => {
-            let root = Root::new(&plan, Layout::default(), None)?
-                .spawned_by(Parents::new(parent.socket_name, socket));
-            Agent::at_root(plan, root)?.run()
-        }
+    let start = |request| {
+        let plan = plan(request, &parent)?;
+        let parents = Parents::new(parent.socket_name.clone(), socket.try_clone()?);
+        let root = Root::new(&plan, Layout::default(), None)?.spawned_by(parents);
+        Agent::at_root(plan, root)
+    };
+    match start(wire::receive(&socket)?.0) {
+        Ok(agent) => agent.run(),
         Err(error) => Ok(wire::send(&socket, &Reply::Refused(format!("{error:#}")), &[]).map(|()| 0)?),
     }
 }

@@ -1,40 +1,34 @@
 //! The link to an agent on another host, and through it to those below that.
-//!
-//! It runs over the standard input and output of `ssh` or `srun`, so the launcher opens no port.
 
-use std::ffi::OsString;
+use std::net::TcpStream;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use anyhow::Result;
+use rustix::process::Pid;
 
 use crate::link::Link;
-use crate::plan::{Plan, Reach};
+use crate::plan::Plan;
 use crate::roles::Role;
-use crate::signals;
 use crate::tree::{Down, Up};
 use crate::watch::{Event, Watch, due};
+use crate::{remote, signals};
 
 /// An agent's first line. Whatever comes before it is from the user's login scripts.
 pub(super) const GREETING: &[u8] = b"dunlin agent ready\n";
 
 /// How many beats make up a host's timeout.
 const BEATS: u32 = 8;
-/// How long `ssh` has to exit once its agent has been dismissed.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Branch {
     pub agents: Range<u32>,
     /// Absent once the branch is lost.
     link: Option<Link>,
-    /// The `ssh`, until it is reaped.
-    carrier: Option<Pid>,
+    /// The `ssh` that carries the link, if one does, until it is reaped.
+    shell: Option<Pid>,
     /// Present until the agent has greeted.
-    reach_by: Option<Instant>,
+    greet_by: Option<Instant>,
     heartbeat: Heartbeat,
 }
 
@@ -48,8 +42,14 @@ pub(super) struct Heartbeat {
 }
 
 impl Branch {
-    pub(super) fn start(plan: &Plan, agents: Range<u32>, ups: &mut Vec<Up>) -> Option<Self> {
-        let (mut link, carrier) = match connect(plan, agents.start) {
+    /// `call` is the connection to the first of `agents`, if that has called this one.
+    pub(super) fn start(
+        plan: &Plan,
+        agents: Range<u32>,
+        call: Option<TcpStream>,
+        ups: &mut Vec<Up>,
+    ) -> Option<Self> {
+        let (mut link, shell) = match connect(plan, agents.start, call) {
             Ok(connected) => connected,
             Err(error) => {
                 ups.push(Up::fatal(1, format!("cannot reach {}: {error:#}", plan.host_of(agents.start))));
@@ -58,15 +58,15 @@ impl Branch {
             }
         };
         link.send(&(plan, &agents));
-        let (reach_by, heartbeat) =
+        let (greet_by, heartbeat) =
             (Some(Instant::now() + plan.launch_timeout), Heartbeat::new(plan.host_timeout));
-        Some(Self { agents, link: Some(link), carrier: Some(carrier), reach_by, heartbeat })
+        Some(Self { agents, link: Some(link), shell, greet_by, heartbeat })
     }
 
     pub(super) fn watch<'a>(&'a self, watch: &mut Watch<'a>, index: usize) {
         if let Some(link) = &self.link {
             link.watch(watch, Event::Branch(index));
-            watch.until(self.reach_by.or(self.heartbeat.next()));
+            watch.until(self.greet_by.or(self.heartbeat.next()));
         }
     }
 
@@ -76,17 +76,17 @@ impl Branch {
         }
     }
 
-    pub(super) fn hear(&mut self, plan: &Plan, ups: &mut Vec<Up>) {
+    pub(super) fn read(&mut self, plan: &Plan, ups: &mut Vec<Up>) {
         let Some(link) = &mut self.link else { return };
         if link.exchange() {
             self.heartbeat.heard();
         }
-        while self.reach_by.is_some()
+        while self.greet_by.is_some()
             && let Some(line) = link.next_line()
         {
-            self.reach_by.take_if(|_| line.ends_with(GREETING));
+            self.greet_by.take_if(|_| line.ends_with(GREETING));
         }
-        while self.reach_by.is_none() {
+        while self.greet_by.is_none() {
             match link.next() {
                 Ok(Some(Up::Heartbeat)) => {}
                 Ok(Some(up)) => ups.push(up),
@@ -96,32 +96,36 @@ impl Branch {
         }
         if link.is_closed() {
             let unreached = format!("{} did not start there", plan.executable.display());
-            self.lose(plan, if self.reach_by.is_some() { &unreached } else { "its agent has died" }, ups);
+            self.lose(plan, if self.greet_by.is_some() { &unreached } else { "its agent has died" }, ups);
         }
     }
 
     pub(super) fn tick(&mut self, plan: &Plan, stopped: bool, ups: &mut Vec<Up>) {
         let Some(link) = &mut self.link else { return };
-        if self.reach_by.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self.greet_by.is_some_and(|deadline| deadline <= Instant::now()) {
             self.lose(plan, &format!("no agent started in {:?} (launch_timeout)", plan.launch_timeout), ups);
-        } else if self.reach_by.is_none() && !self.heartbeat.beat(stopped, || link.send(&Down::Heartbeat)) {
-            self.lose(plan, &format!("it has been silent for {:?} (host_timeout)", plan.host_timeout), ups);
+        } else if self.greet_by.is_none() && !self.heartbeat.beat(stopped, || link.send(&Down::Heartbeat)) {
+            self.lose(
+                plan,
+                &format!("it has been silent for {:?}, twice host_timeout", 2 * plan.host_timeout),
+                ups,
+            );
         }
     }
 
     pub(super) fn reaped(&mut self, pid: Pid) {
-        self.carrier.take_if(|carrier| *carrier == pid);
+        self.shell.take_if(|shell| *shell == pid);
     }
 
     /// A job that is ending need not wait for a host that has not answered yet.
     pub(super) fn give_up_if_unreached(&mut self, ups: &mut Vec<Up>) {
-        if self.reach_by.is_some() && self.link.is_some() {
+        if self.greet_by.is_some() && self.link.is_some() {
             self.cut(ups);
         }
     }
 
     fn lose(&mut self, plan: &Plan, cause: &str, ups: &mut Vec<Up>) {
-        let verb = if self.reach_by.is_some() { "cannot reach" } else { "lost" };
+        let verb = if self.greet_by.is_some() { "cannot reach" } else { "lost" };
         let host = plan.host_of(self.agents.start);
         let ranks = dunlin_report::name_ranks(&plan.ranks_of(self.agents.start).collect::<Vec<_>>());
         ups.push(Up::fatal(1, format!("{verb} {host}, the host of {ranks}: {cause}")));
@@ -135,8 +139,8 @@ impl Branch {
     }
 
     fn signal(&self, signal: i32) {
-        if let Some(carrier) = self.carrier {
-            signals::send(-carrier.as_raw_pid(), signal);
+        if let Some(shell) = self.shell {
+            signals::send(-shell.as_raw_pid(), signal);
         }
     }
 }
@@ -162,67 +166,26 @@ impl Heartbeat {
             self.unanswered = if excused { 0 } else { self.unanswered + 1 };
             send();
         }
-        self.unanswered <= BEATS
+        // TCP doubles the time between its attempts, so after an outage it may stay silent for as long again.
+        self.unanswered <= 2 * BEATS
     }
 }
 
 /// Dismisses the agents below, which end whatever they still run, and waits for them to go.
 pub(super) fn close_all(mut branches: Vec<Branch>) {
     branches.iter_mut().for_each(|branch| branch.link = None);
-    let deadline = Instant::now() + EXIT_TIMEOUT;
-    for branch in branches {
-        while branch.carrier.is_some_and(|pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))) {
-            if Instant::now() > deadline {
-                branch.signal(libc::SIGKILL);
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
+    remote::await_exit(branches.iter().filter_map(|branch| branch.shell));
 }
 
-fn connect(plan: &Plan, agent: u32) -> Result<(Link, Pid)> {
-    let mut command = carrier(plan, agent)?;
-    // In a group of its own it is spared the terminal's Ctrl-C, which the root passes on in good order.
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
-    // SAFETY: the hook makes one system call.
-    unsafe {
-        command.pre_exec(|| {
-            signals::unblock();
-            Ok(())
-        })
-    };
+/// Nothing of the job is on an agent's command line: all that goes over the link.
+fn connect(plan: &Plan, agent: u32, call: Option<TcpStream>) -> Result<(Link, Option<Pid>)> {
+    if let Some(directory) = &plan.directory {
+        let stream = call.map_or_else(|| directory.call(agent), Ok)?;
+        return Ok((Link::new(stream.into(), None)?, None));
+    }
+    let mut command = plan.method.command(&plan.executable, &plan.sites, agent)?;
     let mut child =
-        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        remote::start(command.arg(Role::Agent.argument()).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let (input, output) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-    Ok((Link::new(input.into(), Some(output.into()))?, Pid::from_child(&child)))
-}
-
-/// The command that starts an agent. Nothing of the job is on it: all that goes over the link.
-fn carrier(plan: &Plan, agent: u32) -> Result<Command> {
-    let host = &plan.sites[agent as usize].host;
-    let mut command;
-    match &plan.reach {
-        Reach::Fork => command = Command::new(&plan.executable),
-        Reach::Slurm => {
-            command = Command::new("srun");
-            command.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--overlap", "--whole"]);
-            command.args(["--mpi=none", "--cpu-bind=none", "--unbuffered", "--quiet", "--export=ALL"]);
-            command.args(["--input=0", "--nodelist", &host.name]).arg(&plan.executable);
-            // These would confine the agent, and with it all the host's ranks, to one task's share.
-            command
-                .env_remove("SLURM_CPUS_PER_TASK")
-                .env_remove("SRUN_CPUS_PER_TASK")
-                .env_remove("SLURM_TRES_PER_TASK");
-            command.env_remove("SLURM_LABELIO").env("SLURM_EXTERNAL_LAUNCHER", "1");
-        }
-        Reach::Shell(words) => {
-            command = Command::new(&words[0]);
-            command.args(&words[1..]).args(host.user.iter().flat_map(|user| ["-l", user])).arg(&host.name);
-            command.arg(OsString::from_vec(
-                shlex::bytes::try_quote(plan.executable.as_os_str().as_bytes())?.into(),
-            ));
-        }
-    }
-    command.arg(Role::Agent.argument());
-    Ok(command)
+    Ok((Link::new(input.into(), Some(output.into()))?, Some(Pid::from_child(&child))))
 }

@@ -12,14 +12,16 @@ use dunlin_boot::protocol::{TICKET, Ticket};
 use rustix::fs::{Access, access};
 
 use crate::plan::{Plan, Program, REDIRECT_LIBRARY};
+use crate::remote::rendezvous::KEY_VARIABLE;
 
-/// Begin the variables that describe the launcher's own host or login, and so do not travel.
-const OF_ONE_HOST: [&str; 11] = [
+/// Begin the variables that describe the launcher's own host, login or Slurm step, and so do not travel.
+const OF_ONE_HOST: [&str; 12] = [
     "HOSTNAME",
     "SSH_",
     "DISPLAY",
     "XDG_SESSION_",
     "KRB5CCNAME",
+    "SLINGSHOT_",
     "SLURMD_",
     "SLURM_NODEID",
     "SLURM_CPUS_ON_NODE",
@@ -45,7 +47,8 @@ impl<'a> Template<'a> {
         let mut environment: Environment = program.inherited.iter().cloned().collect();
         if remote {
             environment.retain(|name, _| !begins_with(name, &OF_ONE_HOST));
-            let has_own = |name: &OsStr| !begins_with(name, &["PMI_", "PMIX_", "SLURM_STEP_NUM_TASKS"]);
+            let has_own =
+                |name: &OsStr| !begins_with(name, &["PMI_", "PMIX_", "SLURM_STEP_NUM_TASKS", KEY_VARIABLE]);
             for (name, value) in std::env::vars_os().filter(|(name, _)| has_own(name)) {
                 // Slurm grants each host its own devices.
                 if name.as_encoded_bytes().ends_with(b"_VISIBLE_DEVICES") || !environment.contains_key(&name)

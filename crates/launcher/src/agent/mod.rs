@@ -22,6 +22,7 @@ use self::node::Node;
 use self::store::Store;
 use crate::link::Link;
 use crate::plan::Plan;
+use crate::remote::{self, rendezvous};
 use crate::root::Root;
 use crate::signals::{self, Signals};
 use crate::tree::{self, Down, Up};
@@ -36,6 +37,8 @@ pub(crate) struct Agent {
     agents: Range<u32>,
     parent: Parent,
     branches: Vec<Branch>,
+    /// At the root, the agents that a batch system has started.
+    batch: rendezvous::Started,
     node: Node,
     store: Store,
     signals: Signals,
@@ -89,7 +92,8 @@ impl Agent {
     /// Runs this agent's part of the job to its end. At the root, returns the job's exit status.
     pub(crate) fn run(mut self) -> Result<u8> {
         for subtree in tree::subtrees(&self.agents, self.plan.fanout) {
-            self.branches.extend(Branch::start(&self.plan, subtree, &mut self.node.ups));
+            let call = self.batch.calls.remove(&subtree.start);
+            self.branches.extend(Branch::start(&self.plan, subtree, call, &mut self.node.ups));
         }
         self.node.start();
         // The parent's first messages may have come with the plan.
@@ -102,18 +106,22 @@ impl Agent {
             }
             events = self.watch().wait().context("cannot wait for the ranks")?;
         }
+        drop(self.batch.calls);
         branch::close_all(self.branches);
+        remote::await_exit(self.batch.commands);
         self.node.kill_remains();
         let status = if let Parent::Root(root) = self.parent { root.finish() } else { 0 };
         self.node.dismiss_singleton(status);
         Ok(status)
     }
 
-    fn new(plan: Plan, agents: Range<u32>, parent: Parent) -> Result<Self> {
+    fn new(mut plan: Plan, agents: Range<u32>, parent: Parent) -> Result<Self> {
         let signals = Signals::take_over().context("cannot take over signals")?;
         // Where this is refused, only descendants that have left their rank's process group can outlive it.
         let _ = set_child_subreaper(Some(getpid()));
         LazyLock::force(&task::GIVEN_FILES);
+        let batch =
+            if agents.start == 0 { rendezvous::gather(&mut plan, &signals)? } else { Default::default() };
         let plan = Rc::new(plan);
         let node = Node::new(plan.clone(), agents.start)?;
         let (held_from_above, throttled, stopped) = (false, false, false);
@@ -123,6 +131,7 @@ impl Agent {
             agents,
             parent,
             branches: Vec::new(),
+            batch,
             node,
             signals,
             held_from_above,
@@ -165,7 +174,7 @@ impl Agent {
                 }
             }
             (Event::Parent, _) => self.read_parent(),
-            (Event::Branch(index), _) => self.branches[index].hear(&self.plan, &mut self.node.ups),
+            (Event::Branch(index), _) => self.branches[index].read(&self.plan, &mut self.node.ups),
             (Event::Input | Event::Printer, Parent::Root(root)) => root.handle_event(event),
             _ => self.node.handle(event),
         }
@@ -175,6 +184,7 @@ impl Agent {
         if signal == SIGCHLD {
             while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
                 self.node.reaped(pid, status);
+                self.batch.commands.retain(|command| *command != pid);
                 self.branches.iter_mut().for_each(|branch| branch.reaped(pid));
             }
         } else if let Parent::Root(root) = &mut self.parent {

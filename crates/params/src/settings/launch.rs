@@ -2,7 +2,7 @@
 
 super::choice! {
     /// How the launcher starts its agent on another host.
-    pub enum Launcher { Auto = "auto", Ssh = "ssh", Slurm = "slurm", Fork = "fork" }
+    pub enum Launcher { Auto = "auto", Ssh = "ssh", Slurm = "slurm", Pbs = "pbs", Lsf = "lsf", Sge = "sge", Flux = "flux", Fork = "fork" }
 }
 
 super::settings! {
@@ -16,7 +16,7 @@ super::settings! {
         /// The value of `--bind-to` when the command line has none.
         bind_to: String = String::new(), level(User),
             mca(&["hwloc_base_binding_policy", "hwloc_default_binding_policy"]);
-        /// How to reach other hosts. `auto` is `srun` inside a Slurm allocation and `ssh` elsewhere;
+        /// How to reach other hosts. `auto` is the batch system inside one of its jobs, and `ssh` elsewhere;
         /// `fork` starts every host's ranks on this machine.
         launcher: Launcher = Launcher::Auto, level(User);
         /// The remote shell, with any arguments of its own.
@@ -27,7 +27,7 @@ super::settings! {
         launch_fanout: usize = 32, range(1, 1 << 20), mca(&["routed_radix"]);
         /// How long another host may take to start its agent.
         launch_timeout: Duration = Duration::from_secs(120);
-        /// How long a host may stay silent before it counts as dead. Zero means for ever.
+        /// The longest outage of a host that a job survives. It ends after twice this silence. Zero means never.
         host_timeout: Duration = Duration::from_secs(20);
         /// How long ranks have between a request to end and SIGKILL.
         kill_grace: Duration = Duration::from_secs(1), mca(&["odls_base_sigkill_timeout"]);

@@ -1,5 +1,6 @@
 //! The launcher, the compiler wrappers and the parameters.
 
+mod batch;
 mod binding;
 #[cfg(feature = "full")]
 mod clusters;

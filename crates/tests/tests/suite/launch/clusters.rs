@@ -138,7 +138,7 @@ fn every_fault_ends_a_job_over_ssh_and_leaves_nothing() {
     job.signal(Signal::KILL);
     assert_all_end(&processes);
 
-    let (job, processes) = ssh.waiting(ssh.mpiexec().set("host_timeout", "4s"));
+    let (job, processes) = ssh.waiting(ssh.mpiexec().set("host_timeout", "2s"));
     ssh.hosts.cut(2, 0);
     job.wait().assert_failed_with("lost h2, the host of ranks 4-5: it has been silent");
     assert_all_end(&processes);
@@ -187,6 +187,8 @@ fn jobs_run_under_slurm() {
         run_intels_benchmarks(on(0, launcher));
         on(0, launcher).arg(ranks()).args(["end", "abort7"]).outcome().assert_failed_with("MPI_Abort");
     }
+    let steps = on(0, &inside).set("launch_fanout", 1).args(["printenv", "SLURM_STEP_ID"]).run();
+    assert_eq!(steps.sorted_lines(), ["0"; 6]);
     on(0, "srun -N3 -n3 --mpi=pmi2").arg(ranks()).arg("names").run();
     xtask::run(&mut xtask::cargo(&["build", "--package", "dunlin", "--example", "pi"])).unwrap();
     let in_rust = on(0, "srun -N3 -n6 --mpi=pmix").arg(xtask::target().join("debug/examples/pi"));

@@ -158,7 +158,7 @@ fn user_signals_stop_and_continue_reach_every_host() {
 fn a_dead_or_silent_agent_ends_the_job_and_a_stopped_rank_does_not() {
     for (signal, cause) in [(Signal::KILL, "its agent has died"), (Signal::STOP, "it has been silent")] {
         let mut job = script(TREE, "echo agent of $PMI_RANK $PPID; echo rank $$; exec sleep 1000")
-            .set("host_timeout", "1s")
+            .set("host_timeout", "700ms")
             .spawn();
         job.wait_for("rank ", 4);
         let output = job.stdout();
