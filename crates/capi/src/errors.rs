@@ -10,7 +10,7 @@ object!(Errhandler: Errhandler);
 
 impl Object for Errhandler {
     fn predefined(name: &'static str) -> Result<Self> {
-        let mut all = [Self::Fatal, Self::Abort, Self::Return].into_iter();
+        let mut all = [Self::Fatal, Self::Abort, Self::Return, Self::Throw].into_iter();
         Ok(all.find(|handler| handler.predefined_name() == Some(name)).expect("a predefined handler"))
     }
 
@@ -19,6 +19,7 @@ impl Object for Errhandler {
             Self::Fatal => Some("MPI_ERRORS_ARE_FATAL"),
             Self::Abort => Some("MPI_ERRORS_ABORT"),
             Self::Return => Some("MPI_ERRORS_RETURN"),
+            Self::Throw => Some("MPIR_ERRORS_THROW_EXCEPTIONS"),
             Self::User(_) => None,
         }
     }
@@ -50,6 +51,7 @@ identified!(Comm, Datatype, Win, File, Session);
 pub fn create_errhandler<A: Abi, K: Identified>(function: Callback<A>) -> Result<Errhandler> {
     type Function<H> = unsafe extern "C" fn(&mut H, &mut i32, ...);
     let function = function.required("the error handler function")?;
+    crate::cxx::remember(function);
     Ok(Errhandler::new(K::KIND, move |Alias(id), error| {
         let raised = crate::code::<A>(error.code());
         let mut code = raised;

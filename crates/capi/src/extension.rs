@@ -11,6 +11,7 @@ use crate::Abi;
 use crate::arg::{Callback, IfAny};
 pub use crate::attr::get_attr_as as get_attr;
 use crate::attr::{Form, Key, Proxies};
+pub use crate::cxx::{set_errhandler_proxy, set_op_proxy};
 use crate::errors::Identified;
 use crate::handle;
 

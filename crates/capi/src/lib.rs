@@ -57,6 +57,7 @@
 
 pub mod abi;
 pub mod arg;
+mod cxx;
 pub mod express;
 pub mod handle;
 mod raise;

@@ -27,6 +27,7 @@ impl Object for Op {
 pub fn op_create<A: Abi>(function: Callback<A>, commutes: bool) -> Result<Op> {
     type Function<Count, H> = unsafe extern "C" fn(*const u8, *mut u8, &mut Count, &mut H);
     let function = function.required("user_fn")?;
+    crate::cxx::remember(function);
     let limit = if function.is_large() { usize::MAX } else { i32::MAX as usize };
     Ok(user::<A>(commutes, limit, move |input, inout, count, mut datatype| {
         // SAFETY: the program gave a function of this type.

@@ -1,13 +1,18 @@
 //! The compiler wrappers, and the questions that build tools ask them.
 
+mod fortran;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction};
+
+use dunlin_gen::Abi;
+use dunlin_params::settings::launch::{Launch, WrapperAbi};
 
 use crate::VERSION;
 
@@ -27,7 +32,7 @@ const WRAPPERS: [(&str, Language); 12] = [
 ];
 
 /// Each question's names, with one dash or two and `_` for `-`, and its help.
-const QUERIES: [(&[&str], Query, &str); 11] = [
+const QUERIES: [(&[&str], Query, &str); 12] = [
     (&["show", "showme"], Query::Command, "Print the command, and do not run it"),
     (&["compile-info"], Query::CompileCommand, "Print the command that compiles"),
     (&["link-info"], Query::LinkCommand, "Print the command that links"),
@@ -37,6 +42,7 @@ const QUERIES: [(&[&str], Query, &str); 11] = [
     (&["showme:incdirs"], Query::Includes, "Print the folder of the headers"),
     (&["showme:libdirs"], Query::Folders, "Print the folder of the libraries"),
     (&["showme:libs"], Query::Libraries, "Print the names of the libraries"),
+    (&["showme:modules"], Query::Modules, "Print the folder of the Fortran modules for the compiler"),
     (&["showme:version"], Query::Version, "Print Dunlin's version"),
     (&["showme:help"], Query::Help, "Print this help"),
 ];
@@ -67,23 +73,27 @@ enum Query {
     Includes,
     Folders,
     Libraries,
+    Modules,
     Version,
     Help,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Abi {
-    Mpich,
-    Standard,
-    OpenMpi,
 }
 
 /// A command line, with the wrapper's own flags taken out.
 struct Request {
     query: Option<Query>,
-    abi: Abi,
+    abi: Option<Abi>,
     compiler: Option<String>,
     arguments: Vec<OsString>,
+}
+
+/// What the wrapper adds to a command line.
+struct Additions {
+    /// The folders of headers and modules, in the order of search.
+    includes: Vec<PathBuf>,
+    flags: Vec<&'static str>,
+    /// The folders of libraries, in the order of search.
+    folders: Vec<PathBuf>,
+    libraries: Vec<&'static str>,
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -101,8 +111,12 @@ pub fn manual(name: &'static str) -> clap::Command {
             "Each flag takes one dash or two. DUNLIN_CC, DUNLIN_CXX and DUNLIN_FC choose the compiler.",
         )
         .disable_help_flag(true)
-        .arg(flag("mpi-abi", "Use the MPI 5.0 standard ABI, and not MPICH's"))
-        .arg(flag("openmpi-abi", "Use Open MPI's ABI, and not MPICH's"))
+        .arg(flag(
+            "mpich-abi",
+            "Use MPICH's ABI. This is the default, unless DUNLIN_WRAPPER_ABI names another",
+        ))
+        .arg(flag("mpi-abi", "Use the MPI 5.0 standard ABI"))
+        .arg(flag("openmpi-abi", "Use Open MPI's ABI"))
         .arg(
             Arg::new("cc")
                 .long("cc")
@@ -120,59 +134,57 @@ impl Wrapper {
     }
 
     pub fn run(&self, words: &[OsString]) -> Result<u8> {
-        let request = self.read(words)?;
-        let compiler = self.compiler(request.compiler.as_deref())?;
-        let prefix = dunlin_launcher::prefix()?;
-        let (include, lib) = (prefix.join("include"), prefix.join("lib"));
-        let (defined, libraries): (&[&str], &[&str]) = match (self.language, request.abi) {
-            // With `mpif.h`, one file passes buffers of different types to the same procedure.
-            (Language::Fortran, Abi::Mpich) => (&["-fallow-argument-mismatch"], &["mpifort", "mpi"]),
-            (Language::Fortran, _) => bail!("Fortran programs are compiled for the MPICH ABI only"),
-            (_, Abi::Mpich) => (&[], &["mpi"]),
-            (_, Abi::Standard) => (&["-DMPI_ABI"], &["mpi_abi"]),
-            (_, Abi::OpenMpi) => (&["-DDUNLIN_OPENMPI_ABI"], &[":libmpi.so.40"]),
-        };
-        let joined = |flag: &str, path: &PathBuf| [flag.as_ref(), path.as_os_str()].join(OsStr::new(""));
-        let mut compile = vec![joined("-I", &include)];
-        compile.extend(defined.iter().map(Into::into));
-        compile.extend(added([
-            "OMPI_CPPFLAGS",
-            ["OMPI_CFLAGS", "OMPI_CXXFLAGS", "OMPI_FCFLAGS"][self.language as usize],
-        ]));
-        let mut link = vec![joined("-L", &lib)];
-        match lib.as_os_str().as_bytes().contains(&b',') {
-            false => link.push(joined("-Wl,-rpath,", &lib)),
-            true => link.extend(["-Xlinker".into(), joined("-rpath=", &lib)]),
-        }
-        link.extend(added(["OMPI_LDFLAGS"]).chain(libraries.iter().map(|name| format!("-l{name}").into())));
-
-        let given = &request.arguments;
-        let links = !given.iter().any(|word| NO_LINK.iter().any(|flag| word == flag));
+        let (request, settings) = (self.read(words)?, &dunlin_params::load()?.launch);
+        let (given, compiler) = (&request.arguments, self.compiler(request.compiler.as_deref(), settings)?);
         // As in `mpicc --version`: with nothing to work on, libraries would make the compiler try to link.
         let has_input = given.iter().any(|word| {
             word == "-" || !word.as_bytes().starts_with(b"-") || word.as_bytes().starts_with(b"-l")
         });
+        match request.query {
+            None if !has_input => return self.execute(&[&compiler[..], given].concat(), given),
+            Some(Query::Version) => return crate::print(&format!("{}: Dunlin {VERSION}\n", self.name)),
+            Some(Query::Help) => return crate::print(&manual(self.name).render_help().to_string()),
+            _ => {}
+        }
+        let abi = request.abi.unwrap_or(match settings.wrapper_abi {
+            WrapperAbi::Mpich => Abi::Mpich,
+            WrapperAbi::Standard => Abi::Standard,
+            WrapperAbi::OpenMpi => Abi::OpenMpi,
+        });
+        let prefix = dunlin_launcher::prefix()?;
+        let extra =
+            ["OMPI_CPPFLAGS", ["OMPI_CFLAGS", "OMPI_CXXFLAGS", "OMPI_FCFLAGS"][self.language as usize]];
+        let extra: Vec<_> = added(extra).collect();
+        let additions = match self.language {
+            Language::C | Language::Cxx => Additions::for_c(&prefix, abi),
+            Language::Fortran => {
+                fortran::check_kinds(compiler.iter().chain(&extra).chain(given))?;
+                fortran::additions(&prefix, abi, &compiler)?
+            }
+        };
+        let (compile, link) = ([additions.compile(), extra].concat(), additions.link(&prefix.join("lib")));
+        let links = !given.iter().any(|word| NO_LINK.iter().any(|flag| word == flag));
         let command =
             |links: bool| [&compiler[..], &compile, given, if links { &link } else { &[] }].concat();
         let answer = match request.query {
-            None => return self.execute(&command(links && has_input), given),
+            None => return self.execute(&command(links), given),
             Some(Query::Command) => command(links),
             Some(Query::CompileCommand) => command(false),
             Some(Query::LinkCommand) => command(true),
             Some(Query::CompileFlags) => compile,
             Some(Query::LinkFlags) => link,
             Some(Query::Compiler) => compiler,
-            Some(Query::Includes) => vec![include.into()],
-            Some(Query::Folders) => vec![lib.into()],
-            Some(Query::Libraries) => libraries.iter().map(Into::into).collect(),
-            Some(Query::Version) => return crate::print(&format!("{}: Dunlin {VERSION}\n", self.name)),
-            Some(Query::Help) => return crate::print(&manual(self.name).render_help().to_string()),
+            Some(Query::Includes) => additions.includes.iter().map(Into::into).collect(),
+            Some(Query::Folders) => additions.folders.iter().map(Into::into).collect(),
+            Some(Query::Libraries) => additions.libraries.iter().map(Into::into).collect(),
+            Some(Query::Modules) => return crate::print(&format!("{}\n", additions.includes[0].display())),
+            Some(Query::Version | Query::Help) => unreachable!("answered above"),
         };
         crate::print(&(answer.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ") + "\n"))
     }
 
     fn read(&self, words: &[OsString]) -> Result<Request> {
-        let abi = if self.name.ends_with("_abi") { Abi::Standard } else { Abi::Mpich };
+        let abi = self.name.ends_with("_abi").then_some(Abi::Standard);
         let mut request = Request { query: None, abi, compiler: None, arguments: Vec::new() };
         for word in words {
             let flag = word
@@ -184,9 +196,11 @@ impl Wrapper {
             if let Some((_, query, _)) = QUERIES.iter().find(|(names, ..)| names.contains(&name.as_str())) {
                 request.query = Some(*query);
             } else if name == "mpi-abi" {
-                request.abi = Abi::Standard;
+                request.abi = Some(Abi::Standard);
+            } else if name == "mpich-abi" {
+                request.abi = Some(Abi::Mpich);
             } else if name == "openmpi-abi" {
-                request.abi = Abi::OpenMpi;
+                request.abi = Some(Abi::OpenMpi);
             } else if let Some(("cc" | "cxx" | "fc" | "f77" | "f90", compiler)) = flag.split_once('=') {
                 request.compiler = Some(compiler.into());
             } else {
@@ -197,8 +211,7 @@ impl Wrapper {
         Ok(request)
     }
 
-    fn compiler(&self, given: Option<&str>) -> Result<Vec<OsString>> {
-        let settings = &dunlin_params::load()?.launch;
+    fn compiler(&self, given: Option<&str>, settings: &Launch) -> Result<Vec<OsString>> {
         let (ours, theirs, usual) = match self.language {
             Language::C => (&settings.cc, &["MPICH_CC", "OMPI_CC", "I_MPI_CC", "MPI_CC"][..], "cc"),
             Language::Cxx => (&settings.cxx, &["MPICH_CXX", "OMPI_CXX", "I_MPI_CXX", "MPI_CXX"][..], "c++"),
@@ -237,7 +250,48 @@ impl Wrapper {
     }
 }
 
-/// The flags in Open MPI's variables for them.
+impl Additions {
+    fn for_c(prefix: &Path, abi: Abi) -> Self {
+        let (flags, library) = match abi {
+            Abi::Mpich => (vec![], "mpi"),
+            Abi::Standard => (vec!["-DMPI_ABI"], "mpi_abi"),
+            Abi::OpenMpi => (vec!["-DDUNLIN_OPENMPI_ABI"], "mpi_openmpi"),
+        };
+        Self {
+            includes: vec![prefix.join("include")],
+            flags,
+            folders: vec![prefix.join("lib")],
+            libraries: vec![library],
+        }
+    }
+
+    fn compile(&self) -> Vec<OsString> {
+        self.includes
+            .iter()
+            .map(|folder| joined("-I", folder))
+            .chain(self.flags.iter().map(Into::into))
+            .collect()
+    }
+
+    /// `lib` is where the program is to find the libraries when it runs.
+    fn link(&self, lib: &Path) -> Vec<OsString> {
+        let mut link: Vec<_> = self.folders.iter().map(|folder| joined("-L", folder)).collect();
+        match lib.as_os_str().as_bytes().contains(&b',') {
+            false => link.push(joined("-Wl,-rpath,", lib)),
+            true => link.extend(["-Xlinker".into(), joined("-rpath=", lib)]),
+        }
+        link.extend(
+            added(["OMPI_LDFLAGS"]).chain(self.libraries.iter().map(|name| format!("-l{name}").into())),
+        );
+        link
+    }
+}
+
+fn joined(flag: &str, path: &Path) -> OsString {
+    [flag.as_ref(), path.as_os_str()].join(OsStr::new(""))
+}
+
+/// The flags that the user has put in `variables`, such as Open MPI's `OMPI_CFLAGS`.
 fn added<const N: usize>(variables: [&str; N]) -> impl Iterator<Item = OsString> {
     variables
         .into_iter()

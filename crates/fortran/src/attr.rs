@@ -26,8 +26,8 @@ impl Value for i32 {
     }
 }
 
-/// Has the callbacks of `keyval` called as Fortran subroutines.
-pub unsafe fn adopt<H: Handle, V: Value>(keyval: i32) {
+/// Tells the C library that the copy and delete callbacks of `keyval` are Fortran subroutines.
+pub unsafe fn use_subroutines<H: Handle, V: Value>(keyval: i32) {
     // SAFETY: the call takes a keyval and functions of these two types.
     unsafe { c!(MPII_Keyval_set_proxy(keyval, copy::<H, V> as *const (), delete::<H, V> as *const ())) };
 }

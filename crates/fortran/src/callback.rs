@@ -4,7 +4,8 @@
 use crate::intrinsic::mpi_conversion_fn_null_;
 use crate::{Function, Handle};
 
-/// `create_x` is the twin of `create` that takes a state, for ABIs whose handles need converting.
+/// `create` is `MPI_Op_create`. `create_x` is `MPIX_Op_create_x`, whose callback takes a state: it serves where
+/// handles must be converted on the way to the subroutine.
 /// `Len` is the type of the subroutine's count.
 pub unsafe fn op_create<Op: Handle, Datatype: Handle, Len: TryFrom<i64>>(
     [create, create_x]: [Function; 2],
@@ -35,7 +36,7 @@ pub unsafe fn op_create<Op: Handle, Datatype: Handle, Len: TryFrom<i64>>(
     }
 }
 
-/// The functions are as for [`op_create`].
+/// `create` is the standard call, and `create_x` the `MPIX_` one with a state, as for [`op_create`].
 pub unsafe fn create_errhandler<Errhandler: Handle, Object: Handle>(
     [create, create_x]: [Function; 2],
     subroutine: Function,
@@ -57,8 +58,8 @@ pub unsafe fn create_errhandler<Errhandler: Handle, Object: Handle>(
     }
 }
 
-/// Three subroutines and the program's state, which C passes back as its own. The state of a generalised request is
-/// the program's very variable, as in MPICH and Open MPI, so the program sees what the subroutines store there.
+/// The `extra_state` that C is given: the program's three subroutines, and the address of its state. For a
+/// generalised request that is the program's own variable and not a copy, as in MPICH and Open MPI.
 struct Subroutines {
     each: [Function; 3],
     state: *mut i64,

@@ -1,46 +1,88 @@
 //! Handles, which Fortran has as integers.
 
+use std::mem::MaybeUninit;
+use std::slice;
+
 /// A kind of handle in one ABI. The generated code implements it.
 pub trait Handle: 'static {
-    /// Its type in C.
-    type C: Copy + Default;
-    /// Whether C has the very same integer.
+    /// Its type in C. The default value is no handle.
+    type C: Copy + Default + PartialEq;
+    /// Whether a handle is the same `int` in C, so that arrays and callbacks need no conversion.
     const IS_INTEGER: bool = size_of::<Self::C>() == size_of::<i32>();
 
     fn to_c(handle: i32) -> Self::C;
     fn to_fortran(handle: Self::C) -> i32;
 }
 
-/// An array of handles as C wants it, which is a copy only if the ABI makes that necessary.
-pub struct Handles<H: Handle> {
-    fortran: *mut i32,
-    copy: Vec<H::C>,
+/// The addresses that are Open MPI's predefined handles of one kind, by their values in Fortran.
+pub struct Predefined<const N: usize>(pub [*const u8; N]);
+
+// SAFETY: nothing is read or written through these pointers.
+unsafe impl<const N: usize> Sync for Predefined<N> {}
+
+impl<const N: usize> Predefined<N> {
+    /// A handle that Dunlin made at run time is the same negative number in C. One that is neither that nor
+    /// predefined becomes -1, which C refuses.
+    #[inline(always)]
+    pub fn to_c(&self, handle: i32) -> i64 {
+        self.0.get(handle as usize).map_or(handle.min(-1).into(), |address| *address as i64)
+    }
 }
 
-impl<H: Handle> Handles<H> {
-    #[inline]
-    pub unsafe fn new(fortran: *mut i32, len: impl FnOnce() -> i64) -> Self {
+/// Space on the stack for the copy of a short array of handles.
+pub type Room<H> = MaybeUninit<[<H as Handle>::C; SHORT]>;
+const SHORT: usize = 128;
+
+/// An array of handles as C wants it. That is a copy only where handles are no integers in C.
+pub struct Handles<'a, H: Handle> {
+    fortran: *mut i32,
+    short: &'a mut Room<H>,
+    /// Holds the copy in its spare capacity if that is too long for the stack.
+    long: Vec<H::C>,
+    len: usize,
+}
+
+impl<'a, H: Handle> Handles<'a, H> {
+    /// With `is_input` false, the call only fills the array, whose elements need not be handles yet.
+    #[inline(always)]
+    pub unsafe fn new(
+        room: &'a mut Room<H>,
+        fortran: *mut i32,
+        len: impl FnOnce() -> i64,
+        is_input: bool,
+    ) -> Self {
         let len = if H::IS_INTEGER { 0 } else { len().max(0) as usize };
-        // SAFETY: the caller's array has `len` elements.
-        Self { fortran, copy: (0..len).map(|index| H::to_c(unsafe { *fortran.add(index) })).collect() }
+        let long = if len > SHORT { Vec::with_capacity(len) } else { Vec::new() };
+        let mut handles = Self { fortran, short: room, long, len };
+        let copy = handles.as_c();
+        for index in 0..len {
+            // SAFETY: the caller's array has `len` elements, and so has the copy.
+            unsafe {
+                copy.add(index).write(if is_input { H::to_c(*fortran.add(index)) } else { H::C::default() })
+            };
+        }
+        handles
     }
 
-    /// For an array that the call only fills. Its elements need not be handles yet.
-    pub fn blank(fortran: *mut i32, len: impl FnOnce() -> i64) -> Self {
-        Self { fortran, copy: vec![H::C::default(); if H::IS_INTEGER { 0 } else { len().max(0) as usize }] }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn as_c(&mut self) -> *mut H::C {
-        if H::IS_INTEGER { self.fortran.cast() } else { self.copy.as_mut_ptr() }
+        match self.len {
+            _ if H::IS_INTEGER => self.fortran.cast(),
+            ..=SHORT => self.short.as_mut_ptr().cast(),
+            _ => self.long.as_mut_ptr(),
+        }
     }
 
-    /// Hands the call's changes back.
-    #[inline]
-    pub unsafe fn write_back(&self) {
-        for (index, handle) in self.copy.iter().enumerate() {
-            // SAFETY: the copy is as long as the caller's array.
-            unsafe { *self.fortran.add(index) = H::to_fortran(*handle) };
+    /// Stores the handles that the call has left in the copy.
+    #[inline(always)]
+    pub unsafe fn write_back(&mut self) {
+        if !H::IS_INTEGER {
+            // SAFETY: `new` has filled the copy, which is as long as the caller's array.
+            for (index, handle) in unsafe { slice::from_raw_parts(self.as_c(), self.len) }.iter().enumerate()
+            {
+                // SAFETY: the caller's array has this index.
+                unsafe { *self.fortran.add(index) = H::to_fortran(*handle) };
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The procedures that only Fortran has. The generator exports them under every name that programs know.
 
-use crate::{Descriptor, finish};
+use crate::{Cfi, Descriptor, Gfortran, finish};
 
-/// An opaque call is all that it takes to make the compiler store and reload a variable.
+/// `MPI_F_SYNC_REG`. An opaque call is all that it takes to make the compiler store and reload a variable.
 #[unsafe(no_mangle)]
 extern "C" fn mpi_f_sync_reg_() {}
 
@@ -35,7 +35,7 @@ extern "C" fn mpi_null_delete_fn_(_: usize, _: usize, _: usize, _: usize, code: 
     *code = 0;
 }
 
-/// Only its address matters.
+/// `MPI_CONVERSION_FN_NULL`, which is recognised by its address and never called.
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn mpi_conversion_fn_null_() {
     unreachable!("MPI_CONVERSION_FN_NULL is not to be called");
@@ -51,14 +51,21 @@ extern "C" fn dunlin_handles_differ_(left: &i32, right: &i32) -> i32 {
     (left != right).into()
 }
 
-/// `MPI_SIZEOF` for an argument of any rank.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dunlin_sizeof_(variable: &Descriptor, size: &mut i32, ierror: *mut i32) {
-    *size = variable.element_len as i32;
-    // SAFETY: the pointer is null or the caller's variable.
-    unsafe { finish(ierror, 0) }
+/// `MPI_SIZEOF` for an argument of any rank, with each form of descriptor.
+macro_rules! described_sizes {
+    ($($name:ident: $descriptor:ty),+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(variable: &$descriptor, size: &mut i32, ierror: *mut i32) {
+            *size = variable.element_len() as i32;
+            // SAFETY: the pointer is null or the caller's variable.
+            unsafe { finish(ierror, 0) }
+        }
+    )+};
 }
 
+described_sizes!(dunlin_sizeof_: Gfortran, dunlin_sizeof_cfi: Cfi);
+
+/// `MPI_SIZEOF` for each size, where other libraries' modules choose a procedure by the argument's type.
 macro_rules! sizes {
     ($($name:ident: $size:literal),+) => {$(
         #[unsafe(no_mangle)]

@@ -1,9 +1,9 @@
-//! What the Fortran entry points do besides calling C, for gfortran's conventions.
+//! What the Fortran entry points do besides calling C, for the conventions of gfortran and flang.
 //!
 //! `dunlin-gen` makes an entry point for each call of its table. It converts handles, strings, sentinels and
 //! array sections with the help of this crate, and calls the C function by its `MPI_` name, so that profilers
-//! see it. Nothing here knows more of MPI than a C program would, but for the few calls of
-//! `gen/api/extension.api`.
+//! see it. Beyond the C interface, it uses only the `MPII_` calls of `gen/api/extension.api` and the values of
+//! Dunlin's handles.
 //!
 //! # Safety
 //!
@@ -32,6 +32,15 @@ macro_rules! c {
     (@any $argument:expr) => { _ };
 }
 
+/// Defines the variables that a library exports for programs to replace with their own. They are mutable, so
+/// that the compiler assumes nothing of them.
+#[macro_export]
+macro_rules! common_blocks {
+    ($($($name:ident)+: $bytes:literal;)+) => {
+        $($(#[unsafe(no_mangle)] static mut $name: [u8; $bytes] = [0; _];)+)+
+    };
+}
+
 /// Includes the generated entry points in a library, for its implementation of [`Family`].
 #[macro_export]
 macro_rules! entry_points {
@@ -57,15 +66,19 @@ macro_rules! entry_points {
 
 pub mod attr;
 pub mod callback;
+mod descriptor;
 mod handles;
 mod intrinsic;
-mod pending;
 mod section;
 pub mod text;
+mod vtable;
 
-pub use handles::{Handle, Handles, neighbors, peers};
-pub use pending::{Watch, keep};
-pub use section::{Choice, Descriptor};
+use std::hint::cold_path;
+
+pub use descriptor::{Cfi, Descriptor, Gfortran};
+pub use handles::{Handle, Handles, Predefined, Room, neighbors, peers};
+pub use section::{Packed, Section, SectionTypes};
+pub use vtable::Vtable;
 
 /// A function of any type.
 pub type Function = unsafe extern "C" fn();
@@ -75,10 +88,11 @@ const UNDEFINED: i32 = -32766;
 
 /// What differs between the Fortran interfaces of MPICH and Open MPI, apart from the C ABI below.
 pub trait Family {
-    /// The variables that stand for a constant, in `mpif.h` and in `mpi_f08`.
-    fn addresses(sentinel: Sentinel) -> [*const u8; 2];
+    /// The variables that stand for a constant: those of `mpif.h` and `mpi_f08`, and those that a compiler
+    /// makes of `mpif.h` when it is told to append another number of underscores.
+    fn addresses(sentinel: Sentinel) -> [*const u8; 3];
 
-    /// A keyval as C has it.
+    /// Converts a keyval from Fortran's numbering to C's.
     fn keyval(keyval: i32) -> i32 {
         keyval
     }
@@ -99,12 +113,24 @@ pub enum Sentinel {
     ArgvsNull,
 }
 
-/// The C value of the sentinel that `address` is, or else `address`.
-#[inline]
-pub fn translate<F: Family, T>(address: *mut T, values: &[(Sentinel, i64)]) -> *mut T {
-    let found =
-        values.iter().find(|(sentinel, _)| F::addresses(*sentinel).contains(&address.cast_const().cast()));
-    found.map_or(address, |(_, value)| *value as *mut T)
+/// Whether `address` is that of a variable which stands for `sentinel`.
+#[inline(always)]
+pub fn is_sentinel<F: Family, T>(address: *mut T, sentinel: Sentinel) -> bool {
+    let ([first, second, third], address) = (F::addresses(sentinel), address.cast_const().cast());
+    // The hints keep these as branches, which take half the instructions of conditional moves.
+    if address == first {
+        cold_path();
+        return true;
+    }
+    if address == second {
+        cold_path();
+        return true;
+    }
+    if address == third {
+        cold_path();
+        return true;
+    }
+    false
 }
 
 /// Stores the error code, unless `mpi_f08`'s optional argument is absent.
@@ -116,7 +142,7 @@ pub unsafe fn finish(ierror: *mut i32, code: i32) {
     }
 }
 
-/// Makes the first `len` indices count from 1. Both they and `len` may be `MPI_UNDEFINED`.
+/// Adds 1 to the first `len` indices of requests, as Fortran counts them. They and `len` may be `MPI_UNDEFINED`.
 #[inline]
 pub unsafe fn count_from_one(indices: *mut i32, len: i32) {
     // SAFETY: the C function has just stored that many.
@@ -124,7 +150,7 @@ pub unsafe fn count_from_one(indices: *mut i32, len: i32) {
     indices.iter_mut().filter(|index| **index != UNDEFINED).for_each(|index| *index += 1);
 }
 
-/// Addresses that the calls of MPI-1 take as default integers.
+/// Converts an array of addresses, which the calls of MPI-1 take as default integers, to C's `MPI_Aint`.
 pub unsafe fn widen(integers: *const i32, len: i32) -> Vec<i64> {
     // SAFETY: the caller's array has that many.
     (0..len.max(0) as usize).map(|index| unsafe { *integers.add(index) }.into()).collect()

@@ -1,248 +1,162 @@
-//! Buffers of `mpi_f08`, which may be array sections with gaps (MPI 5.0, section 19.1.12).
+//! Buffers of `mpi_f08` that are array sections with gaps (MPI 5.0, section 19.1.12).
 //!
-//! Such a section counts as its elements in a row. Where one count and one datatype without gaps describe a
-//! transfer, a derived datatype tells C where the elements are. Otherwise C works on a copy.
+//! C is given the address of the first element, and a duplicate of the program's datatype that knows the
+//! section. The C library then finds each element in place, so a request needs nothing more from this crate.
 
-use crate::{Function, Handle};
+use std::ops::Range;
 
-/// How gfortran passes an assumed-rank argument. As many [`Bounds`] follow as it has dimensions.
-#[repr(C)]
-pub struct Descriptor {
-    base: *mut u8,
-    _offset: isize,
-    pub(crate) element_len: usize,
-    _version: i32,
-    rank: u8,
-    _type_and_attribute: [u8; 3],
-    /// The unit of the strides, in bytes.
-    span: isize,
-}
+use crate::{Descriptor, Function, Handle};
 
-#[repr(C)]
-struct Bounds {
-    stride: isize,
-    lower: isize,
-    upper: isize,
-}
-
-/// A buffer argument. Dropping it copies a receive buffer back.
-pub struct Choice {
-    base: *mut u8,
-    gaps: Option<Box<Gaps>>,
-}
-
-struct Gaps {
-    element_len: usize,
-    /// The fastest first.
-    dimensions: Vec<Dimension>,
-    is_written: bool,
-    means: Means,
-}
-
-#[derive(Clone, Copy)]
-struct Dimension {
-    len: usize,
+/// A buffer argument of a call in which some buffer may have gaps.
+pub struct Section {
+    pub base: *mut u8,
+    /// Of each dimension, the fastest first. The very first is a run of bytes. Empty if there are no gaps.
+    lengths: Vec<usize>,
     /// In bytes.
-    stride: isize,
+    strides: Vec<isize>,
 }
 
-/// How C reaches the elements.
-enum Means {
-    Undecided,
-    /// Through this datatype, which the function frees.
-    Datatype(i32, unsafe fn(i32)),
-    /// In this copy, which is aligned for any element.
-    Copy(Vec<u128>),
-}
-
-// SAFETY: MPI lets any thread complete an operation, and with it the use of its buffer.
-unsafe impl Send for Choice {}
-
-impl Choice {
-    #[inline]
-    pub unsafe fn new(descriptor: *const Descriptor, is_written: bool) -> Self {
-        // SAFETY: gfortran passes a descriptor, with the bounds behind it.
-        let (head, bounds) = unsafe {
-            let bounds =
-                std::slice::from_raw_parts(descriptor.add(1).cast::<Bounds>(), (*descriptor).rank.into());
-            (&*descriptor, bounds)
-        };
-        let unit = if head.span == 0 { head.element_len as isize } else { head.span };
-        // The last length of an assumed-size array comes out as 0 too, and such an array has no gaps.
-        let dimensions = bounds.iter().map(|bounds| Dimension {
-            len: (bounds.upper - bounds.lower + 1).max(0) as usize,
-            stride: bounds.stride.wrapping_mul(unit),
-        });
-        let dense = dimensions.clone().try_fold(head.element_len, |size, Dimension { len, stride }| {
-            (len <= 1 || stride == size as isize).then_some(size * len)
-        });
-        let has_gaps = dense.is_none() && dimensions.clone().all(|dimension| dimension.len > 0);
-        let gaps = has_gaps.then(|| {
-            let (element_len, dimensions) = (head.element_len, dimensions.collect());
-            Box::new(Gaps { element_len, dimensions, is_written, means: Means::Undecided })
-        });
-        Self { base: head.base, gaps }
-    }
-
-    /// What to pass to C.
-    #[inline]
-    pub fn address(&mut self) -> *mut u8 {
-        match self.gaps.as_deref_mut() {
-            Some(Gaps { means: Means::Copy(copy), .. }) => copy.as_mut_ptr().cast(),
-            _ => self.base,
+impl Section {
+    pub unsafe fn new<D: Descriptor>(descriptor: *const D) -> Self {
+        // SAFETY: the compiler passed a whole descriptor.
+        let (head, dimensions) = unsafe { (&*descriptor, D::dimensions(descriptor)) };
+        let (mut lengths, mut strides) = (vec![head.element_len()], vec![1]);
+        for (len, stride) in dimensions.filter(|(len, _)| *len != 1) {
+            let (len, last) = (len.max(0) as usize, lengths.len() - 1);
+            if stride == strides[last] * lengths[last] as isize {
+                lengths[last] *= len;
+            } else {
+                lengths.push(len);
+                strides.push(stride);
+            }
         }
-    }
-
-    /// The count and the datatype to pass to C in place of the caller's.
-    #[inline]
-    pub unsafe fn describe<Datatype: Handle>(&mut self, count: i64, datatype: i32) -> (i64, i32) {
-        // SAFETY: the caller's datatype is a handle.
-        let made = self.gaps.as_mut().and_then(|gaps| unsafe { gaps.describe::<Datatype>(count, datatype) });
-        made.map_or((count, datatype), |made| (1, made))
-    }
-
-    /// Makes a copy, unless C can reach the elements where they are.
-    #[inline]
-    pub unsafe fn stage(&mut self) {
-        if let Some(gaps) = self.gaps.as_mut().filter(|gaps| matches!(gaps.means, Means::Undecided)) {
-            let bytes = gaps.dimensions.iter().fold(gaps.element_len, |size, dimension| size * dimension.len);
-            gaps.means = Means::Copy(vec![0; bytes.div_ceil(size_of::<u128>())]);
-            // SAFETY: the section is the caller's.
-            unsafe { self.copy_in() };
+        if lengths.len() == 1 || lengths.contains(&0) {
+            lengths.clear();
         }
+        Self { base: head.base(), lengths, strides }
     }
 
-    /// For a call whose end no request tells, and which therefore cannot have a copy. If it would need one,
-    /// this says so and calls the error handler of `object` through `raise`, and gives the error code.
-    #[inline]
-    pub unsafe fn refuse<C>(&self, call: &str, raise: Function, object: C) -> Option<i32> {
+    /// A window is `size` bytes in a row. If the section does not begin with that many, this says so, calls the
+    /// error handler of `object` through `raise`, and gives the error code.
+    pub unsafe fn refuse_window<C>(&self, call: &str, size: i64, raise: Function, object: C) -> Option<i32> {
         /// `MPI_ERR_BUFFER`, in every ABI.
         const CODE: i32 = 1;
-        self.gaps.as_ref().filter(|gaps| matches!(gaps.means, Means::Undecided))?;
-        eprintln!(
-            "dunlin: {call}: this array section has gaps; pass a contiguous array, as this call cannot copy it"
-        );
+        self.lengths.first().filter(|&&run| size > run as i64)?;
+        eprintln!("dunlin: {call}: base is an array section with gaps, but a window must be contiguous");
         // SAFETY: `raise` takes such a handle and a code.
         unsafe { c!([raise](object, CODE)) };
         Some(CODE)
     }
 
-    pub(crate) fn is_staged(&self) -> bool {
-        matches!(self.gaps.as_deref(), Some(Gaps { means: Means::Copy(_), .. }))
+    fn has_gaps(&self) -> bool {
+        !self.lengths.is_empty()
     }
 
-    pub(crate) unsafe fn copy_in(&mut self) {
-        // SAFETY: an element and its copy are that long, and apart.
-        self.each_element(|element, copy, len| unsafe { copy.copy_from_nonoverlapping(element, len) });
-    }
-
-    pub(crate) unsafe fn copy_out(&mut self) {
-        if self.gaps.as_ref().is_some_and(|gaps| gaps.is_written) {
-            // SAFETY: as in `copy_in`.
-            self.each_element(|element, copy, len| unsafe { element.copy_from_nonoverlapping(copy, len) });
+    /// Calls `each` with the address of every run that holds part of `bytes`, and with that part.
+    fn for_each_run(&self, mut bytes: Range<usize>, mut each: impl FnMut(*mut u8, Range<usize>)) {
+        while !bytes.is_empty() {
+            let (mut address, mut rest) = (self.base, bytes.start);
+            for (len, stride) in self.lengths.iter().zip(&self.strides) {
+                (address, rest) = (address.wrapping_offset((rest % len) as isize * stride), rest / len);
+            }
+            let end = (bytes.start + 1).next_multiple_of(self.lengths[0]).min(bytes.end);
+            each(address, std::mem::replace(&mut bytes.start, end)..end);
         }
     }
+}
 
-    /// Lets go of the copy without touching the section, which may be gone.
-    pub(crate) fn discard(mut self) {
-        self.gaps = None;
+/// What a call is given in place of a datatype, or of an array of them, whose buffers may have gaps.
+pub struct SectionTypes<Datatype: Handle> {
+    given: *mut i32,
+    /// Empty if the given ones serve.
+    replaced: Vec<i32>,
+    /// The duplicates, which are freed after the call. An operation in progress does not need them.
+    made: Vec<Datatype::C>,
+}
+
+impl<Datatype: Handle> SectionTypes<Datatype> {
+    /// Each of the `len` datatypes at `given` describes data in all of `sections`.
+    pub unsafe fn new(given: *mut i32, len: impl FnOnce() -> i64, sections: &[&Section]) -> Self {
+        let mut types = Self { given, replaced: Vec::new(), made: Vec::new() };
+        if sections.iter().any(|section| section.has_gaps()) {
+            // SAFETY: the caller's array has `len` handles.
+            let handles = unsafe { std::slice::from_raw_parts(given, len().max(0) as usize) };
+            for equal in handles.chunk_by(PartialEq::eq) {
+                let new = sections.iter().fold(equal[0], |old, section| types.duplicate(old, section));
+                types.replaced.extend(equal.iter().map(|_| new));
+            }
+        }
+        types
     }
 
-    fn each_element(&mut self, mut visit: impl FnMut(*mut u8, *mut u8, usize)) {
-        fn walk(at: *mut u8, dimensions: &[Dimension], visit: &mut impl FnMut(*mut u8)) {
-            let Some((outer, inner)) = dimensions.split_last() else { return visit(at) };
-            (0..outer.len as isize)
-                .for_each(|index| walk(at.wrapping_offset(index * outer.stride), inner, visit));
-        }
-        let Some(Gaps { element_len, dimensions, means: Means::Copy(copy), .. }) = self.gaps.as_deref_mut()
-        else {
-            return;
+    pub fn as_fortran(&mut self) -> *mut i32 {
+        if self.replaced.is_empty() { self.given } else { self.replaced.as_mut_ptr() }
+    }
+
+    /// A handle that names no datatype stays as it is, for the call to ignore or to report.
+    fn duplicate(&mut self, old: i32, Section { base, lengths, strides }: &Section) -> i32 {
+        let (mut new, rank) = (Datatype::C::default(), lengths.len() as i32);
+        let (lengths, strides) = (lengths.as_ptr(), strides.as_ptr());
+        // SAFETY: the arguments are as `gen/api/extension.api` lists them, and both arrays have `rank` elements.
+        unsafe {
+            c!(PMPII_Type_create_section(Datatype::to_c(old), *base, rank, lengths, strides, &raw mut new))
         };
-        let mut next = copy.as_mut_ptr().cast::<u8>();
-        walk(self.base, dimensions, &mut |element| {
-            visit(element, next, *element_len);
-            next = next.wrapping_add(*element_len);
+        if new == Datatype::C::default() {
+            return old;
+        }
+        self.made.push(new);
+        Datatype::to_fortran(new)
+    }
+}
+
+impl<Datatype: Handle> Drop for SectionTypes<Datatype> {
+    fn drop(&mut self) {
+        for datatype in &mut self.made {
+            // SAFETY: the call takes the address of a handle, and this one is ours.
+            unsafe { c!(PMPI_Type_free(datatype)) };
+        }
+    }
+}
+
+/// The packed buffer of `MPI_Pack`, `MPI_Unpack` and their kin. It has no datatype to describe gaps with, and
+/// these calls are over when they return, so a section with gaps is copied.
+pub struct Packed<'a> {
+    section: &'a Section,
+    copy: Option<Vec<u8>>,
+    /// The size to pass to C.
+    pub size: i64,
+    /// The position at which the call begins.
+    start: usize,
+}
+
+impl<'a> Packed<'a> {
+    pub fn new(section: &'a Section, mut size: i64, position: i64) -> Self {
+        let copy = section.has_gaps().then(|| {
+            size = size.min(section.lengths.iter().product::<usize>() as i64);
+            vec![0; size.max(0) as usize]
+        });
+        Self { section, copy, size, start: position.max(0) as usize }
+    }
+
+    pub fn address(&mut self) -> *mut u8 {
+        self.copy.as_mut().map_or(self.section.base, Vec::as_mut_ptr)
+    }
+
+    /// Copies in what the call may unpack.
+    pub unsafe fn load(&mut self) {
+        let Some(copy) = &mut self.copy else { return };
+        self.section.for_each_run(self.start..copy.len(), |run, bytes| {
+            // SAFETY: the run lies in the caller's section, and is as long as this part of the copy.
+            unsafe { run.copy_to_nonoverlapping(copy[bytes.clone()].as_mut_ptr(), bytes.len()) }
         });
     }
-}
 
-impl Drop for Choice {
-    #[inline]
-    fn drop(&mut self) {
-        match self.gaps.as_deref() {
-            // SAFETY: the datatype is ours, and operations in progress keep it alive.
-            Some(Gaps { means: Means::Datatype(made, free), .. }) => unsafe { free(*made) },
-            // SAFETY: a `Choice` is dropped when its operation has ended, and the section is there until then.
-            Some(_) => unsafe { self.copy_out() },
-            None => {}
-        }
+    /// Copies out what the call has packed, which ends at `position`.
+    pub unsafe fn store(&self, position: i64) {
+        let Some(copy) = &self.copy else { return };
+        self.section.for_each_run(self.start..position.max(0) as usize, |run, bytes| {
+            // SAFETY: the run lies in the caller's section, and is as long as this part of the copy.
+            unsafe { run.copy_from_nonoverlapping(copy[bytes.clone()].as_ptr(), bytes.len()) }
+        });
     }
-}
-
-impl Gaps {
-    /// Makes a datatype for the first `count` items of `datatype` in the section, if whole items without gaps
-    /// fill each element. Written in the mixed radix of the dimensions, `count` has a digit for each: that
-    /// many whole slices of the faster dimensions.
-    unsafe fn describe<D: Handle>(&mut self, count: i64, datatype: i32) -> Option<i32> {
-        // SAFETY: the caller's datatype is a handle.
-        let size =
-            unsafe { dense_size::<D>(datatype) }.filter(|size| self.element_len.is_multiple_of(*size))?;
-        let items = Dimension { len: self.element_len / size, stride: size as isize };
-        let dimensions: Vec<_> = [items].into_iter().chain(self.dimensions.iter().copied()).collect();
-        let total: usize = dimensions.iter().map(|dimension| dimension.len).product();
-        let mut rest = usize::try_from(count).ok().filter(|count| (1..=total).contains(count))?;
-
-        let mut temporaries = Vec::new();
-        let mut repeat = |times: usize, stride: isize, item: D::C| {
-            let mut made = D::C::default();
-            // SAFETY: the arguments are as the standard lists them.
-            unsafe { c!(PMPI_Type_create_hvector_c(times, 1_i64, stride, item, &raw mut made)) };
-            temporaries.push(made);
-            made
-        };
-        let (mut slice, mut parts) = (D::to_c(datatype), Vec::new());
-        for (index, Dimension { len, stride }) in dimensions.iter().enumerate() {
-            let digit = if index + 1 == dimensions.len() { rest } else { rest % len };
-            parts.push((repeat(digit, *stride, slice), digit as isize * stride));
-            (slice, rest) = (repeat(*len, *stride, slice), rest / len);
-        }
-        let types: Vec<_> = parts.iter().rev().map(|(part, _)| *part).collect();
-        let offsets = parts.iter().rev().scan(0, |end, (_, span)| Some(std::mem::replace(end, *end + span)));
-        let (offsets, ones): (Vec<_>, _) = (offsets.collect(), vec![1_i64; types.len()]);
-
-        let mut made = D::C::default();
-        // SAFETY: the arguments are as the standard lists them, and the temporaries are ours.
-        unsafe {
-            c!(PMPI_Type_create_struct_c(
-                types.len(),
-                ones.as_ptr(),
-                offsets.as_ptr(),
-                types.as_ptr(),
-                &raw mut made
-            ));
-            c!(PMPI_Type_commit(&raw mut made));
-            temporaries.into_iter().for_each(|temporary| free::<D>(D::to_fortran(temporary)));
-        }
-        self.means = Means::Datatype(D::to_fortran(made), free::<D>);
-        Some(D::to_fortran(made))
-    }
-}
-
-/// The size of a datatype that begins at 0 and has no gaps, inside or between its items.
-unsafe fn dense_size<D: Handle>(datatype: i32) -> Option<usize> {
-    let (datatype, mut size, mut lower, mut extent) = (D::to_c(datatype), 0_i64, 0_i64, 0_i64);
-    let (mut true_lower, mut true_extent) = (0_i64, 0_i64);
-    // SAFETY: the arguments are as the standard lists them.
-    let known = unsafe {
-        c!(PMPI_Type_size_c(datatype, &raw mut size)) == 0
-            && c!(PMPI_Type_get_extent_c(datatype, &raw mut lower, &raw mut extent)) == 0
-            && c!(PMPI_Type_get_true_extent_c(datatype, &raw mut true_lower, &raw mut true_extent)) == 0
-    };
-    (known && size > 0 && [true_lower, extent, true_extent] == [0, size, size]).then_some(size as usize)
-}
-
-unsafe fn free<D: Handle>(datatype: i32) {
-    let mut datatype = D::to_c(datatype);
-    // SAFETY: the call takes the address of a handle.
-    unsafe { c!(PMPI_Type_free(&raw mut datatype)) };
 }

@@ -15,13 +15,13 @@ pub struct List {
     pointers: Vec<*const u8>,
 }
 
-/// A list of such lists.
+/// An array of [`List`]s, for the arguments of `MPI_Comm_spawn_multiple`.
 pub struct Lists {
     _lists: Vec<List>,
     pointers: Vec<*const *const u8>,
 }
 
-/// A terminated copy, without the trailing blanks.
+/// A copy of a Fortran string for C: without its trailing blanks, and with a terminator.
 pub unsafe fn input(text: *const u8, len: usize) -> Vec<u8> {
     // SAFETY: the caller's string has that length.
     let text = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(text, len) } };
@@ -29,9 +29,9 @@ pub unsafe fn input(text: *const u8, len: usize) -> Vec<u8> {
     [&text[..end], &[0]].concat()
 }
 
-/// The same without the leading blanks either, as for info objects, ports and commands.
+/// Like [`input`], and drops leading blanks too, as the standard asks for info objects, ports and commands.
 pub unsafe fn trimmed(text: *const u8, len: usize) -> Vec<u8> {
-    // SAFETY: the caller's promise is passed on.
+    // SAFETY: the caller's string has that length.
     unsafe { input(text, len) }.into_iter().skip_while(|byte| *byte == b' ').collect()
 }
 
@@ -45,7 +45,7 @@ impl Output {
         self.buffer.as_mut_ptr()
     }
 
-    /// Hands the string over, if C wrote one.
+    /// Stores the string in the program's variable, padded with blanks, if C wrote one.
     pub unsafe fn write_back(&self) {
         let Some(end) = self.buffer.iter().position(|byte| *byte == 0) else { return };
         // SAFETY: the caller's string has that length.

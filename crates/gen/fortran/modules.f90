@@ -1,4 +1,12 @@
-! Dunlin's MPI 5.0 modules for gfortran.
+! Dunlin's MPI 5.0 modules, for gfortran and flang. mpifort compiles them for each compiler on first use.
+
+! With bind(C), a section of a component, such as a(:)%x, arrives without being copied. gfortran's C descriptors
+! are sound only from version 12 on, so earlier versions pass their own.
+#if defined(__flang__) || __GNUC__ >= 12
+#define WITH_C_DESCRIPTORS(label) bind(C, name=label)
+#else
+#define WITH_C_DESCRIPTORS(label)
+#endif
 
 ! What both modules have.
 module dunlin_mpi_types
@@ -7,14 +15,14 @@ module dunlin_mpi_types
   private :: c_int
 
   integer, parameter :: MPI_ADDRESS_KIND = 8, MPI_OFFSET_KIND = 8, MPI_COUNT_KIND = 8, MPI_INTEGER_KIND = 4
-  integer, parameter :: MPI_STATUS_SIZE = 5
+@NUMBERS@
 
   type, bind(C) :: MPI_Status
-    integer(c_int) :: MPI_internal(2), MPI_SOURCE, MPI_TAG, MPI_ERROR
+    integer(c_int) :: @STATUS@
   end type
 @TYPES@
   interface MPI_Sizeof
-    subroutine dunlin_sizeof(x, size, ierror)
+    subroutine dunlin_sizeof(x, size, ierror) WITH_C_DESCRIPTORS("dunlin_sizeof_cfi")
       type(*), dimension(..) :: x
       integer, intent(out) :: size
       integer, optional, intent(out) :: ierror
@@ -22,8 +30,8 @@ module dunlin_mpi_types
   end interface
 
   interface MPI_F_sync_reg
-    subroutine MPI_F_sync_reg_f08ts(buf)
-      type(*), dimension(..), asynchronous :: buf
+    subroutine MPI_F_sync_reg_f08ts(buf) WITH_C_DESCRIPTORS("MPI_F_sync_reg_f08ts")
+      type(*), dimension(..), asynchronous, target :: buf
     end
   end interface
 contains
@@ -48,20 +56,10 @@ module mpi_f08
   private :: c_char, c_int, c_ptr
 
 @F08 CONSTANTS@
-  integer, parameter :: MPI_SOURCE = 3, MPI_TAG = 4, MPI_ERROR = 5
   logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .true., MPI_ASYNC_PROTECTS_NONBLOCKING = .true.
 
   ! The library knows these by their addresses.
-  integer(c_int), bind(C, name="MPIR_F08_MPI_BOTTOM") :: MPI_BOTTOM
-  integer(c_int), bind(C, name="MPIR_F08_MPI_IN_PLACE") :: MPI_IN_PLACE
-  type(MPI_Status), bind(C, name="MPIR_F08_MPI_STATUS_IGNORE_OBJ") :: MPI_STATUS_IGNORE
-  type(MPI_Status), bind(C, name="MPIR_F08_MPI_STATUSES_IGNORE_OBJ") :: MPI_STATUSES_IGNORE(1)
-  integer(c_int), bind(C, name="__mpi_f08_link_constants_MOD_mpi_buffer_automatic") :: MPI_BUFFER_AUTOMATIC
-  integer(c_int), bind(C, name="__mpi_f08_link_constants_MOD_mpi_errcodes_ignore") :: MPI_ERRCODES_IGNORE(1)
-  integer(c_int), bind(C, name="__mpi_f08_link_constants_MOD_mpi_unweighted") :: MPI_UNWEIGHTED(1)
-  integer(c_int), bind(C, name="__mpi_f08_link_constants_MOD_mpi_weights_empty") :: MPI_WEIGHTS_EMPTY(1)
-  character(kind=c_char), bind(C, name="__mpi_f08_link_constants_MOD_mpi_argv_null") :: MPI_ARGV_NULL(1)
-  character(kind=c_char), bind(C, name="__mpi_f08_link_constants_MOD_mpi_argvs_null") :: MPI_ARGVS_NULL(1, 1)
+@F08 SENTINELS@
 
   abstract interface
 @F08 CALLBACKS@

@@ -75,9 +75,9 @@ pub(crate) enum Direction {
     Free,
 }
 
-/// The C name of a call or a callback type.
+/// The C name of a call, a callback type or a constant.
 pub(crate) fn c_name(name: &str, large: bool) -> String {
-    let prefix = if name.starts_with("X_") || name.starts_with("I_") { "MPI" } else { "MPI_" };
+    let prefix = if ["X_", "I_", "R_"].iter().any(|start| name.starts_with(start)) { "MPI" } else { "MPI_" };
     format!("{prefix}{name}{}", if large { "_c" } else { "" })
 }
 

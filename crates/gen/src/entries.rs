@@ -331,7 +331,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The parameters that describe a buffer, if a count and a datatype follow it.
-pub(crate) fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Param, &'a Param)> {
+fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Param, &'a Param)> {
     let [count, datatype, ..] = rest else { return None };
     let kinds = [buffer, count, datatype].map(|param| param.kind.name);
     (kinds == ["Buffer", "Count", "Datatype"] && !count.is_array()).then_some((count, datatype))

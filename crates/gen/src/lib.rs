@@ -75,7 +75,7 @@ impl Abi {
         match self {
             Self::Standard => &["libmpi_abi.so"],
             Self::Mpich => &["libmpi.so"],
-            Self::OpenMpi => &[],
+            Self::OpenMpi => &["libmpi_openmpi.so"],
         }
     }
 

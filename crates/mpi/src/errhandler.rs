@@ -17,6 +17,8 @@ pub enum Errhandler {
     Abort,
     /// `MPI_ERRORS_RETURN`.
     Return,
+    /// `MPI::ERRORS_THROW_EXCEPTIONS`. The call returns its error, and the C++ bindings throw it.
+    Throw,
     User(Arc<UserErrhandler>),
 }
 
@@ -61,7 +63,7 @@ impl Errhandler {
     pub fn invoke(&self, call: &str, object: Alias, error: &Error) -> Option<i32> {
         match self {
             Self::Fatal | Self::Abort => crate::abort(error.class() as i32, &format!("{call}: {error}")),
-            Self::Return => None,
+            Self::Return | Self::Throw => None,
             Self::User(handler) => (handler.function)(object, error),
         }
     }

@@ -5,13 +5,17 @@ use crate::VERSION;
 
 /// The name and text of each file for `abi`. Besides our own, the names are those that build tools look for.
 pub(super) fn files(abi: Abi) -> impl Iterator<Item = (&'static str, String)> {
+    // The names, what follows the folder of the headers in the compiler's flags, and the libraries.
     let packages: &[(&[&str], &str, &str)] = match abi {
         Abi::Mpich => &[
-            (&["dunlin", "mpi", "mpi-c", "mpi-cxx", "mpich", "ompi-c", "ompi-cxx", "oshmem"], "", "-lmpi"),
-            (&["mpi-fort", "ompi-fort"], "", "-lmpifort -lmpi"),
+            (&["dunlin", "mpi", "mpi-c", "mpi-cxx", "mpich", "oshmem"], "", "-lmpi"),
+            (&["mpi-fort"], "", "-lmpifort -lmpi"),
         ],
         Abi::Standard => &[(&["mpi_abi"], " -DMPI_ABI", "-lmpi_abi")],
-        Abi::OpenMpi => &[],
+        Abi::OpenMpi => &[
+            (&["ompi", "ompi-c", "ompi-cxx"], " -DDUNLIN_OPENMPI_ABI", "-lmpi_openmpi"),
+            (&["ompi-fort"], "/openmpi-abi", "-lmpi_mpifh -lmpi_openmpi"),
+        ],
     };
     packages.iter().flat_map(|&(names, defines, libraries)| {
         let text = format!(

@@ -53,7 +53,8 @@ pub fn prepare<A: Abi>() -> Result<()> {
         Some(path) => Err(error!(
             Other,
             "this process mixes two MPI ABIs: the call went to the {} ABI, but {path} is loaded too; \
-             build the program and its libraries for the same MPI (ldd shows which needs which)",
+             ldd shows which library needs it. Build the program for that library's ABI: the wrappers take \
+             -openmpi-abi for libmpi.so.40, -mpich-abi for libmpi.so.12 and -mpi-abi for libmpi_abi.so.1",
             A::NAME
         )),
     }

@@ -91,6 +91,18 @@ impl<K: Stored> Table<K> {
         }
     }
 
+    /// Makes the handle with this id stand for `object`.
+    ///
+    /// # Safety
+    /// [`get`](Self::get) has found the id, the program holds one handle to it, and nothing uses the old object.
+    pub unsafe fn replace(&'static self, id: u32, object: K::Object) {
+        let writing = self.ids.lock();
+        // SAFETY: the slot is full, and is filled again at once.
+        let old = unsafe { (*self.slot(id).object.get()).assume_init_read() };
+        self.fill(id, object);
+        drop((writing, old));
+    }
+
     /// Whether the program holds just one handle to `object`, so that freeing that ends the object.
     pub fn is_last(&'static self, object: &K::Object) -> bool {
         self.slot(object.alias().0).handles.load(Relaxed) <= 1

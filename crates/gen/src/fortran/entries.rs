@@ -1,25 +1,27 @@
-//! The Fortran entry points, in Rust over the `dunlin-fortran` crate. A procedure's body is written once, and
-//! is given the C function to call: `MPI_` by the ordinary symbol, `PMPI_` by its profiling twin.
+//! The Fortran entry points, in Rust over the `dunlin-fortran` crate. A procedure's body is written once. Its
+//! parameter `P` tells whether it serves the profiling symbol, and so calls C by the `PMPI_` name.
 
 use super::{Procedure, Style};
-use crate::calls::{Direction, Param};
-use crate::constants::{self, handle_types};
-use crate::entries::described;
-use crate::kinds::{Kind, Rule};
+use crate::calls::{Call, Direction, Param};
+use crate::constants::{self, CONSTANTS, Value, handle_types};
+use crate::kinds::Rule;
 use crate::{Abi, join};
 
 /// A type for each kind of handle, named like the kind.
 pub(super) fn handle_kinds(abi: Abi) -> String {
     join(handle_types(), "\n", |kind| {
-        let name = kind.replace("Datatype", "Type");
         let (c_type, to_c, to_fortran) = match (abi, kind) {
             (Abi::Mpich, "File") => ("i64", "handle.into()".into(), "handle as i32".into()),
             (Abi::Mpich, _) => ("i32", "handle".into(), "handle".into()),
-            _ => (
-                "i64",
-                format!("unsafe {{ c!(PMPI_{name}_f2c(handle) -> i64) }}"),
-                format!("unsafe {{ c!(PMPI_{name}_c2f(handle)) }}"),
-            ),
+            _ => {
+                let (name, null) = (kind.replace("Datatype", "Type"), constants::rows_of(kind).start);
+                let null = CONSTANTS[null].number(abi).expect("a null handle");
+                let to_fortran = format!(
+                    "if handle < 0 {{ handle as i32 }} else if handle == Self::to_c({null}) {{ {null} }}
+                     else {{ std::hint::cold_path(); unsafe {{ c!(PMPI_{name}_c2f(handle)) }} }}"
+                );
+                ("i64", format!("{} PREDEFINED.to_c(handle)", predefined_table(abi, kind)), to_fortran)
+            }
         };
         format!(
             "enum {kind} {{}}
@@ -32,41 +34,111 @@ pub(super) fn handle_kinds(abi: Abi) -> String {
     })
 }
 
-/// The source of a procedure's two symbols.
-pub(super) fn entry(abi: Abi, procedure: Procedure) -> String {
-    let Procedure { call, .. } = procedure;
-    let mut params: Vec<_> =
-        procedure.params().map(|param| (param.name.into(), rust_type(procedure, param))).collect();
-    params.extend(procedure.has_ierror().then(|| ("ierror".to_owned(), "*mut i32".to_owned())));
-    let texts =
-        procedure.params().filter(|param| param.kind.name.starts_with("Text") && !param.kind.is_scalar());
-    params.extend(texts.map(|param| (format!("{}_chars", param.name), "usize".into())));
-    let declared = join(&params, ", ", |(name, of)| format!("{name}: {of}"));
-    let passed = join(&params, ", ", |(name, _)| name.clone());
-
-    let returns = call.returns.map_or("()", |kind| kind.rust_type(false));
-    let (callees, body) = with_subroutines(procedure).unwrap_or_else(|| Body::new(abi, procedure).finish());
-    let (name, count) = (procedure.name().to_lowercase(), callees.len());
-    let symbols = join(["", "P"], "\n", |prefix| {
-        let imports = join(&callees, " ", |callee| format!("fn {prefix}{callee}();"));
-        let callees = join(&callees, ", ", |callee| format!("{prefix}{callee}"));
-        format!(
-            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {}mpi_{name}_({declared}) -> {returns} {{
-                 unsafe extern \"C\" {{ {imports} }}
-                 unsafe {{ body_{name}([{callees}], {passed}) }}
-             }}",
-            prefix.to_lowercase()
-        )
-    });
+/// Declares `PREDEFINED`, for a kind whose predefined handles are addresses in C.
+fn predefined_table(abi: Abi, kind: &str) -> String {
+    let (mut imports, mut addresses) = (String::new(), Vec::new());
+    for constant in &CONSTANTS[constants::rows_of(kind)] {
+        if let Value::Symbol(symbol, Some(number)) = constant.value(abi) {
+            addresses.resize(addresses.len().max(number as usize + 1), "std::ptr::null()".to_owned());
+            addresses[number as usize] = format!("&raw const {symbol}");
+            imports += &format!("static {symbol}: u8;");
+        }
+    }
     format!(
-        "unsafe fn body_{name}(callee: [Function; {count}], {declared}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n{symbols}\n"
+        "unsafe extern \"C\" {{ {imports} }} static PREDEFINED: Predefined<{}> = Predefined([{}]);",
+        addresses.len(),
+        addresses.join(", ")
     )
+}
+
+/// The parameters of a Rust function that Fortran calls, with their types.
+pub(super) struct Signature(pub Vec<(String, String)>);
+
+impl Signature {
+    /// `buffer` is the type at which choice buffers point.
+    pub fn new(procedure: Procedure, buffer: &str) -> Self {
+        let type_of = |param: &Param| match param.is_choice() {
+            true => format!("*mut {buffer}"),
+            false => rust_type(procedure, param),
+        };
+        let mut params: Vec<_> =
+            procedure.params().map(|param| (param.name.into(), type_of(param))).collect();
+        params.extend(procedure.has_ierror().then(|| ("ierror".to_owned(), "*mut i32".to_owned())));
+        params.extend(procedure.texts().map(|name| (format!("{name}_chars"), "usize".into())));
+        Self(params)
+    }
+
+    pub fn declared(&self) -> String {
+        join(&self.0, ", ", |(name, of)| format!("{name}: {of}"))
+    }
+
+    pub fn passed(&self) -> String {
+        join(&self.0, ", ", |(name, _)| name.clone())
+    }
+}
+
+/// The source of the function that does a procedure's work. It takes the addresses of buffers.
+pub(super) fn body(abi: Abi, procedure: Procedure) -> String {
+    let (callees, body) = with_subroutines(procedure).unwrap_or_else(|| Body::new(abi, procedure).finish());
+    format!(
+        "unsafe extern \"C\" fn {}<const P: bool>({}) -> {} {{ unsafe {{
+             unsafe extern \"C\" {{ {} }}
+             let callee: [Function; _] = [{}];
+             {body}
+         }} }}\n",
+        procedure.body_name(),
+        Signature::new(procedure, "u8").declared(),
+        returns(procedure.call),
+        join(&callees, " ", |callee| format!("fn {callee}(); fn P{callee}();")),
+        join(&callees, ", ", |callee| format!("if P {{ P{callee} }} else {{ {callee} }}")),
+    )
+}
+
+/// The source of the symbol and the profiling symbol of a procedure that takes no descriptors.
+pub(super) fn symbols(procedure: Procedure) -> String {
+    let (signature, name) = (Signature::new(procedure, "u8"), procedure.name().to_lowercase());
+    join([("", false), ("p", true)], "", |(prefix, is_profiling)| {
+        format!(
+            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {prefix}mpi_{name}_({}) -> {} {{
+                 unsafe {{ {}::<{is_profiling}>({}) }}
+             }}\n",
+            signature.declared(),
+            returns(procedure.call),
+            procedure.body_name(),
+            signature.passed()
+        )
+    })
+}
+
+/// An expression for the length of an array of handles, which only some calls have as a parameter.
+pub(super) fn handle_count(abi: Abi, call: &Call, param: &Param) -> String {
+    match param.length.filter(|length| !length.is_empty()) {
+        Some(length) => format!("i64::from(*{length})"),
+        None if param.kind.name == "Info" => {
+            "if is_root::<Comm>(*comm, *root) { i64::from(*count) } else { 0 }".into()
+        }
+        None if call.name.to_lowercase().contains("neighbor") => {
+            let (cart, graph) = (constant(abi, "CART"), constant(abi, "GRAPH"));
+            format!("neighbors::<Comm>(*comm, {cart}, {graph})[{}]", usize::from(param.name == "sendtypes"))
+        }
+        None if param.name == "sendtypes" => {
+            "if is_sentinel::<F, _>(sendbuf, Sentinel::InPlace) { 0 } else { peers::<Comm>(*comm) }".into()
+        }
+        None => "peers::<Comm>(*comm)".into(),
+    }
+}
+
+fn constant(abi: Abi, name: &str) -> i64 {
+    CONSTANTS[constants::row(name)].number(abi).expect("a constant of every ABI")
+}
+
+fn returns(call: &Call) -> &'static str {
+    call.returns.map_or("()", |kind| kind.rust_type(false))
 }
 
 fn rust_type(procedure: Procedure, param: &Param) -> String {
     let value = match param.kind.rule {
         Rule::Function => return "Function".into(),
-        _ if param.is_choice() && procedure.style == Style::Described => "Descriptor",
         _ if procedure.is_narrowed(param) => "i32",
         Rule::Handle | Rule::Status => "i32",
         Rule::Address if param.kind.name == "Value" => "i64",
@@ -106,27 +178,16 @@ struct Body {
     before: Vec<String>,
     arguments: Vec<String>,
     after: Vec<String>,
-    /// The buffers that may be sections with gaps.
-    sections: Vec<&'static str>,
 }
 
 impl Body {
     fn new(abi: Abi, procedure: Procedure) -> Self {
-        let mut body =
-            Self { abi, procedure, before: vec![], arguments: vec![], after: vec![], sections: vec![] };
-        let mut params = &procedure.call.params[..];
-        while let [param, rest @ ..] = params {
-            params = rest;
-            if !procedure.params().any(|kept| kept.name == param.name) {
-                body.arguments.push("0_usize".into());
-            } else if param.is_choice() {
-                params = body.add_choice(param, rest);
-            } else {
-                let argument = body.convert(param);
-                body.arguments.push(argument);
-            }
+        let mut body = Self { abi, procedure, before: vec![], arguments: vec![], after: vec![] };
+        for param in &procedure.call.params {
+            let is_passed = procedure.params().any(|kept| kept.name == param.name);
+            let argument = if is_passed { body.convert(param) } else { "0_usize".into() };
+            body.arguments.push(argument);
         }
-        body.follow_requests();
         body
     }
 
@@ -153,6 +214,11 @@ impl Body {
         let is_written = !matches!(direction, Direction::In | Direction::Ref);
         match (kind.name, kind.rule) {
             (_, Rule::Function) => (*name).into(),
+            ("Attached", _) if param.is_choice() => self.sentinels(name, &["BUFFER_AUTOMATIC"]),
+            ("Buffer", _) if matches!(self.procedure.call.chapter, "coll" | "op") => {
+                self.sentinels(name, &["IN_PLACE", "BOTTOM"])
+            }
+            _ if param.is_choice() => self.sentinels(name, &["BOTTOM"]),
             ("Keyval", _) if !param.is_indirect() => format!("F::keyval(*{name})"),
             ("Keyval", _) => (*name).into(),
             (_, Rule::Handle) if param.is_array() => self.handles(param, is_written),
@@ -167,7 +233,11 @@ impl Body {
                 format!("&raw mut c_{name}")
             }
             (of, Rule::Handle) => format!("{of}::to_c(*{name})"),
-            (_, Rule::Status) => self.sentinels(name, &["STATUS_IGNORE", "STATUSES_IGNORE"]),
+            (_, Rule::Status) if param.is_array() => {
+                self.sentinels(name, &["STATUSES_IGNORE", "STATUS_IGNORE"])
+            }
+            // A program that passes `MPI_STATUSES_IGNORE` here only has that variable filled.
+            (_, Rule::Status) => self.sentinels(name, &["STATUS_IGNORE"]),
             ("Weight", _) => self.sentinels(name, &["UNWEIGHTED", "WEIGHTS_EMPTY"]),
             ("Code", _) if param.is_array() => self.sentinels(name, &["ERRCODES_IGNORE"]),
             ("Text" | "TextList" | "TextLists", _) => self.text(param),
@@ -206,31 +276,21 @@ impl Body {
     }
 
     fn handles(&mut self, param: &Param, is_written: bool) -> String {
-        let (Param { name, kind, .. }, call) = (param, self.procedure.call);
-        let len = match param.length.filter(|length| !length.is_empty()) {
-            Some(length) => format!("i64::from(*{length})"),
-            None if kind.name == "Info" => {
-                "if is_root::<Comm>(*comm, *root) { i64::from(*count) } else { 0 }".into()
-            }
-            None if call.name.to_lowercase().contains("neighbor") => {
-                let (cart, graph) = (self.constant("CART"), self.constant("GRAPH"));
-                format!("neighbors::<Comm>(*comm, {cart}, {graph})[{}]", usize::from(*name == "sendtypes"))
-            }
-            None if *name == "sendtypes" => {
-                let in_place = "F::addresses(Sentinel::InPlace).contains(&sendbuf.cast_const().cast())";
-                format!("if {in_place} {{ 0 }} else {{ peers::<Comm>(*comm) }}")
-            }
-            None => "peers::<Comm>(*comm)".into(),
-        };
-        let make = if param.direction == Direction::Out { "blank" } else { "new" };
-        self.before.push(format!("let mut c_{name} = Handles::<{}>::{make}({name}, || {len});", kind.name));
+        let Param { name, kind, direction, .. } = param;
+        self.before.push(format!(
+            "let mut room = Room::<{0}>::uninit();
+             let mut c_{name} = Handles::<{0}>::new(&mut room, {name}, || {1}, {2});",
+            kind.name,
+            handle_count(self.abi, self.procedure.call, param),
+            *direction != Direction::Out
+        ));
         self.after.extend(is_written.then(|| format!("c_{name}.write_back();")));
         format!("c_{name}.as_c()")
     }
 
     fn text(&mut self, param: &Param) -> String {
         let (Param { name, kind, .. }, call) = (param, self.procedure.call);
-        // What counts only at the root may be anything elsewhere.
+        // Only the root must pass valid strings, so no other process may read them.
         let at_root = |list: String| {
             format!("if is_root::<Comm>(*comm, *root) {{ {list} }} else {{ std::ptr::null() }}")
         };
@@ -260,82 +320,8 @@ impl Body {
         format!("c_{name}.{argument}()")
     }
 
-    /// Adds a buffer, with its count and datatype if those are to be replaced, and returns the other parameters.
-    fn add_choice<'a>(&mut self, param: &Param, rest: &'a [Param]) -> &'a [Param] {
-        let (Param { name, kind, .. }, Procedure { call, style }) = (param, self.procedure);
-        let sentinels: &[_] = match kind.name {
-            "Buffer" => &["BOTTOM", "IN_PLACE"],
-            "Attached" => &["BUFFER_AUTOMATIC"],
-            _ => &["BOTTOM"],
-        };
-        if style != Style::Described {
-            self.arguments.push(self.sentinels(name, sentinels));
-            return rest;
-        }
-        self.before
-            .push(format!("let mut c_{name} = Choice::new({name}, {});", param.direction == Direction::Out));
-        self.arguments.push(self.sentinels(&format!("c_{name}.address()"), sentinels));
-        let data = described(param, rest).filter(|_| matches!(call.chapter, "p2p" | "win" | "io"));
-        if let Some((Param { name: count, .. }, Param { name: datatype, .. })) = data {
-            self.before.push(format!(
-                "let c_{count} = c_{name}.describe::<Datatype>((*{count}).into(), *{datatype});"
-            ));
-            let width = Kind::named("Count").rust_type(call.large);
-            self.arguments
-                .extend([format!("c_{count}.0 as {width}"), format!("Datatype::to_c(c_{count}.1)")]);
-        }
-        // Of other memory only the address counts, and an atomic operation touches only the first element.
-        if kind.name == "Buffer" && (data.is_some() || call.chapter != "win") {
-            self.add_section(name);
-        }
-        if data.is_some() { &rest[2..] } else { rest }
-    }
-
-    fn add_section(&mut self, name: &'static str) {
-        let call = self.procedure.call;
-        let (kind, object) = match call.chapter {
-            "win" => ("Win", "win"),
-            "partitioned" => ("Comm", "comm"),
-            "io" if call.name.ends_with("_begin") => ("File", "fh"),
-            "io" if call.name.ends_with("_end") => return,
-            _ => {
-                self.sections.push(name);
-                return self.before.push(format!("c_{name}.stage();"));
-            }
-        };
-        self.before.push(format!(
-            "let raise = {{ unsafe extern \"C\" {{ fn PMPI_{kind}_call_errhandler(); }} PMPI_{kind}_call_errhandler }};
-             if let Some(code) = c_{name}.refuse({:?}, raise, {kind}::to_c(*{object})) {{ return finish(ierror, code); }}",
-            call.c_name()
-        ));
-    }
-
-    /// Ties the copies of sections to the life of their request.
-    fn follow_requests(&mut self) {
-        let call = self.procedure.call;
-        let Some(requests) = call.params.iter().find(|param| param.kind.name == "Request") else { return };
-        if !self.sections.is_empty() {
-            let buffers = join(&self.sections, ", ", |name| format!("c_{name}"));
-            let is_persistent = call.name.ends_with("_init");
-            return self
-                .after
-                .push(format!("if code == 0 {{ keep(*request, [{buffers}], {is_persistent}); }}"));
-        }
-        let len = requests.length.map_or("1".into(), |length| format!("*{length}"));
-        let watch = format!("Watch::new({}, {len})", requests.name);
-        match call.name {
-            _ if self.abi != Abi::Mpich => {}
-            "Start" | "Startall" => self.before.push(format!("{watch}.start();")),
-            "Request_free" => self.before.push(format!("{watch}.free();")),
-            name if ["Wait", "Test", "Request_get_status"].iter().any(|start| name.starts_with(start)) => {
-                self.before.push(format!("let watch = {watch};"));
-                self.after.push(format!("watch.complete::<Request>({});", self.constant("STATUS_IGNORE")));
-            }
-            _ => {}
-        }
-    }
-
-    /// Attributes are integers in Fortran, which C's calls cannot express. Gives the call that can.
+    /// Attributes are integers in Fortran, which C's calls cannot express. For a call that gets or sets one,
+    /// returns the `MPII_` call to make instead.
     fn reroute_attributes(&mut self) -> Option<String> {
         let call = self.procedure.call;
         let value =
@@ -345,22 +331,27 @@ impl Body {
             call.name.split('_').next().filter(|object| matches!(*object, "Type" | "Win")).unwrap_or("Comm");
         if value.name == "extra_state" {
             let (object, keyval) = (object.replace("Type", "Datatype"), call.params[2].name);
-            self.after.push(format!("if code == 0 {{ attr::adopt::<{object}, {integer}>(*{keyval}); }}"));
+            self.after
+                .push(format!("if code == 0 {{ attr::use_subroutines::<{object}, {integer}>(*{keyval}); }}"));
             return None;
         }
         self.arguments.push(format!("<{integer} as attr::Value>::FORM"));
         Some(format!("MPII_{object}_{}_attr", if value.is_indirect() { "get" } else { "set" }))
     }
 
+    /// An expression for the C value of whichever of `constants` the variable at `address` is, or else `address`.
     fn sentinels(&self, address: &str, constants: &[&str]) -> String {
-        let pairs = join(constants, ", ", |name| {
+        let arms = join(constants, "", |name| {
             let variant = join(name.split('_'), "", |word| word[..1].to_owned() + &word[1..].to_lowercase());
-            format!("(Sentinel::{variant}, {})", self.constant(name))
+            let value = self.constant(name);
+            format!(
+                "if is_sentinel::<F, _>({address}, Sentinel::{variant}) {{ {value}_isize as *mut _ }} else "
+            )
         });
-        format!("translate::<F, _>({address}, &[{pairs}])")
+        format!("{arms}{{ {address} }}")
     }
 
     fn constant(&self, name: &str) -> i64 {
-        constants::CONSTANTS[constants::row(name)].number(self.abi).expect("a constant of every ABI")
+        constant(self.abi, name)
     }
 }

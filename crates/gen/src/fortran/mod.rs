@@ -1,8 +1,10 @@
-//! Fortran, for gfortran: the entry points of `mpif.h`, `use mpi` and `use mpi_f08`, and those three texts.
+//! Fortran: `mpif.h`, the source of the modules `mpi` and `mpi_f08`, and the entry points of all three.
 
+mod descriptors;
 mod entries;
 mod modules;
 mod prebuilt;
+mod spellings;
 
 use std::io;
 use std::process::Command;
@@ -32,6 +34,20 @@ pub struct Library {
     pub soname: &'static str,
     /// The other names under which programs ask for it.
     pub other_sonames: &'static [&'static str],
+    /// The folder of `mpif.h` and the modules, below an installation's root.
+    pub include: &'static str,
+}
+
+impl Library {
+    /// The name after `-l`.
+    pub fn link_name(&self) -> &'static str {
+        self.soname["lib".len()..].split('.').next().unwrap_or_default()
+    }
+
+    /// The source of the modules, below an installation's root.
+    pub fn source(&self) -> String {
+        format!("share/dunlin/{}_modules.F90", self.link_name())
+    }
 }
 
 impl Abi {
@@ -45,7 +61,8 @@ impl Abi {
                 &["libmpi_usempi_ignore_tkr.so.40", "libmpi_usempif08.so.40"],
             ),
         };
-        Some(Library { package, soname, other_sonames })
+        let include = if self == Self::Mpich { "include" } else { "include/openmpi-abi" };
+        Some(Library { package, soname, other_sonames, include })
     }
 }
 
@@ -55,13 +72,19 @@ pub fn build_library() -> io::Result<()> {
     let (abi, library) =
         libraries.find(|(_, library)| library.package == library::package()).expect("a package");
 
-    let mut source = entries::handle_kinds(abi) + &prebuilt::variables(abi);
+    let mut source = entries::handle_kinds(abi) + &prebuilt::variables(abi) + &prebuilt::types(abi);
     let mut aliases = prebuilt::aliases(abi);
-    for procedure in procedures().filter(|procedure| abi == Abi::Mpich || !procedure.is_mpich_only()) {
-        source += &entries::entry(abi, procedure);
-        aliases.extend(procedure.aliases(abi));
+    for procedure in procedures() {
+        if !procedure.shares_body() {
+            source += &entries::body(abi, procedure);
+        }
+        source += &match procedure.style {
+            Style::Described => descriptors::symbols(abi, procedure),
+            Style::Plain | Style::F08 => entries::symbols(procedure),
+        };
+        aliases.add_procedure(abi, procedure);
     }
-    library::link(source, &aliases, library.soname)?;
+    library::link(source, &aliases.into_vec(), library.soname)?;
 
     // Cargo cannot make one shared library need another, so an empty one with the same soname stands in.
     let stand_in = library::out_dir().join(abi.soname());
@@ -83,11 +106,11 @@ struct Procedure {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
-    /// That of `mpif.h` and `use mpi`. `mpi_f08` shares it where no other is needed.
+    /// A procedure of `mpif.h` and `use mpi`. `mpi_f08` calls it too where the arguments are the same.
     Plain,
-    /// Of `mpi_f08` alone: a large-count form, or a call that gives back a buffer's address.
+    /// A procedure of `mpi_f08` alone: a large-count form, or a call that gives back a buffer's address.
     F08,
-    /// Of `mpi_f08`, with descriptors for buffers.
+    /// A procedure of `mpi_f08` that takes descriptors for its buffers.
     Described,
 }
 
@@ -130,9 +153,21 @@ impl Procedure {
         format!("{}{large}_f08{}", self.call.name, if self.style == Style::Described { "ts" } else { "" })
     }
 
-    /// Open MPI's `mpi_f08` has no large counts, and passes buffers by address.
-    fn is_mpich_only(self) -> bool {
-        self.call.large || self.style == Style::Described
+    /// Whether it works through the body of the plain procedure, once it has read its descriptors.
+    fn shares_body(self) -> bool {
+        self.style == Style::Described && !self.call.large
+    }
+
+    /// The name of the Rust function that converts its arguments and calls C.
+    fn body_name(self) -> String {
+        format!("body_{}", if self.shares_body() { self.call.name.into() } else { self.name() })
+            .to_lowercase()
+    }
+
+    /// The names of the parameters that are strings.
+    fn texts(self) -> impl Iterator<Item = &'static str> {
+        let is_text = |param: &&Param| param.kind.name.starts_with("Text") && !param.kind.is_scalar();
+        self.params().filter(is_text).map(|param| param.name)
     }
 
     /// The parameters that Fortran has, but for the error code.
@@ -153,29 +188,6 @@ impl Procedure {
     /// Whether it has a twin in `use mpi` that gives an address as a `C_PTR`.
     fn has_pointer_twin(self) -> bool {
         self.style == Style::Plain && self.params().any(|param| param.kind.name == "Base")
-    }
-
-    /// Its other symbols. MPICH names the profiling twins of `mpi_f08` `PMPIR_`, and in 4.0 it called the
-    /// large-count forms `_large`.
-    fn aliases(self, abi: Abi) -> Vec<(String, String)> {
-        let serves_f08 = match f08_style(self.call) {
-            Some(Style::Described) if abi == Abi::OpenMpi => true,
-            style => style == Some(self.style),
-        };
-        let (own, f08) = (self.name(), self.f08_name());
-        let mut names = Vec::new();
-        for prefix in ["mpi", "pmpi"] {
-            names.extend((serves_f08 && own != f08).then(|| (format!("{prefix}_{f08}_"), prefix)));
-            names.extend(self.has_pointer_twin().then(|| (format!("{prefix}_{own}_cptr_"), prefix)));
-        }
-        names.extend(
-            self.call.large.then(|| (format!("mpi_{}_large_", f08.replace("_c_f08", "_f08")), "mpi")),
-        );
-        names.extend((serves_f08 && abi == Abi::Mpich).then(|| (format!("pmpir_{f08}_"), "pmpi")));
-        names
-            .into_iter()
-            .map(|(alias, to)| (alias.to_lowercase(), format!("{to}_{own}_").to_lowercase()))
-            .collect()
     }
 }
 

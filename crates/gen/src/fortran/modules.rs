@@ -1,4 +1,4 @@
-//! `mpif.h` and the source of the modules, over MPICH's ABI.
+//! `mpif.h` and the source of the modules.
 
 use super::{Procedure, Style, f08_style, procedures};
 use crate::calls::{CALLBACKS, Call, Direction, Param};
@@ -6,29 +6,48 @@ use crate::constants::{CONSTANTS, Constant, handle_types};
 use crate::kinds::Rule;
 use crate::{Abi, join};
 
+/// The variables of `mpi_f08` that stand for constants: the type, the name and the shape of each.
+const SENTINELS: [(&str, &str, &str); 10] = [
+    ("integer(c_int)", "BOTTOM", ""),
+    ("integer(c_int)", "IN_PLACE", ""),
+    ("type(MPI_Status)", "STATUS_IGNORE", ""),
+    ("type(MPI_Status)", "STATUSES_IGNORE", "(1)"),
+    ("integer(c_int)", "BUFFER_AUTOMATIC", ""),
+    ("integer(c_int)", "ERRCODES_IGNORE", "(1)"),
+    ("integer(c_int)", "UNWEIGHTED", "(1)"),
+    ("integer(c_int)", "WEIGHTS_EMPTY", "(1)"),
+    ("character(kind=c_char)", "ARGV_NULL", "(1)"),
+    ("character(kind=c_char)", "ARGVS_NULL", "(1, 1)"),
+];
+
 /// The text of `mpif.h`, which is valid in fixed and in free form.
-pub fn header() -> String {
-    let constants = join(constants(), "\n", |(constant, value)| {
+pub fn header(abi: Abi) -> String {
+    let constants = join(constants(abi), "\n", |(constant, name, value)| {
         let of = if constant.c_type == "MPI_Offset" { "INTEGER(KIND=8)" } else { "INTEGER" };
-        format!("      {of} {0}\n      PARAMETER ({0}={value})", constant.full_name())
+        format!("      {of} {name}\n      PARAMETER ({name}={value})")
     });
-    include_str!("../../fortran/mpif.h")
-        .replace("@SHARED@", &(constants + "\n" + include_str!("../../fortran/shared.h")))
+    include_str!("../../fortran/mpif.h").replace("@SHARED@", &(constants + "\n" + &shared(abi)))
 }
 
-/// The source of the modules `mpi` and `mpi_f08`.
-pub fn modules() -> String {
-    let constants = |is_f08: bool| {
-        join(constants(), "\n", |(constant @ Constant { set, c_type, .. }, value)| {
-            let name = constant.full_name();
-            match *c_type {
-                "MPI_Offset" => format!("  integer(8), parameter :: {name} = {value}"),
-                _ if is_f08 && !c_type.is_empty() => {
-                    format!("  type(MPI_{set}), parameter :: {name} = MPI_{set}({value})")
-                }
-                _ => format!("  integer, parameter :: {name} = {value}"),
+/// The source of the modules `mpi` and `mpi_f08`, which needs the preprocessor.
+pub fn modules(abi: Abi) -> String {
+    let declare =
+        |is_f08: bool, (Constant { set, c_type, .. }, name, value): (&Constant, String, i64)| match *c_type {
+            "MPI_Offset" => format!("  integer(8), parameter :: {name} = {value}"),
+            _ if is_f08 && !c_type.is_empty() => {
+                format!("  type(MPI_{set}), parameter :: {name} = MPI_{set}({value})")
             }
-        })
+            _ => format!("  integer, parameter :: {name} = {value}"),
+        };
+    // What is the same in both modules is declared once, so that a program may use both.
+    let constants = |is_f08: bool, are_handles: bool| {
+        let is_handle = |constant: &Constant| handle_types().any(|kind| kind == constant.set);
+        let wanted = constants(abi).filter(|(constant, ..)| is_handle(constant) == are_handles);
+        join(wanted, "\n", |constant| declare(is_f08, constant))
+    };
+    let status = match abi {
+        Abi::OpenMpi => "MPI_SOURCE, MPI_TAG, MPI_ERROR, MPI_internal(3)",
+        _ => "MPI_internal(2), MPI_SOURCE, MPI_TAG, MPI_ERROR",
     };
     let each_handle = |part: &str| join(handle_types(), "", |kind| part.replace("@KIND@", kind));
     let (types, operators) =
@@ -37,29 +56,58 @@ pub fn modules() -> String {
     let callbacks =
         CALLBACKS.iter().filter(|call| !call.name.starts_with("T_") && !call.name.starts_with("X_"));
     include_str!("../../fortran/modules.f90")
+        .replace("@NUMBERS@", &constants(false, false))
+        .replace("@STATUS@", status)
         .replace("@TYPES@", &each_handle(types))
         .replace("@OPERATORS@", &each_handle(operators))
-        .replace("@CONSTANTS@", &constants(false))
-        .replace("@SHARED@", include_str!("../../fortran/shared.h"))
+        .replace("@CONSTANTS@", &constants(false, true))
+        .replace("@SHARED@", &shared(abi))
         .replace("@INTERFACES@", &join(plain, "", plain_interfaces))
-        .replace("@F08 CONSTANTS@", &constants(true))
+        .replace("@F08 CONSTANTS@", &constants(true, true))
+        .replace("@F08 SENTINELS@", &f08_sentinels(abi))
         .replace("@F08 CALLBACKS@", &join(callbacks, "", callback))
         .replace("@F08 INTERFACES@", &f08_interfaces())
 }
 
-/// The constants that are numbers or handles, with their values in Fortran.
-fn constants() -> impl Iterator<Item = (&'static Constant, i64)> {
+/// The declarations that `mpif.h` and the module `mpi` have word for word.
+fn shared(abi: Abi) -> String {
+    let common_blocks = match abi {
+        Abi::OpenMpi => include_str!("../../fortran/openmpi.h"),
+        _ => include_str!("../../fortran/mpich.h"),
+    };
+    include_str!("../../fortran/shared.h").replace("@COMMON@", common_blocks)
+}
+
+fn f08_sentinels(abi: Abi) -> String {
+    join(SENTINELS, "\n", |(of, name, shape)| {
+        let symbol = match (abi, name) {
+            (Abi::OpenMpi, _) => format!("mpi_fortran_{}_", name.to_lowercase()),
+            (_, "BOTTOM" | "IN_PLACE") => format!("MPIR_F08_MPI_{name}"),
+            (_, "STATUS_IGNORE" | "STATUSES_IGNORE") => format!("MPIR_F08_MPI_{name}_OBJ"),
+            _ => format!("__mpi_f08_link_constants_MOD_mpi_{}", name.to_lowercase()),
+        };
+        format!("  {of}, bind(C, name=\"{symbol}\") :: MPI_{name}{shape}")
+    })
+}
+
+/// The constants that are numbers or handles, with their names and values in Fortran.
+fn constants(abi: Abi) -> impl Iterator<Item = (&'static Constant, String, i64)> {
     let is_number = |constant: &&Constant| {
         let has_type =
             matches!(constant.c_type, "" | "MPI_Offset") || handle_types().any(|kind| kind == constant.set);
-        has_type && !constant.name.starts_with("T_") && constant.set != "FortranStatus"
+        has_type && !constant.name.starts_with("T_") && !constant.name.starts_with("R_")
     };
-    CONSTANTS.iter().filter(is_number).filter_map(|constant| {
-        let value = constant.number(Abi::Mpich)?;
-        // Strings have no terminator, and MPICH numbers the predefined keyvals one higher.
-        let shift = i64::from(constant.set == "Keyval" && constant.name != "KEYVAL_INVALID")
-            - i64::from(constant.name.starts_with("MAX_"));
-        Some((constant, value + shift))
+    CONSTANTS.iter().filter(is_number).filter_map(move |constant| {
+        let (name, value) = (constant.full_name(), constant.number(abi)?);
+        let shift = match constant.set {
+            // C's `MPI_F_SOURCE` is Fortran's `MPI_SOURCE`, whose indices count from 1.
+            "FortranStatus" => i64::from(constant.name != "F_STATUS_SIZE"),
+            // MPICH numbers the predefined keyvals one higher.
+            "Keyval" => i64::from(abi == Abi::Mpich && constant.name != "KEYVAL_INVALID"),
+            // Strings have no terminator.
+            _ => -i64::from(constant.name.starts_with("MAX_")),
+        };
+        Some((constant, name.replace("MPI_F_", "MPI_"), value + shift))
     })
 }
 
@@ -84,7 +132,7 @@ fn plain_interfaces(procedure: Procedure) -> String {
     })
 }
 
-/// A generic name for each call, which covers its large-count form where arguments can tell the two apart.
+/// A generic interface for each call. It includes the large-count form if the types of their arguments differ.
 fn f08_interfaces() -> String {
     let own = |procedure: &Procedure| f08_style(procedure.call) == Some(procedure.style);
     let same_as_small = |call: &Call| {
@@ -113,14 +161,15 @@ fn interface(name: &str, procedure: Procedure, module: Module) -> String {
     lines.extend(
         procedure.has_ierror().then(|| ("ierror", format!("integer{optional}, intent(out) :: ierror"))),
     );
-    let returns = procedure
-        .call
-        .returns
-        .map(|kind| if kind.name == "Seconds" { "double precision" } else { "integer(8)" });
-    body(name, returns, &lines)
+    let returns =
+        procedure.call.returns.map(|kind| if kind.name == "Seconds" { "real(8)" } else { "integer(8)" });
+    let is_described = module == Module::F08 && procedure.style == Style::Described;
+    let binding = if is_described { format!(" WITH_C_DESCRIPTORS(\"{name}\")") } else { String::new() };
+    body(name, returns, &binding, &lines)
 }
 
-/// The standard gives the arguments of callbacks no intent, and a program's must match.
+/// The abstract interface of a callback. Its arguments have no intent, as in the standard, or a program's
+/// subroutines would not match it.
 fn callback(call: &'static Call) -> String {
     if call.params.iter().any(|param| param.kind.name == "OldValue") {
         return String::new();
@@ -135,15 +184,15 @@ fn callback(call: &'static Call) -> String {
     };
     let mut lines: Vec<_> = call.params.iter().map(|param| (param.name, declare(param))).collect();
     lines.extend(call.returns.is_none().then(|| ("ierror", "integer :: ierror".into())));
-    body(&call.c_name(), None, &lines)
+    body(&call.c_name(), None, "", &lines)
 }
 
 /// An interface body, from the name and the declaration of each argument.
-fn body(name: &str, returns: Option<&str>, lines: &[(&str, String)]) -> String {
+fn body(name: &str, returns: Option<&str>, binding: &str, lines: &[(&str, String)]) -> String {
     let head = returns.map_or("subroutine".into(), |of| format!("{of} function"));
     let names = join(lines, ", ", |(name, _)| (*name).into());
     let declarations = join(lines, "", |(_, line)| format!("      {line}\n"));
-    format!("    {head} {name}({names})\n      import\n{declarations}    end\n")
+    format!("    {head} {name}({names}){binding}\n      import\n{declarations}    end\n")
 }
 
 fn declaration(procedure: Procedure, param: &Param, module: Module) -> String {
@@ -152,9 +201,14 @@ fn declaration(procedure: Procedure, param: &Param, module: Module) -> String {
         let call = procedure.call;
         let outlives = call.chapter == "win" || call.name.ends_with("_begin") || call.name.ends_with("_end");
         let asynchronous = if outlives || call.param("request").is_some() { ", asynchronous" } else { "" };
+        // Without `target`, gfortran assumes that the library forgets the address when the call returns, and
+        // moves or drops the program's loads and stores around later calls.
         return match module {
-            Module::F08 => format!("type(*), dimension(..){asynchronous} :: {name}"),
-            _ => format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      type(*), dimension(*) :: {name}"),
+            Module::F08 => format!("type(*), dimension(..), target{asynchronous} :: {name}"),
+            _ => format!(
+                "!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      !DIR$ IGNORE_TKR {name}\n      \
+                 type(*), dimension(*), target :: {name}"
+            ),
         };
     }
     let is_integers = kind.name == "FStatus" || (kind.name == "Status" && module != Module::F08);

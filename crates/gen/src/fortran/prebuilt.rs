@@ -1,49 +1,86 @@
-//! The names under which programs know the procedures that only Fortran has. Most are those of module
-//! procedures in MPICH's and Open MPI's own modules, which programs compiled against them import.
+//! What programs import besides the calls: the procedures that only Fortran has, and the procedures, constants
+//! and type descriptions of MPICH's and Open MPI's own modules.
 
-use crate::constants::{CONSTANTS, handle_types};
+use super::spellings::Aliases;
+use crate::constants::{self, CONSTANTS, handle_types};
 use crate::{Abi, join};
 
 /// Pairs each name with the symbol of the `dunlin-fortran` crate that does the work.
-pub(super) fn aliases(abi: Abi) -> Vec<(String, String)> {
-    let mut aliases = Vec::new();
-    let mut add = |alias: String, target: &str| aliases.push((alias, format!("{target}_")));
-
-    for name in ["mpi_f_sync_reg_f08_", "mpi_f_sync_reg_f08ts_", "pmpi_f_sync_reg_"] {
-        add(name.into(), "mpi_f_sync_reg");
-    }
-    let callbacks = [
-        ("dup", "mpi_comm_dup_fn"),
-        ("null_copy", "mpi_null_copy_fn"),
-        ("null_delete", "mpi_null_delete_fn"),
-    ];
-    for object in ["comm", "type", "win"] {
-        for (action, target) in callbacks {
-            add(format!("mpi_{object}_{action}_fn_"), target);
-            add(format!("__mpi_f08_callbacks_MOD_mpi_{object}_{action}_fn"), target);
+pub(super) fn aliases(abi: Abi) -> Aliases {
+    let mut aliases = Aliases::default();
+    for prefix in ["", "P"] {
+        for suffix in ["", "_f08", "_f08ts"] {
+            aliases.add_external(&format!("{prefix}MPI_F_sync_reg{suffix}"), "mpi_f_sync_reg_");
         }
     }
-    add("mpi_conversion_fn_null_c_".into(), "mpi_conversion_fn_null");
-    for form in ["", "_c"] {
-        add(format!("__mpi_f08_callbacks_MOD_mpi_conversion_fn_null{form}"), "mpi_conversion_fn_null");
+    let bound =
+        "MPI_F_sync_reg_f08ts MPI_F_sync_reg_f08 PMPI_F_sync_reg_f08 MPI_F_sync_reg_f PMPI_F_sync_reg_f";
+    for name in bound.split(' ').chain(["ompi_f_sync_reg_f", "pmpir_f_sync_reg_f08ts_"]) {
+        aliases.add(name.into(), "mpi_f_sync_reg_");
     }
+    aliases.add_external("dunlin_sizeof", "dunlin_sizeof_");
+
+    let actions = [
+        ("dup", "mpi_comm_dup_fn_"),
+        ("null_copy", "mpi_null_copy_fn_"),
+        ("null_delete", "mpi_null_delete_fn_"),
+    ];
+    let typed = ["comm", "type", "win"]
+        .map(|of| actions.map(|(action, target)| (format!("mpi_{of}_{action}_fn"), target)));
+    let null = ["", "_c"].map(|form| (format!("mpi_conversion_fn_null{form}"), "mpi_conversion_fn_null_"));
+    for (name, target) in typed.into_iter().flatten().chain(null) {
+        aliases.add_external(&name, target);
+        aliases.add_external(&format!("p{name}"), target);
+        aliases.add(format!("__mpi_f08_callbacks_MOD_{name}"), target);
+    }
+    for (action, _) in actions {
+        for prefix in ["mpi", "pmpi"] {
+            aliases.add_external(&format!("{prefix}_{action}_fn"), &format!("mpi_{action}_fn_"));
+        }
+    }
+    let mut add = |alias, target: &str| aliases.add(alias, &format!("{target}_"));
     match abi {
         Abi::OpenMpi => openmpi(&mut add),
         _ => mpich(&mut add),
     }
-    aliases.retain(|(alias, target)| alias != target);
     aliases
 }
 
-/// The source of the variables in which the `mpi_f08` of Open MPI 4.1 has the predefined handles.
+/// The source of the variables in which other libraries' `mpi_f08` has the predefined handles.
 pub(super) fn variables(abi: Abi) -> String {
+    let prefixes: &[_] = match abi {
+        Abi::OpenMpi => &["ompi_f08_", "__mpi_f08_types_MOD_"],
+        _ => &["__mpi_f08_compile_constants_MOD_"],
+    };
     let handles = CONSTANTS.iter().filter(|constant| handle_types().any(|kind| kind == constant.set));
-    join(handles.filter(|constant| abi == Abi::OpenMpi && constant.number(abi).is_some()), "", |constant| {
-        let name = constant.name.to_lowercase();
-        let short = name.strip_suffix("_t").or((name == "cxx_float_complex").then_some("cxx_complex"));
-        let value = constant.number(abi).expect("a handle of Open MPI's");
+    join(handles.filter_map(|constant| Some((constant, constant.number(abi)?))), "", |(constant, value)| {
+        let name = constant.full_name().to_lowercase();
+        let short =
+            name.strip_suffix("_t").or((name == "mpi_cxx_float_complex").then_some("mpi_cxx_complex"));
         join([&*name].into_iter().chain(short), "", |name| {
-            format!("#[unsafe(no_mangle)] static ompi_f08_mpi_{name}: i32 = {value};\n")
+            join(prefixes, "", |prefix| {
+                format!("#[unsafe(no_mangle)] static {prefix}{name}: i32 = {value};\n")
+            })
+        })
+    })
+}
+
+/// The source of the three symbols that gfortran makes for each derived type in other libraries' modules.
+pub(super) fn types(abi: Abi) -> String {
+    let status = CONSTANTS[constants::row("F_STATUS_SIZE")].number(abi).expect("the size of a status");
+    let modules = ["mpi_f08_types", if abi == Abi::OpenMpi { "mpi_types" } else { "mpi_constants" }];
+    join(modules, "", |module| {
+        let kinds = handle_types().map(|kind| (kind, 1)).chain([("Status", status)]);
+        let own = kinds.map(|(kind, ints)| (format!("{module}_Mpi_{}", kind.to_lowercase()), ints));
+        let pointers = ["ptr", "funptr"].map(|name| (format!("__iso_c_binding_C_{name}"), 2));
+        join(own.chain(pointers), "", |(name, ints)| {
+            let [vtab, default, copy] =
+                ["vtab", "def_init", "copy"].map(|of| format!("__{module}_MOD___{of}_{name}"));
+            format!(
+                "#[unsafe(no_mangle)] static {default}: [i32; {ints}] = [0; _];
+                 #[unsafe(no_mangle)] extern \"C\" fn {copy}(from: &[i32; {ints}], to: &mut [i32; {ints}]) {{ *to = *from }}
+                 #[unsafe(no_mangle)] static {vtab}: Vtable<{ints}> = Vtable::new({name:?}, &{default}, {copy});\n"
+            )
         })
     })
 }
@@ -95,7 +132,9 @@ fn openmpi(add: &mut impl FnMut(String, &str)) {
     ];
     for (of, size) in integers.into_iter().chain(reals) {
         for rank in (1..=15).map(|rank| format!("r{rank}")).chain(["scalar".into()]) {
-            add(format!("mpi_sizeof_{of}_{rank}_"), &format!("dunlin_sizeof_{size}"));
+            for prefix in ["mpi", "pmpi"] {
+                add(format!("{prefix}_sizeof_{of}_{rank}_"), &format!("dunlin_sizeof_{size}"));
+            }
         }
     }
 }

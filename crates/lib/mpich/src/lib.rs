@@ -67,5 +67,3 @@ export! {
 
 // PETSc imports these, for streams of a GPU.
 dunlin_capi::unsupported!(Mpich: MPIX_Isend_enqueue MPIX_Irecv_enqueue MPIX_Waitall_enqueue);
-// The C++ bindings of MPICH 4.0 import these, for callbacks.
-dunlin_capi::unsupported!(Mpich: MPII_Errhandler_set_cxx MPII_Op_set_cxx);

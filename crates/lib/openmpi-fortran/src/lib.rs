@@ -7,35 +7,35 @@ dunlin_fortran::entry_points!(OpenMpi);
 
 enum OpenMpi {}
 
-// The C library defines these, unless the executable does.
-unsafe extern "C" {
-    safe static mpi_fortran_bottom_: u8;
-    safe static mpi_fortran_in_place_: u8;
-    safe static mpi_fortran_buffer_automatic_: u8;
-    safe static mpi_fortran_status_ignore_: u8;
-    safe static mpi_fortran_statuses_ignore_: u8;
-    safe static mpi_fortran_errcodes_ignore_: u8;
-    safe static mpi_fortran_unweighted_: u8;
-    safe static mpi_fortran_weights_empty_: u8;
-    safe static mpi_fortran_argv_null_: u8;
-    safe static mpi_fortran_argvs_null_: u8;
+/// Gives each sentinel its size in bytes and its common block: as gfortran spells that by default, with
+/// `-fno-underscoring` and with `-fsecond-underscore`. The C library defines the first, and this one the others.
+macro_rules! sentinels {
+    ($($sentinel:ident $bytes:literal: $usual:ident $bare:ident $double:ident;)+) => {
+        unsafe extern "C" {
+            $(safe static $usual: u8;)+
+        }
+        dunlin_fortran::common_blocks!($($bare $double: $bytes;)+);
+
+        impl Family for OpenMpi {
+            #[inline(always)]
+            fn addresses(sentinel: Sentinel) -> [*const u8; 3] {
+                match sentinel {
+                    $(Sentinel::$sentinel => [&$usual, (&raw const $bare).cast(), (&raw const $double).cast()],)+
+                }
+            }
+        }
+    };
 }
 
-impl Family for OpenMpi {
-    #[inline]
-    fn addresses(sentinel: Sentinel) -> [*const u8; 2] {
-        let variable = match sentinel {
-            Sentinel::Bottom => &mpi_fortran_bottom_,
-            Sentinel::InPlace => &mpi_fortran_in_place_,
-            Sentinel::BufferAutomatic => &mpi_fortran_buffer_automatic_,
-            Sentinel::StatusIgnore => &mpi_fortran_status_ignore_,
-            Sentinel::StatusesIgnore => &mpi_fortran_statuses_ignore_,
-            Sentinel::ErrcodesIgnore => &mpi_fortran_errcodes_ignore_,
-            Sentinel::Unweighted => &mpi_fortran_unweighted_,
-            Sentinel::WeightsEmpty => &mpi_fortran_weights_empty_,
-            Sentinel::ArgvNull => &mpi_fortran_argv_null_,
-            Sentinel::ArgvsNull => &mpi_fortran_argvs_null_,
-        };
-        [variable; 2]
-    }
+sentinels! {
+    Bottom 4: mpi_fortran_bottom_ mpi_fortran_bottom mpi_fortran_bottom__;
+    InPlace 4: mpi_fortran_in_place_ mpi_fortran_in_place mpi_fortran_in_place__;
+    BufferAutomatic 4: mpi_fortran_buffer_automatic_ mpi_fortran_buffer_automatic mpi_fortran_buffer_automatic__;
+    StatusIgnore 24: mpi_fortran_status_ignore_ mpi_fortran_status_ignore mpi_fortran_status_ignore__;
+    StatusesIgnore 24: mpi_fortran_statuses_ignore_ mpi_fortran_statuses_ignore mpi_fortran_statuses_ignore__;
+    ErrcodesIgnore 4: mpi_fortran_errcodes_ignore_ mpi_fortran_errcodes_ignore mpi_fortran_errcodes_ignore__;
+    Unweighted 4: mpi_fortran_unweighted_ mpi_fortran_unweighted mpi_fortran_unweighted__;
+    WeightsEmpty 4: mpi_fortran_weights_empty_ mpi_fortran_weights_empty mpi_fortran_weights_empty__;
+    ArgvNull 1: mpi_fortran_argv_null_ mpi_fortran_argv_null mpi_fortran_argv_null__;
+    ArgvsNull 1: mpi_fortran_argvs_null_ mpi_fortran_argvs_null mpi_fortran_argvs_null__;
 }

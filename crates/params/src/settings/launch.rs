@@ -5,6 +5,11 @@ super::choice! {
     pub enum Launcher { Auto = "auto", Ssh = "ssh", Slurm = "slurm", Pbs = "pbs", Lsf = "lsf", Sge = "sge", Flux = "flux", Fork = "fork" }
 }
 
+super::choice! {
+    /// One of the binary interfaces of the C library.
+    pub enum WrapperAbi { Mpich = "mpich", Standard = "standard", OpenMpi = "openmpi" }
+}
+
 super::settings! {
     /// Parameters of the launcher and the compiler wrappers.
     pub struct Launch in launch, prefix "" {
@@ -41,5 +46,7 @@ super::settings! {
         cxx: String = String::new(), level(User);
         /// The Fortran compiler behind `mpifort`. Empty means `gfortran`.
         fc: String = String::new(), level(User);
+        /// The ABI that the compiler wrappers build for, unless a flag names another.
+        wrapper_abi: WrapperAbi = WrapperAbi::Mpich, level(User);
     }
 }

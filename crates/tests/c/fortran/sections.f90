@@ -71,10 +71,13 @@ program main
   call MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN)
   call MPI_Win_fence(0, win)
   call MPI_Get(y(1, :, 1), 4, MPI_INTEGER, mod(rank + 1, n), 0_MPI_ADDRESS_KIND, 4, MPI_INTEGER, win)
-  call MPI_Get(y(2, :, 1), 1, ends, rank, 0_MPI_ADDRESS_KIND, 2, MPI_INTEGER, win, e)
+  call MPI_Get(y(2, :, 1), 5, MPI_INTEGER, rank, 0_MPI_ADDRESS_KIND, 5, MPI_INTEGER, win, e)
   call MPI_Win_fence(0, win)
   if (any(y(1, :, 1) /= mod(rank + 1, n)) .or. any(y(2, :, 1) /= -1) .or. e /= MPI_ERR_BUFFER) error stop 'get'
   call MPI_Win_free(win)
+  call MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN)
+  call MPI_Win_create(exposed(::2), 12_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_SELF, win, e)
+  if (e /= MPI_ERR_BUFFER) error stop 'a window with gaps'
 
   call MPI_Info_create(info)
   call MPI_Info_set(info, 'colour', 'ultramarine')

@@ -94,7 +94,8 @@ fn a_launch_or_a_spawn_chooses_the_initial_error_handler_and_the_kinds_of_memory
 #[test]
 fn a_process_that_mixes_two_abis_is_told() {
     let outcome = mpi("abi/misuse.c", 1).arg(library(Abi::OpenMpi)).outcome();
-    outcome.assert_failed_with("mixes two MPI ABIs").assert_failed_with("libmpi.so.40");
+    outcome.assert_failed_with("mixes two MPI ABIs").assert_failed_with("is loaded too");
+    outcome.assert_failed_with("-openmpi-abi");
     mpi("abi/misuse.c", 1).arg(library(Abi::Mpich).with_file_name("libmpich.so.12")).run();
 }
 
@@ -164,7 +165,7 @@ fn programs_with_debians_cpp_bindings_run() {
         let source = root().join("crates/tests/c/abi/bindings.cpp");
         Job::new(format!("mpicxx.{}", abi.name())).arg(source).dir(folder.path()).run();
         let job = dunlin_tests::mpiexec().args(["-n", "2"]).arg(folder.path().join("a.out"));
-        job.run().assert_prints("2 ranks on Dunlin");
+        job.args((abi == Abi::Mpich).then_some("callbacks")).run().assert_prints("2 ranks on Dunlin");
     }
 }
 

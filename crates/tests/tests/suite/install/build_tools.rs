@@ -31,7 +31,8 @@ fn cmake_finds_every_language_from_a_hint() {
 #[test]
 fn meson_finds_it_through_the_wrapper_and_through_pkg_config() {
     packages::apt(&["meson", "pkg-config"]);
-    let pkgconfig = prefix().join("lib/pkgconfig");
+    // Meson asks pkg-config for Open MPI.
+    let pkgconfig = prefix_with(Abi::OpenMpi).join("lib/pkgconfig");
     let path = format!("{}/bin:{}", prefix().display(), std::env::var("PATH").unwrap());
     for (name, value) in [("PATH", path.into()), ("PKG_CONFIG_LIBDIR", pkgconfig)] {
         let project = project(
@@ -51,7 +52,7 @@ fn meson_finds_it_through_the_wrapper_and_through_pkg_config() {
 #[test]
 fn pkg_config_gives_the_flags_for_each_abi() {
     packages::apt(&["pkg-config"]);
-    for (package, abi) in [("mpi-c", Abi::Mpich), ("mpi_abi", Abi::Standard)] {
+    for (package, abi) in [("mpi-c", Abi::Mpich), ("mpi_abi", Abi::Standard), ("ompi-c", Abi::OpenMpi)] {
         let (prefix, project) =
             (prefix_with(abi), project("build", "cc heat.c $(pkg-config --cflags --libs $1) -lm"));
         let build = Job::new("sh").args(["build", package]).dir(project.path());

@@ -158,6 +158,9 @@ fn the_wrappers_answer_every_build_tool() {
     );
     assert_eq!(shown(tool("oshc++").env("OMPI_CXX", "g++")), format!("g++ {compile} {link}\n"));
     assert_eq!(shown(tool("mpicc").arg("-mpi-abi")), format!("cc {compile} -DMPI_ABI {link}_abi\n"));
+    let for_open_mpi = || tool("mpicc").env("DUNLIN_WRAPPER_ABI", "openmpi");
+    assert_eq!(shown(for_open_mpi()), format!("cc {compile} -DDUNLIN_OPENMPI_ABI {link}_openmpi\n"));
+    assert_eq!(shown(for_open_mpi().arg("-mpich-abi")), format!("cc {compile} {link}\n"));
     tool("mpicc").arg("--showme:version").run().assert_prints("Dunlin 0.");
     tool("mpicc").arg("-v").run();
     tool("mpicc").arg("-showme:nonsense").outcome().assert_failed_with("unknown query");
