@@ -19,12 +19,11 @@ SCRIPT = '#!/usr/bin/env bash\nexec -a "${0##*/}" "$(dirname "$(readlink -f "$0"
 
 
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
-    # The libraries need no newer glibc than the one that they are built against.
-    tag = f"py3-none-manylinux_{platform.libc_ver()[1].replace('.', '_')}_{platform.machine()}"
     profile = (config_settings or {}).get("profile", "release")
     with tempfile.TemporaryDirectory() as folder:
         prefix, info = Path(folder, f"{stem()}.data/data"), Path(folder, f"{stem()}.dist-info")
-        cargo("xtask", "install", "--prefix", str(prefix), "--profile", profile)
+        glibc = cargo("xtask", "install", "--portable", "--prefix", str(prefix), "--profile", profile).split()[-1]
+        tag = f"py3-none-manylinux_{glibc.replace('.', '_')}_{platform.machine()}"
         for link in [path for path in prefix.rglob("*") if path.is_symlink()]:
             replace_link(link)
         (info / "licenses").mkdir(parents=True)

@@ -5,10 +5,25 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use xtask::install::{self, Abi};
-use xtask::{cargo, packages, root, run, target};
+use xtask::{cargo, glibc, packages, root, run, target};
 
 /// mpi4py is there for its type stubs.
 const PYTHON_TOOLS: &[&str] = &["ruff==0.14.0", "mypy==1.18.2", "mpi4py==4.1.2"];
+
+/// Parts of the names of the tests that `--shipped` leaves out: those in the emulated guest, those that build
+/// packages of their own, and other people's whole programs.
+const NOT_ON_SHIPPED: &[&str] =
+    &["guest::", "install::packages::", "programs::full::", "scalapack", "petsc", "hpcc", "h5py", "shmem4py"];
+
+/// Runs the end-to-end tests on what a tarball holds: the release profile, linked against the oldest glibc.
+pub fn shipped() -> Result<()> {
+    let (prefix, start) = (target().join("prefix/shipped"), Instant::now());
+    glibc::install_portable(&prefix, "release", Abi::ALL)?;
+    eprintln!("==> the build that ships: made in {:.0?}", start.elapsed());
+    run(cargo(&["test", "--package", "dunlin-tests", "--features", "full", "--test", "suite", "--"])
+        .args(NOT_ON_SHIPPED.iter().flat_map(|name| ["--skip", name]))
+        .env("XTASK_PREFIX", prefix))
+}
 
 /// Runs every step, even after one has failed, so that one run shows all that is wrong.
 pub fn all(full: bool) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What `cargo xtask` and the end-to-end tests both need: installing Dunlin, and other people's packages.
 
+pub mod glibc;
 pub mod install;
 pub mod packages;
 

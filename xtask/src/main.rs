@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use xtask::install::{self, Abi};
-use xtask::{cargo, root, run, target};
+use xtask::{cargo, glibc, root, run, target};
 
 xflags::xflags! {
     /// Builds, installs, tests and benchmarks Dunlin.
@@ -21,11 +21,18 @@ xflags::xflags! {
             optional --profile name: String
             /// Installs only this ABI: mpich, standard or openmpi.
             repeated --abi name: Abi
+            /// Links against glibc 2.28 from conda-forge, and prints the version of glibc that the result needs.
+            optional --portable
         }
         /// Builds Dunlin, and solves a heat equation on 4 ranks.
         cmd demo {}
         /// Packs an installation as a tarball in target/dist, and prints its path.
         cmd dist {
+            /// The Cargo profile: release (the default), tune or dev.
+            optional --profile name: String
+        }
+        /// Packs an installation as a Debian package in target/dist, and prints its path.
+        cmd deb {
             /// The Cargo profile: release (the default), tune or dev.
             optional --profile name: String
         }
@@ -37,6 +44,8 @@ xflags::xflags! {
         cmd test {
             /// Adds the tests that are slow, or need root or system packages.
             optional --full
+            /// Runs only the end-to-end tests, slow ones included, on the build that ships.
+            optional --shipped
         }
     }
 }
@@ -48,14 +57,19 @@ fn main() -> ExitCode {
         arguments.insert(1, "--".into());
     }
     let result = match CargoXtask::from_vec(arguments).unwrap_or_else(|error| error.exit()).subcommand {
-        CargoXtaskCmd::Install(Install { prefix, profile, abi }) => {
-            let abis = if abi.is_empty() { Abi::ALL } else { &abi };
-            install::install(&prefix, profile.as_deref().unwrap_or("release"), abis)
+        CargoXtaskCmd::Install(Install { prefix, profile, abi, portable }) => {
+            let (abis, profile) = (if abi.is_empty() { Abi::ALL } else { &abi }, or_release(&profile));
+            match portable {
+                true => glibc::install_portable(&prefix, profile, abis).map(|minor| println!("2.{minor}")),
+                false => install::install(&prefix, profile, abis),
+            }
         }
         CargoXtaskCmd::Demo(Demo) => demo(),
-        CargoXtaskCmd::Dist(Dist { profile }) => dist::tarball(profile.as_deref().unwrap_or("release")),
+        CargoXtaskCmd::Dist(Dist { profile }) => dist::tarball(or_release(&profile)),
+        CargoXtaskCmd::Deb(Deb { profile }) => dist::deb(or_release(&profile)),
         CargoXtaskCmd::Bench(Bench { choices }) => bench(&choices),
-        CargoXtaskCmd::Test(Test { full }) => check::all(full),
+        CargoXtaskCmd::Test(Test { shipped: true, .. }) => check::shipped(),
+        CargoXtaskCmd::Test(Test { full, .. }) => check::all(full),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -64,6 +78,10 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn or_release(profile: &Option<String>) -> &str {
+    profile.as_deref().unwrap_or("release")
 }
 
 fn demo() -> Result<()> {

@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::Result;
 pub use dunlin_gen::Abi;
 
-use crate::{cargo, lock, output, root, run, target};
+use crate::{VERSION, cargo, lock, output, root, run, target};
 use prefix::Prefix;
 
 /// Installs into the target folder, and returns where. Fortran is left to the tests that need it.
@@ -38,6 +38,7 @@ fn without_fortran(prefix: &Path, profile: &str, abis: &[Abi]) -> Result<()> {
     for (name, text) in dunlin_shmem_gen::headers() {
         prefix.write(format!("include/{name}"), &text)?;
     }
+    prefix.copy(&root().join("packaging/modulefile"), format!("share/modulefiles/dunlin/{VERSION}"))?;
     for name in ["LICENSE-APACHE", "LICENSE-MIT", "README.md"] {
         prefix.copy(&root().join(name), format!("share/doc/dunlin/{name}"))?;
     }

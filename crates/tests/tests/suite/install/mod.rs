@@ -54,7 +54,22 @@ fn run_heat(prefix: &Path, program: &Path) {
     job.set("redirect", false).run().assert_prints("4 ranks").assert_prints(": correct");
 }
 
+/// A bash script whose changes to the system's folders go to overlays in its current folder. It needs root.
+#[cfg(feature = "full")]
+fn on_a_copy_of_the_system(script: &str) -> Job {
+    const OVERLAYS: &str = r#"
+        for folder in etc usr var; do
+            mkdir -p upper/$folder work/$folder
+            options=lowerdir=/$folder,upperdir=$PWD/upper/$folder,workdir=$PWD/work/$folder
+            mount -t overlay -o "$options" private /$folder || exit 1
+        done
+        export PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive"#;
+    Job::new("unshare").args(["--mount", "bash", "-c", &format!("{OVERLAYS}\n{script}")]).limit(300)
+}
+
 #[cfg(feature = "full")]
 mod build_tools;
+#[cfg(feature = "full")]
+mod modulefile;
 #[cfg(feature = "full")]
 mod packages;

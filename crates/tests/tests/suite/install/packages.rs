@@ -1,22 +1,77 @@
-//! The tarball, the wheel and the crates. They are built without optimisation, and share what builds they can.
+//! The tarball, the wheel, the crates and the packages. They are built without optimisation, and share what builds they can.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use dunlin_tests::{Job, Program, TempDir, mpiexec, root, scratch};
+use dunlin_tests::{Job, Program, TempDir, mpiexec, packages, root, scratch};
 
-use super::{compile_and_run, heat};
+use super::{compile_and_run, heat, on_a_copy_of_the_system};
 
 const BUILD_SECONDS: u64 = 1200;
 
 #[test]
-fn the_tarball_works_where_it_is_unpacked() {
-    let made =
-        Job::new("cargo").args(["xtask", "dist", "--profile", "dev"]).dir(root()).limit(BUILD_SECONDS).run();
+fn the_tarball_works_where_it_is_unpacked_and_on_the_oldest_glibc() {
     let folder = scratch();
-    Job::new("tar").args(["--strip-components=1", "-xf", made.stdout.trim()]).dir(folder.path()).run();
+    Job::new("tar").args(["--strip-components=1", "-xf", &pack("dist")]).dir(folder.path()).run();
     compile_and_run(folder.path(), folder.path());
+    check_symbol_versions(folder.path());
+
+    let environment = xtask::glibc::environment().unwrap();
+    let old = xtask::glibc::sysroot(&environment).join("lib64");
+    let path = std::env::join_paths([&old, &environment.join("lib"), &folder.path().join("lib")]).unwrap();
+    let loader = || Job::new(old.join("ld-2.28.so")).arg("--library-path").arg(&path).dir(folder.path());
+    loader().args(["bin/dunlin", "info"]).run().assert_no_stderr();
+    for library in ["libmpi.so.12", "libmpi.so.40", "libmpi_abi.so.1", "libmpifort.so.12"] {
+        let job = loader().arg(format!("lib/{library}")).env("LD_TRACE_LOADED_OBJECTS", "1");
+        let bound = job.env("LD_BIND_NOW", "1").env("LD_WARN", "1").run();
+        bound.assert_no_stderr().assert_prints(old.join("libc.so.6").to_str().unwrap());
+    }
+}
+
+#[test]
+fn the_debian_package_becomes_the_default_when_chosen_and_leaves_no_trace() {
+    const SCRIPT: &str = r#"
+        set -ex
+        before=$(readlink -f /usr/bin/mpicc /usr/bin/mpiexec)
+        dpkg -i --no-triggers "$0"
+        [ "$(readlink -f /usr/bin/mpicc /usr/bin/mpiexec)" = "$before" ]
+        update-alternatives --set mpi /usr/lib/dunlin/bin/mpicc
+        update-alternatives --set mpirun /usr/lib/dunlin/bin/mpirun
+        update-alternatives --set "mpi-$(cc -print-multiarch)" /usr/lib/dunlin/include
+        mpicc "$1" -lm -o wrapped
+        cc "$1" $(pkg-config --cflags --libs mpi-c) -lm -o plain
+        for program in wrapped plain; do
+            ldd $program | grep /usr/lib/dunlin/lib/libmpi.so.12
+            mpiexec -n 3 ./$program 32 10
+        done
+        dunlin --version
+        zcat /usr/share/man/man1/mpiexec.1.gz | grep -qi dunlin
+        dpkg --purge --no-triggers dunlin-mpi
+        [ "$(readlink -f /usr/bin/mpicc /usr/bin/mpiexec)" = "$before" ]
+        [ ! -e /usr/lib/dunlin ]"#;
+    packages::apt(&["mpich", "pkg-config"]);
+    let folder = scratch();
+    let job = on_a_copy_of_the_system(SCRIPT).arg(pack("deb")).arg(heat());
+    assert_eq!(job.dir(folder.path()).run().stdout.matches(": correct").count(), 2);
+}
+
+/// It builds everything once more, with conda-forge's compilers.
+#[cfg(feature = "long")]
+#[test]
+fn the_conda_recipe_builds_and_its_package_passes_its_test() {
+    let (tools, folder) = (packages::conda(&["rattler-build"]), scratch());
+    let build =
+        Job::new(tools.join("bin/rattler-build")).args(["build", "--channel", "conda-forge", "--recipe"]);
+    let build = build.arg(root().join("packaging/conda")).arg("--output-dir").arg(folder.path());
+    let log = build.env("XTASK_PROFILE", "dev").limit(BUILD_SECONDS).run();
+    assert!(log.stderr.contains("all tests passed"), "{log}");
+}
+
+#[test]
+fn the_conda_recipe_has_the_version_of_the_crates() {
+    let recipe = fs::read_to_string(root().join("packaging/conda/recipe.yaml")).unwrap();
+    assert!(recipe.contains(&format!("  version: {}\n", xtask::VERSION)));
 }
 
 #[test]
@@ -24,7 +79,9 @@ fn the_wheel_serves_python_and_c() {
     let (venv, wheels) = (venv(), scratch());
     pip(&venv, "wheel").arg(root()).arg("--wheel-dir").arg(wheels.path()).run();
     let wheel = fs::read_dir(wheels.path()).unwrap().next().unwrap().unwrap().path();
+    assert!(wheel.to_str().unwrap().contains("-manylinux_2_28_"), "{wheel:?}");
     pip(&venv, "install").arg(wheel).run();
+    check_symbol_versions(venv.path());
     check_environment(&venv);
 
     Job::new(venv.path().join("bin/pip")).args(["uninstall", "--yes", "dunlin-mpi"]).run();
@@ -71,6 +128,19 @@ fn the_crates_can_be_packaged_and_built_from_their_packages() {
     let target = scratch();
     let made = repository.building(package).args(exclusions).arg("--target-dir").arg(target.path()).run();
     assert!(made.stderr.contains("Verifying dunlin v"), "{made}");
+}
+
+/// Runs the xtask that makes a package, and returns its path.
+fn pack(command: &str) -> String {
+    let job = Job::new("cargo").args(["xtask", command, "--profile", "dev"]).dir(root());
+    job.limit(BUILD_SECONDS).run().stdout.lines().last().unwrap().into()
+}
+
+fn check_symbol_versions(prefix: &Path) {
+    let script =
+        r"objdump -T bin/dunlin lib/*.so.* | grep -o 'GLIBC_2\.[0-9]*' | cut -d. -f2 | sort -n | tail -1";
+    let newest = Job::new("sh").args(["-c", script]).dir(prefix).run();
+    assert!(newest.stdout.trim().parse::<u32>().unwrap() <= 28, "{newest}");
 }
 
 fn venv() -> TempDir {

@@ -1,0 +1,3 @@
+repo:
+  namespace: dunlin
+  api: v2.0
