@@ -16,7 +16,7 @@ use super::view::View;
 use super::{File, pending, short};
 use crate::datatype::Datatype;
 use crate::tools::event::Occurrence;
-use crate::{Request, Result, Status};
+use crate::{Request, Result, Status, tolerate};
 
 /// A shorter nonblocking access is over before a thread could have started on it.
 const WORTH_A_THREAD: usize = 256 << 10;
@@ -143,7 +143,11 @@ impl File {
     /// Ends a split collective, which `begin` should have begun. As in other libraries, any other will do.
     pub fn end(&self, begin: &str) -> Result<Status> {
         let split = self.state.lock().split.take();
-        split.map(|(_, status)| status).ok_or_else(|| error!(Io, "no {begin} on {self} awaits its end"))
+        let (call, status) = split.ok_or_else(|| error!(Io, "no {begin} on {self} awaits its end"))?;
+        if call != begin {
+            tolerate("ending a split collective with the end of another kind");
+        }
+        Ok(status)
     }
 
     /// The individual pointer, in etypes.
@@ -237,8 +241,9 @@ impl File {
 
     /// The data in the file's representation, and the memory that holds it if that is not the user's.
     fn prepare(&self, access: &Access, view: &View) -> Result<(Buffer, Option<Vec<u8>>)> {
-        if !access.buffer.is_empty() {
-            self.check_permits(access.direction)?;
+        match self.check_permits(access.direction) {
+            Err(_) if access.buffer.is_empty() => tolerate("an empty access that the file's mode forbids"),
+            permitted => permitted?,
         }
         if access.at != At::Shared {
             self.check_random_access()?;
@@ -250,6 +255,9 @@ impl File {
             || access.buffer.clone(),
             |bytes| unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) },
         );
+        if !data.len().is_multiple_of(view.unit) {
+            tolerate("a file access that is no whole number of etypes");
+        }
         Ok((data, staged))
     }
 

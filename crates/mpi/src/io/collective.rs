@@ -282,7 +282,7 @@ impl Window {
         };
         if transfer.access.direction == Direction::Read {
             let bytes = self.room.at(span.start, span.len());
-            storage.refresh(&span)?;
+            storage.refresh()?;
             storage.read_padded(span.start, bytes)?;
             copy(bytes);
             return Ok(());

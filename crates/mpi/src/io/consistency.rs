@@ -22,7 +22,7 @@ pub(super) enum Consistency {
     Coherent,
     /// The client's cache is bypassed. Unlike others, NFS allows that at any alignment.
     Direct,
-    /// Each access drops its range from the client's cache first, and a write is flushed before it returns.
+    /// Each access drops the file from the client's cache first, and a write is flushed before it returns.
     Flush,
     /// The handle only reads, so the client's cache may serve it from one `MPI_File_sync` to the next.
     ReadCached,

@@ -2,7 +2,6 @@
 
 use dunlin_params::settings::io::Policy;
 
-use super::consistency::Consistency;
 use super::storage::Storage;
 use super::{Direction, State};
 use crate::{Comm, Info, Result};
@@ -35,7 +34,7 @@ impl Hints {
     /// The hints of a file that is being opened.
     pub fn agreed(comm: &Comm, call: &'static str, storage: &Storage, info: &Info) -> Result<Self> {
         let settings = &dunlin_params::get().io;
-        let mut everywhere = [u64::from(storage.consistency == Consistency::Local)];
+        let mut everywhere = [u64::from(storage.is_local())];
         comm.team().allreduce(call, &mut everywhere, u64::min)?;
         let is_local = everywhere == [1];
         let map_writes = match is_local && storage.readable {

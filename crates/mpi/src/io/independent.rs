@@ -24,7 +24,7 @@ impl Transfer {
         let close = ascends && runs > 2 && span.len() / runs <= CALL_COST;
         let access = || match self.access.direction {
             Direction::Read => {
-                self.storage.refresh(&span)?;
+                self.storage.refresh()?;
                 if close { self.read_sieved() } else { self.read_runs() }
             }
             Direction::Write => self.storage.writing(span.clone(), || {

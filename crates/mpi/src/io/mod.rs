@@ -347,6 +347,9 @@ impl File {
 
     /// Waits for nonblocking accesses, puts this rank's writes on the device if `syncs`, and reports any lost.
     fn flush(&self, call: &'static str, syncs: bool) -> Result<()> {
+        if self.state.lock().split.is_some() {
+            crate::tolerate("syncing or closing a file within a split collective");
+        }
         let finished = pending::finish(call, |file| ptr::eq(file, self));
         let synced = if syncs { self.storage.sync() } else { Ok(()) };
         let lost = &mut self.state.lock().lost;

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::num::NonZero;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -31,7 +30,7 @@ pub(super) struct Storage {
     pub path: PathBuf,
     /// The magic number of its file system, or 0.
     system: i64,
-    pub consistency: Consistency,
+    consistency: Consistency,
     /// Whether the descriptor can read, which mapping needs even of a file that the program only writes.
     pub readable: bool,
     unsynced: AtomicBool,
@@ -63,11 +62,19 @@ impl Storage {
             true => Consistency::choose(system, mode, dunlin_params::get().io.consistency),
             false => Consistency::Local,
         };
-        if consistency == Consistency::Direct {
-            rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).map_err(|cause| failed(cause.into()))?;
-        }
+        let prepared = match consistency {
+            Consistency::Direct => rustix::fs::fcntl_setfl(&file, OFlags::DIRECT),
+            // A page that is still being read ahead cannot be dropped, and would arrive stale.
+            Consistency::Flush => rustix::fs::fadvise(&file, 0, None, Advice::Random),
+            _ => Ok(()),
+        };
+        prepared.map_err(|cause| failed(cause.into()))?;
         let (unsynced, locking) = Default::default();
         Ok(Self { file, path, system, consistency, readable, unsynced, locking })
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.consistency == Consistency::Local
     }
 
     pub fn size(&self) -> Result<usize> {
@@ -116,7 +123,7 @@ impl Storage {
 
     /// Reads up to the end of the file, and returns how much that was. The caller has [refreshed](Self::refresh).
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<usize> {
-        if !needs_detour(bytes.as_ptr().addr(), offset, bytes.len()) {
+        if !(self.is_local() && needs_detour(bytes.as_ptr().addr(), offset, bytes.len())) {
             return self.read_directly(offset, bytes);
         }
         let copy = if bytes.len() >= LONG_READ { dunlin_sys::copy_past_cache } else { dunlin_sys::copy };
@@ -158,7 +165,7 @@ impl Storage {
 
     /// The caller is [writing](Self::writing).
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        if !needs_detour(offset, bytes.as_ptr().addr(), bytes.len()) {
+        if !(self.is_local() && needs_detour(offset, bytes.as_ptr().addr(), bytes.len())) {
             return self.write_directly(offset, bytes);
         }
         Room::lend(|room| {
@@ -197,14 +204,14 @@ impl Storage {
         MOVED[Direction::Write as usize].fetch_add(len as u64, Relaxed);
     }
 
-    /// Makes the next reads of `span` see what other hosts have written.
-    pub fn refresh(&self, span: &Range<usize>) -> Result<()> {
-        if self.consistency == Consistency::Flush { self.drop_cached(&whole_pages(span)) } else { Ok(()) }
+    /// Makes the next reads see what other hosts have written.
+    pub fn refresh(&self) -> Result<()> {
+        if self.consistency == Consistency::Flush { self.drop_cache() } else { Ok(()) }
     }
 
     /// Makes a handle that reads from its host's cache see what other hosts have flushed.
     pub fn refresh_at_sync(&self) -> Result<()> {
-        if self.consistency == Consistency::ReadCached { self.drop_cached(&(0..0)) } else { Ok(()) }
+        if self.consistency == Consistency::ReadCached { self.drop_cache() } else { Ok(()) }
     }
 
     /// Runs `write`, which changes nothing outside `span`, so that other hosts can read the result at once.
@@ -215,18 +222,17 @@ impl Storage {
         // A client may write back whole pages, so writers to one page take turns where the file system has locks.
         let (pages, _turn) = (whole_pages(&span), self.locking.lock());
         let is_locked = self.lock(&pages, libc::F_WRLCK).is_ok();
-        let outcome = self.drop_cached(&pages).and_then(|()| write());
+        let outcome = self.drop_cache().and_then(|()| write());
         let outcome = outcome.and_then(|value| self.flush().map(|()| value));
         if is_locked { self.lock(&pages, libc::F_UNLCK).and(outcome) } else { outcome }
     }
 
-    /// An empty range stands for the whole file.
-    fn drop_cached(&self, pages: &Range<usize>) -> Result<()> {
+    /// All of it, since the kernel keeps a large folio that reaches outside the range that it is told to drop.
+    fn drop_cache(&self) -> Result<()> {
         // This also empties the buffers that BeeGFS keeps outside the page cache.
         self.flush()?;
         self.size()?;
-        let len = NonZero::new(pages.len() as u64);
-        let dropped = rustix::fs::fadvise(&self.file, pages.start as u64, len, Advice::DontNeed);
+        let dropped = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
         self.outcome("drop the cache of", dropped.map_err(Into::into))
     }
 
