@@ -17,6 +17,7 @@ fn main() {
         .arg(Path::new(&variable("OUT_DIR")).join("redirect.so"));
     rustc.args(["-Copt-level=2", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
     rustc.arg("-Clink-args=-nostdlib -Wl,-z,defs,-z,noseparate-code");
+    println!("cargo::rustc-env=ALIASES={}", aliases());
     rustc.env("ALIASES", aliases());
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     assert!(rustc.status().expect("rustc runs").success(), "the redirect library does not compile");

@@ -1,6 +1,6 @@
 //! Makes a program that was built for another MPI load Dunlin.
 //!
-//! The launcher names this library in `LD_AUDIT`. The loader then shows it every library that it is about
+//! The launcher and `dunlin env` name this library in `LD_AUDIT`. The loader then shows it every library that it is about
 //! to look for, before any `RPATH`, and takes the answer in its place (see rtld-audit(7)). Unlike a
 //! preloaded library, it adds no symbol to the program, and does nothing to one that asks for no MPI.
 //!
@@ -13,7 +13,6 @@ mod static_tls;
 mod system;
 
 use core::ffi::{c_int, c_uint};
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use system::{begins, text};
 
@@ -21,12 +20,12 @@ const PATH_MAX: usize = 4096;
 /// What `readlinkat` says of a file that is there and is no link.
 const NOT_A_LINK: isize = -22;
 const MOST_LINKS: usize = 8;
-const VARIABLE: &[u8] = b"_DUNLIN_LIBRARIES=";
+const OWN_NAME: &[u8] = b"libdunlin_redirect.so";
 /// From the build script.
 const ALIASES: &[u8] = env!("ALIASES").as_bytes();
 
-/// The installation's `lib`, as a C string.
-static LIBRARIES: AtomicPtr<u8> = AtomicPtr::new(core::ptr::null_mut());
+/// This library's own folder, with its last slash. It is a copy, since a program may overwrite its environment.
+static mut LIBRARIES: Path = Path { bytes: [0; PATH_MAX], len: 0 };
 /// Room for the answer, and for following links. The loader's lock lets one thread search at a time.
 static mut PATHS: [Path; 3] = [const { Path { bytes: [0; PATH_MAX], len: 0 } }; 3];
 
@@ -55,12 +54,10 @@ pub extern "C" fn la_version(_: c_uint) -> c_uint {
 /// Only the loader may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, _stage: c_uint) -> *const u8 {
-    let libraries = LIBRARIES.load(Relaxed);
-    if libraries.is_null() {
-        return name;
-    }
-    // SAFETY: both are C strings, and the loader's lock makes this the only use of `PATHS`.
-    let ours = unsafe { substitute(text(name), text(libraries), &mut *(&raw mut PATHS)) };
+    // SAFETY: `name` is a C string, `init` has returned, and the loader's lock makes this the only use of `PATHS`.
+    let (asked, libraries, paths) = unsafe { (text(name), &*(&raw const LIBRARIES), &mut *(&raw mut PATHS)) };
+    let libraries = libraries.bytes.get(..libraries.len).filter(|folder| !folder.is_empty());
+    let ours = libraries.and_then(|libraries| substitute(asked, libraries, paths));
     ours.map_or(name, |path| path.bytes.as_ptr())
 }
 
@@ -76,7 +73,7 @@ fn substitute<'a>(name: &[u8], libraries: &[u8], paths: &'a mut [Path; 3]) -> Op
         None if folder.is_empty() => return None,
         None => soname(follow(resolved.set(&[name])?, scratch)?).unwrap_or(file),
     };
-    let found = read_link(answer.set(&[libraries, b"/", unalias(wanted)])?, scratch);
+    let found = read_link(answer.set(&[libraries, unalias(wanted)])?, scratch);
     (found >= 0 || found == NOT_A_LINK).then_some(answer)
 }
 
@@ -140,10 +137,11 @@ fn read_link(path: &Path, target: &mut Path) -> isize {
 /// # Safety
 /// Only the loader may call it, with the process's arguments and environment.
 unsafe extern "C" fn init(_: c_int, arguments: Strings, environment: Strings) {
-    // SAFETY: both are C strings up to a null, and last as long as the process.
+    // SAFETY: both are C strings up to a null, and the loader calls nothing else of this library meanwhile.
     unsafe {
-        if let Some(value) = system::variable(environment, VARIABLE) {
-            LIBRARIES.store(value.as_ptr().cast_mut(), Relaxed);
+        let auditors = system::variable(environment, b"LD_AUDIT=").unwrap_or(&[]).split(|byte| *byte == b':');
+        if let Some((folder, _)) = auditors.map(split).find(|(_, file)| begins(file, OWN_NAME)) {
+            (*(&raw mut LIBRARIES)).set(&[folder]);
         }
         static_tls::init(arguments, environment);
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
 use dunlin_launcher::{FLAGS, Flag};
 
 /// MPI 5.0 and OpenSHMEM 1.6: launch, compile and inspect
@@ -31,6 +31,17 @@ it its exit status: 128 + S after signal S, and 110 at the time limit.
 pub enum Command {
     /// Show the installation, and the parameters with their values and sources
     Info(Query),
+    /// Make every program in this shell use Dunlin: eval "$(dunlin env)"
+    Env {
+        /// The shell whose commands to print
+        #[arg(long, default_value = "sh")]
+        shell: Shell,
+    },
+    /// Say which MPI a program or a Python environment needs, and whether it will run on Dunlin
+    Doctor {
+        /// A program, a library, a Python, or the folder of a Python environment
+        program: PathBuf,
+    },
     /// List your jobs that run on this host
     Ps {
         /// Print JSON
@@ -52,6 +63,15 @@ pub enum Command {
     /// Make the files that an installation takes from this program
     #[command(subcommand, hide = true)]
     Generate(Generate),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Shell {
+    #[value(aliases = ["bash", "zsh", "ksh"])]
+    Sh,
+    #[value(alias = "tcsh")]
+    Csh,
+    Fish,
 }
 
 #[derive(Args)]

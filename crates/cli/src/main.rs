@@ -1,6 +1,8 @@
 //! The `dunlin` command. Under another name it is `mpiexec`, or a compiler wrapper.
 
 mod commands;
+mod doctor;
+mod env;
 mod generate;
 mod info;
 mod jobs;
@@ -50,6 +52,11 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
     }
     let text = match Cli::from_arg_matches(&commands::dunlin().get_matches_from(words))?.command {
         Command::Info(query) => info::report(&query)?,
+        Command::Env { shell } => return print(&env::script(shell)?),
+        Command::Doctor { program } => {
+            let (report, will_run) = doctor::examine(&program)?;
+            return print(&report).map(|_| u8::from(!will_run));
+        }
         Command::Ps { json } => jobs::list(json)?,
         Command::Dump { job, json } => jobs::dump(job.job.as_deref(), json)?,
         Command::Suspend(job) => jobs::order(job.job.as_deref(), Order::Suspend)?,
@@ -71,8 +78,8 @@ fn launch(name: &str, arguments: &[OsString]) -> Result<u8> {
 }
 
 /// Prints a command's result. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> Result<u8> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<u8> {
+    match std::io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(0),
     }

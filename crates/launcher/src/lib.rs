@@ -14,6 +14,7 @@ mod openmp;
 mod options;
 mod placement;
 mod plan;
+mod redirect;
 mod remote;
 mod roles;
 mod root;
@@ -27,6 +28,7 @@ use std::process::Command;
 
 pub use options::{FLAGS, Flag, Invocation, Options};
 pub use plan::REDIRECT_LIBRARY;
+pub use redirect::redirect_variables;
 
 /// A command that runs this very executable as the launcher. Give it `mpiexec`'s arguments.
 ///

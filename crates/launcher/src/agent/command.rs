@@ -6,12 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dunlin_boot::Job;
 use dunlin_boot::protocol::{TICKET, Ticket};
 use rustix::fs::{Access, access};
 
-use crate::plan::{Plan, Program, REDIRECT_LIBRARY};
+use crate::plan::{Plan, Program};
 use crate::remote::rendezvous::KEY_VARIABLE;
 
 /// Begin the variables that describe the launcher's own host, login or Slurm step, and so do not travel.
@@ -29,9 +29,6 @@ const OF_ONE_HOST: [&str; 12] = [
     "SLURM_TOPOLOGY_",
     "SLURM_GPUS_ON_NODE",
 ];
-
-/// Where the redirect library finds the installation's libraries.
-const LIBRARIES: &str = "_DUNLIN_LIBRARIES";
 
 type Environment = BTreeMap<OsString, OsString>;
 
@@ -60,7 +57,8 @@ impl<'a> Template<'a> {
         environment.extend(program.given.iter().cloned());
         environment.entry("GFORTRAN_UNBUFFERED_PRECONNECTED".into()).or_insert("y".into());
         if plan.redirect {
-            redirect(&mut environment)?;
+            let variables = crate::redirect_variables(|name| environment.get(OsStr::new(name)).cloned())?;
+            environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }
         ensure!(program.directory.is_dir(), "there is no directory {}", program.directory.display());
         Ok(Self { program, executable: find(program, &environment)?, environment })
@@ -97,28 +95,6 @@ impl<'a> Template<'a> {
         }
         command
     }
-}
-
-/// Adds the library that has the loader take Dunlin for any MPI, if this is an installation that has it.
-fn redirect(environment: &mut Environment) -> Result<()> {
-    let libraries = crate::prefix()?.join("lib");
-    let library = libraries.join(REDIRECT_LIBRARY);
-    if !library.exists() {
-        return Ok(());
-    }
-    let others = environment.remove(OsStr::new("LD_AUDIT")).unwrap_or_default();
-    let others = std::env::split_paths(&others)
-        .filter(|other| other.file_name().is_some_and(|name| name != REDIRECT_LIBRARY));
-    let list = std::env::join_paths(others.chain([library]));
-    let list =
-        list.context("the loader cannot use a path with a colon in it: move Dunlin, or set redirect=false")?;
-    // Valgrind has glibc free its own memory at exit, and with an auditor glibc then frees what `malloc` never
-    // gave. The user's options follow, and so win.
-    let mut valgrind = OsString::from("--run-libc-freeres=no ");
-    valgrind.extend(environment.remove(OsStr::new("VALGRIND_OPTS")));
-    environment.insert("VALGRIND_OPTS".into(), valgrind);
-    environment.extend([("LD_AUDIT".into(), list), (LIBRARIES.into(), libraries.into())]);
-    Ok(())
 }
 
 /// As in other launchers, and unlike in a shell, a bare name is also looked for in the directory.

@@ -120,10 +120,10 @@ fn another_user_can_neither_see_nor_ask_a_job() {
         .split_once('@')
         .unwrap()
         .1;
-    // Version 1 and two bytes: a request to describe the job.
+    // Version 2 and two bytes: a request to describe the job.
     let ask = "import os, socket, sys
 os.seteuid(int(sys.argv[2])); s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1])
-try: s.send(bytes([1, 0, 0, 0, 2, 0, 0, 0, 7, 1])); print(b'wait_for_file' in s.recv(4096))
+try: s.send(bytes([2, 0, 0, 0, 2, 0, 0, 0, 8, 1])); print(b'wait_for_file' in s.recv(4096))
 except ConnectionError: print(False)";
     let answered = |user| Job::new("python3").args(["-c", ask, socket_name, user]).run().stdout;
     assert_eq!([answered("0"), answered("65534")], ["True\n", "False\n"]);
