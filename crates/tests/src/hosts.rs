@@ -103,6 +103,12 @@ impl Hosts {
         Job::new("ip").args(["-n", &self.namespace(SWITCH), "link", "set", &port, "nomaster"]).run();
     }
 
+    /// Undoes [`cut`](Self::cut).
+    pub fn mend(&self, host: usize, network: usize) {
+        let (port, bridge) = (format!("h{host}net{network}"), format!("net{network}"));
+        Job::new("ip").args(["-n", &self.namespace(SWITCH), "link", "set", &port, "master", &bridge]).run();
+    }
+
     /// The processes on a host.
     pub fn processes(&self, host: usize) -> Vec<Pid> {
         let listed = Job::new("ip").args(["netns", "pids", &self.namespace(&Self::name(host))]).outcome();

@@ -3,7 +3,7 @@
 //! ```text
 //! probe -> open <-> suspend
 //!           ^ v
-//!     rejoin   leave -> (the process exits)
+//!     rejoin   leave -> close, as the process exits
 //! ```
 //!
 //! Probing is in [`select`](crate::select). Like the rest of a transport, no call here blocks: those that return
@@ -11,8 +11,9 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Peer, Region, Transport};
+use crate::{Head, Peer, Region, Transport};
 
 /// A transport that the runtime can hold in a list, knowing nothing else about it.
 pub trait Component: Transport + Send {
@@ -32,6 +33,12 @@ pub trait Component: Transport + Send {
     /// Whether `peer`, whose component of the same name published `card`, can be reached. Both ends agree.
     fn reaches(&self, peer: Peer, card: &str) -> bool;
 
+    /// Follows the report that `peer` has failed. If nothing has ever been sent to it, another component can take over:
+    /// this then gives the control packets that were waiting.
+    fn take_unsent(&mut self, _peer: Peer) -> Option<Vec<(Head, Vec<u8>)>> {
+        None
+    }
+
     /// Works towards closing every endpoint to the job's ranks, with nothing lost, and tells whether that is done.
     fn suspend(&mut self) -> bool {
         true
@@ -45,18 +52,31 @@ pub trait Component: Transport + Send {
     /// Undoes [`leave`](Self::leave).
     fn rejoin(&mut self) {}
 
-    /// Whether suspending or leaving discards undelivered packets, so that all ranks must be ready first.
-    fn closes_abruptly(&self) -> bool {
+    /// Whether it must be [closed](Self::close) before the process exits.
+    fn must_close(&self) -> bool {
         false
     }
+
+    /// Closes every endpoint at once. Whatever is still on its way is lost.
+    fn close(&mut self) {}
 
     /// What a thread can sleep on until the transport needs attention. It stays the same for the component's life.
     fn wakeup(&self) -> std::io::Result<Wakeup> {
         Ok(Wakeup::default())
     }
 
-    /// Whether an operation may be advancing with no event to show, and so needs frequent polls.
-    fn is_busy(&self) -> bool {
+    /// Follows a poll that found nothing. Arms [`Wakeup::input`], and tells how long the next poll may wait.
+    fn prepare_sleep(&mut self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Each NIC or interface in use, and how many bytes this process has sent or fetched through it.
+    fn rails(&self) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+
+    /// Whether its gets and puts need nothing of the target's CPU. A key for puts then serves gets too, and any peer.
+    fn has_rdma(&self) -> bool {
         false
     }
 
@@ -109,6 +129,8 @@ pub struct Wakeup {
     pub input: Option<OwnedFd>,
     /// Input may come with no descriptor becoming readable, so sleeps must be short.
     pub needs_polling: bool,
+    /// The descriptor is of use only after [`Component::prepare_sleep`].
+    pub needs_arming: bool,
     /// Expires when batched sends are overdue.
     pub flush_timer: Option<Arc<dyn FlushTimer>>,
 }
@@ -133,4 +155,6 @@ pub struct Membership {
     pub secret: [u8; 32],
     /// Gives the [card](Component::card) of a rank.
     pub directory: crate::Directory,
+    /// Tells the user of a fault that the job survives.
+    pub warn: fn(&str),
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use dunlin_params::Settings;
 use dunlin_params::settings::engine::Matching;
 
-use crate::ofi::{self, Ofi, Survey};
+use crate::ofi::{self, Needs, Ofi, Survey};
 use crate::tcp::{Interfaces, Tcp};
 use crate::{Component, Membership};
 
@@ -40,6 +40,11 @@ pub struct Selection {
 impl Selection {
     /// Probes what a job needs, and opens nothing. A job on one host that may use shared memory probes nothing.
     pub fn probe(settings: &Settings, spans_hosts: bool) -> Self {
+        Self::probe_for(settings, spans_hosts, 2)
+    }
+
+    /// [`probe`](Self::probe) for a job of so many ranks.
+    pub fn probe_for(settings: &Settings, spans_hosts: bool, ranks: usize) -> Self {
         let list = &settings.runtime.transports;
         let is_offloaded = settings.engine.matching == Matching::Fabric;
         let allowed = |name: &str| match list.is_empty() || list.iter().any(|listed| listed == name) {
@@ -56,7 +61,15 @@ impl Selection {
         let verdict = allowed("shm").map(|()| "within a host".into());
         let shm = Candidate { name: "shm", priority: SHM, verdict, is_expected: false, make: None };
         let tcp = Candidate::tcp(settings, spans_hosts, needed("tcp"));
-        let mut networks = vec![Candidate::ofi(settings, spans_hosts, needed("ofi"), &tcp), tcp];
+        let mut networks = vec![
+            Candidate::ofi(
+                settings,
+                Needs { ranks, spans_hosts, matches_tags: is_offloaded },
+                needed("ofi"),
+                &tcp,
+            ),
+            tcp,
+        ];
         networks.sort_by_key(|candidate| std::cmp::Reverse(candidate.priority));
         Self { shm, networks }
     }
@@ -93,13 +106,13 @@ impl Candidate {
         }
     }
 
-    fn ofi(settings: &Settings, spans_hosts: bool, needed: Result<(), String>, tcp: &Self) -> Self {
-        let (is_offloaded, settings) = (settings.engine.matching == Matching::Fabric, settings.ofi.clone());
+    fn ofi(settings: &Settings, needs: Needs, needed: Result<(), String>, tcp: &Self) -> Self {
+        let settings = settings.ofi.clone();
         let is_named = !settings.provider.is_empty();
         let mut priority = SOFTWARE;
-        let survey = needed.clone().and_then(|()| Survey::take(&settings, is_offloaded));
+        let survey = needed.clone().and_then(|()| Survey::take(&settings, needs));
         let verdict = survey.as_ref().map_err(String::clone).and_then(|survey| {
-            let provider = survey.choose(&settings, spans_hosts)?;
+            let provider = survey.choose(&settings)?;
             let found = format!("libfabric {}, provider {}", survey.version, provider.name);
             if provider.is_hardware || is_named {
                 priority = HARDWARE;
@@ -108,7 +121,7 @@ impl Candidate {
                 let what = if priority == SOFTWARE { "only software providers" } else { "a provider" };
                 return Err(format!("it has {what}, which tcp outranks ({found})"));
             }
-            Ok(format!("{found} on {}", provider.rail_names(&settings, spans_hosts)?))
+            Ok(format!("{found} on {}", survey.rail_names(provider, &settings)?))
         });
         Self {
             name: "ofi",
@@ -117,7 +130,7 @@ impl Candidate {
             is_expected: needed.is_ok()
                 && tcp.priority < HARDWARE
                 && (is_named || priority == HARDWARE || ofi::has_devices()),
-            make: Some(Box::new(|membership| Ok(Box::new(Ofi::new(membership, settings, survey?))))),
+            make: Some(Box::new(|membership| Ok(Box::new(Ofi::new(membership, settings, survey?)?)))),
         }
     }
 }

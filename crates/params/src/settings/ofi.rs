@@ -5,23 +5,34 @@ super::choice! {
     pub enum Protocol { Auto = "auto", Get = "get", Put = "put", Copy = "copy" }
 }
 
+super::choice! {
+    /// When one-sided operations use the fabric's get and put.
+    pub enum Rdma { Auto = "auto", Always = "always", Never = "never" }
+}
+
 super::settings! {
     /// Parameters of the libfabric transport.
     pub struct Ofi in ofi, prefix "ofi_" {
         /// The libfabric to load: a name for the dynamic loader, or a path.
         library: String = "libfabric.so.1".into(), level(User);
-        /// The provider, such as `verbs`, `cxi` or `tcp;ofi_rxm`. Empty means the first hardware provider.
+        /// The provider, such as `verbs`, `cxi` or `tcp;ofi_rxm`, or several with commas, of which the first that is
+        /// usable counts. Empty means the best hardware provider.
         provider: String = String::new(), level(User), scope(Job),
             mca(&["mtl_ofi_provider_include", "opal_common_ofi_provider_include"]);
-        /// The provider's domains (NICs or interfaces) to use as rails, at most four. Empty means every NIC
-        /// of a hardware provider, and one interface of a software provider.
+        /// The provider's domains (NICs or interfaces) to use as rails, at most four. Empty means the nearest NICs
+        /// of the fastest fabric, or one interface of a software provider.
         domains: List = Vec::new(), level(User);
+        /// How long first contact with a rank may take before TCP is tried instead. One of several rails gets a
+        /// quarter of it.
+        timeout: Duration = Duration::from_secs(20), level(User);
         /// How large messages travel. `auto` is `put`, registered piece by piece, where registering pins
-        /// memory and `ofi_leave_pinned` is off, and `get` elsewhere.
+        /// memory and cannot be cached, and `get` elsewhere.
         protocol: Protocol = Protocol::Auto, scope(Job);
-        /// Keeps the registrations of all buffers cached. Safe only if the program never frees or remaps
-        /// memory that it has sent or received.
-        leave_pinned: bool = false, mca(&["mpi_leave_pinned", "opal_leave_pinned"]);
+        /// Whether windows and the symmetric heap are reached by the provider's own get and put. `auto` means on
+        /// `verbs` and `cxi`.
+        rdma: Rdma = Rdma::Auto, scope(Job);
+        /// Keeps the registrations of the program's own buffers cached, where the kernel reports their unmapping.
+        leave_pinned: bool = true, mca(&["mpi_leave_pinned", "opal_leave_pinned"]);
         /// How many bytes the cached registrations that are not in use may cover.
         cache_size: Bytes = 1 << 30;
         /// The longest message that is sent without waiting for its receive. Zero means 64K, or 256K on the
@@ -43,7 +54,7 @@ super::settings! {
         /// How many larger fragments each rail may have in flight.
         max_fragments: usize = 32, range(1, 1 << 16);
         /// How many gets and puts of the user's buffers each rail may have in flight.
-        user_fragments: usize = 16, range(1, 1 << 16);
+        user_fragments: usize = 64, range(1, 1 << 16);
         /// How much of a large message is registered at a time for puts, and goes to one rail at a time.
         chunk: Bytes = 1 << 20, range(1, 1 << 30);
     }

@@ -16,7 +16,7 @@ super::settings! {
         port_count: usize = 1000, range(1, 65535), level(User), mca(&["btl_tcp_port_range_v4"]);
         /// How many connections to one peer share each rail.
         connections: usize = 1, range(1, 16), scope(Job), mca(&["btl_tcp_links"]);
-        /// How long a host may leave a connection unanswered before its link counts as cut.
+        /// The longest outage of a link that a job outlives. Noticing a longer one may take twice this time.
         timeout: Duration = Duration::from_secs(20), level(User);
         /// The longest message that is sent without waiting for its receive. On a host with several rails it
         /// is `tcp_chunk` at most.

@@ -4,8 +4,12 @@
 //! which is the only cost that they have for a job on one node.
 
 mod cacheable;
+mod exit;
 mod other_jobs;
+mod rdma;
 mod remote;
+mod report;
+mod unresolved;
 mod watch;
 
 use std::sync::Arc;
@@ -21,7 +25,9 @@ use dunlin_transport::{
 
 pub use self::cacheable::{Cacheable, Cacheable as Lasting};
 pub use self::other_jobs::{add_peer, connect, contact, disconnect, is_connected, is_lost};
+pub use self::rdma::{expose_segment, has_rdma, withdraw_segment};
 use self::remote::Remote;
+pub use self::report::{Route, fallback, route_to};
 pub(crate) use self::watch::{Watch, longest_nap};
 use crate::{Error, memory};
 
@@ -39,7 +45,7 @@ impl Network {
         let peers = job.nodes.ranks_of(job.node()).map(Peer).collect();
         let shm = Shm::new(node.clone(), peers, job.id, &settings.shm);
         let spans_hosts = job.nodes.count() > 1;
-        let mut selection = Selection::probe(settings, spans_hosts);
+        let mut selection = Selection::probe_for(settings, spans_hosts, job.size as usize);
         let is_needed = spans_hosts || selection.shm.verdict.is_err();
         let remote = is_needed.then(|| Remote::open(&mut selection.networks)).transpose().map_err(Error)?;
         let taken = selection.components().filter(|each| each.verdict.is_ok());

@@ -1,8 +1,9 @@
 //! The list of components that leave the node: opening them, choosing one for a peer, and how often to poll them.
 
-use std::thread::JoinHandle;
+use std::io::Write;
 use std::time::Duration;
 
+use dunlin_datatype::Buffer;
 use dunlin_sys::host_name;
 use dunlin_transport::select::Candidate;
 use dunlin_transport::{
@@ -10,16 +11,19 @@ use dunlin_transport::{
 };
 use hashbrown::HashMap;
 
-use super::{cacheable, watch};
+use super::unresolved::Unresolved;
+use super::{cacheable, exit, watch};
 use crate::life::node;
 use crate::{boot, job, memory, progress, summon};
 
-/// Each rank publishes its cards under this key, as `name=card|name=card`.
+/// Each rank offers its cards under this key, as `name=card|name=card`.
 const KEY: &str = "network";
 /// For how many polls, or messages within the node, after its last use the network is part of every poll.
 const WARM: u32 = 4096;
 /// How many polls skip an unused network while the node is busy, since polling it costs a system call.
 const GAP: u32 = 1024;
+/// After so many lookups that find nothing, the other unresolved peers wait for the next round.
+const MISSES_PER_ROUND: usize = 16;
 /// When a rank dies, its launcher knows more than its peers do, and should be the one to report.
 const LAUNCHER_FIRST: Duration = Duration::from_secs(1);
 
@@ -29,6 +33,7 @@ pub(super) struct Remote {
     list: Vec<Entry>,
     /// The index in the list for each linked peer.
     routes: HashMap<Peer, usize>,
+    unresolved: Unresolved,
     /// How many polls are still to skip the network, and how many are left until it counts as unused.
     gap: u32,
     warmth: u32,
@@ -40,10 +45,10 @@ pub(super) struct Remote {
     activity: u64,
     /// Whether the ranks exchange cards, which they do not if the list is only for other jobs.
     is_published: bool,
-    /// Whether some rank has a component that closes abruptly.
-    needs_fence: bool,
-    /// Ends once every rank is ready to close its endpoints.
-    fence: Option<JoinHandle<()>>,
+    /// The process is exiting, and has closed its endpoints.
+    is_closed: bool,
+    /// Why a fabric is not used, at all or for some peer.
+    pub fallback: Option<String>,
 }
 
 struct Entry {
@@ -53,9 +58,10 @@ struct Entry {
 }
 
 impl Remote {
-    /// Opens the candidates that were taken, together with all other ranks. Failures become their verdicts.
+    /// Opens the candidates that were taken, and waits for no other rank. Failures become their verdicts.
     pub fn open(candidates: &mut [Candidate]) -> Result<Box<Self>, String> {
-        let mut this = Box::new(Self { is_published: true, ..Self::default() });
+        let unresolved = Unresolved::new().map_err(|cause| format!("cannot make a timer: {cause}"))?;
+        let mut this = Box::new(Self { is_published: true, unresolved, ..Self::default() });
         for candidate in &mut *candidates {
             this.add(candidate);
         }
@@ -65,19 +71,12 @@ impl Remote {
         };
         let mut missed =
             candidates.iter().filter(|it| it.is_expected).filter_map(|it| it.verdict.as_ref().err());
-        if let Some(cause) = missed.next().filter(|_| job().nodes.local_index(job().rank) == 0) {
+        this.fallback = missed.next().cloned();
+        if let Some(cause) = this.fallback.as_ref().filter(|_| job().nodes.local_index(job().rank) == 0) {
             eprintln!("dunlin: {} falls back to {first}, as its fabric is unusable: {cause}", host_name());
         }
-        this.publish()?;
-        // Every rank must agree on whether the job closes with a fence, so rank 0 decides for all.
-        this.needs_fence = card_of(0, "ofi").is_ok();
-        if !this.needs_fence {
-            this.list.retain(|entry| !entry.component.closes_abruptly());
-            this.list
-                .first_mut()
-                .ok_or("rank 0 cannot use libfabric, and this rank cannot use TCP")?
-                .is_in_use = true;
-        }
+        // Tagged sends go straight to the component, so with them no peer may be unresolved.
+        this.offer(super::is_offloaded())?;
         Ok(this)
     }
 
@@ -91,6 +90,7 @@ impl Remote {
             spans_hosts: job.nodes.count() > 1,
             secret: job.secret,
             directory: Box::new(move |rank| card_of(rank, name)),
+            warn,
         }) else {
             return;
         };
@@ -121,70 +121,120 @@ impl Remote {
         transport.admit().map(|()| transport)
     }
 
-    fn publish(&mut self) -> Result<(), String> {
+    fn offer(&mut self, must_fence: bool) -> Result<(), String> {
         let cards: Vec<_> = self.components().map(|it| format!("{}={}", it.name(), it.card())).collect();
-        let published = boot().publish(KEY, cards.join("|").as_bytes());
-        published.and_then(|()| boot().fence()).map_err(|cause| cause.to_string())
+        let offered = boot().offer(KEY, cards.join("|").as_bytes());
+        offered
+            .and_then(|()| if must_fence { boot().fence() } else { Ok(()) })
+            .map_err(|cause| cause.to_string())
     }
 
     pub fn suspend(&mut self) -> bool {
-        !self.is_published || self.close_with(|component| component.suspend())
+        self.gap = 0;
+        !self.is_published || self.components().fold(true, |is_done, component| component.suspend() & is_done)
     }
 
+    /// All ranks call it together, and none goes on while another's old card could still be found.
     pub fn resume(&mut self) -> Result<(), String> {
         if !self.is_published {
             return Ok(());
         }
-        self.fence = None;
         self.components().try_for_each(Component::open)?;
-        self.publish()
+        self.offer(true)
     }
 
     pub fn leave(&mut self) -> bool {
-        self.close_with(|component| component.leave())
+        self.gap = 0;
+        let has_left = self.components().fold(true, |is_done, component| component.leave() & is_done);
+        if has_left && self.components().any(|component| component.must_close()) {
+            exit::note_left();
+        }
+        has_left
     }
 
     pub fn rejoin(&mut self) -> Result<(), String> {
+        if self.is_closed {
+            return Err("cannot start again: the process is exiting, and has closed its fabric".into());
+        }
+        exit::note_rejoined();
         self.components().for_each(Component::rejoin);
-        if self.needs_fence { self.resume() } else { Ok(()) }
+        Ok(())
     }
 
-    /// Components that close abruptly go on being polled until the launcher says that every rank has all it needs.
-    fn close_with(&mut self, close: fn(&mut (dyn Component + 'static)) -> bool) -> bool {
-        self.gap = 0;
-        let is_done = self.components().filter(|it| !it.closes_abruptly()).all(close);
-        if !is_done || !self.needs_fence {
-            return is_done;
-        }
-        let fence = self.fence.get_or_insert_with(|| {
-            let wait = || {
-                // It fails only if the job is being ended.
-                let _ = boot().fence();
-                node().wake_self();
-            };
-            dunlin_sys::thread::spawn_unsignalled("dunlin-fence", wait).expect("a thread can be started")
-        });
-        fence.is_finished() && self.components().all(close)
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        self.components().for_each(Component::close);
     }
 
     pub fn link(&mut self, peer: Peer) -> Link {
-        let index = self.route(peer);
-        self.list[index].is_in_use = true;
-        self.way_to(peer).link(peer)
+        self.component_for(peer).link(peer)
     }
 
-    /// The index of the first component that reaches `peer`. Both ends come to the same one.
-    fn route(&mut self, peer: Peer) -> usize {
-        let list = &mut self.list;
-        *self.routes.entry(peer).or_insert_with(|| {
-            let last = list.len() - 1;
-            let reaches = |Entry { component, .. }: &mut Entry| match peer.0 < job().size {
-                true => card_of(peer.0, component.name()).is_ok_and(|card| component.reaches(peer, &card)),
-                false => component.other_jobs().is_some(),
-            };
-            // The last one is not asked: if it cannot reach the peer either, it reports why.
-            list[..last].iter_mut().position(reaches).unwrap_or(last)
-        })
+    /// The component that reaches `peer`, or the first while that is not known. Any of them can carry its link.
+    pub fn component_for(&mut self, peer: Peer) -> &mut dyn Component {
+        let index = self.route(peer).unwrap_or(0);
+        &mut *self.list[index].component
+    }
+
+    /// The index of the component for `peer`, or `None` while it is unresolved.
+    #[inline]
+    fn route(&mut self, peer: Peer) -> Option<usize> {
+        self.routes.get(&peer).copied().or_else(|| self.add_route(peer))
+    }
+
+    #[cold]
+    fn add_route(&mut self, peer: Peer) -> Option<usize> {
+        if self.unresolved.contains(peer) {
+            return None;
+        }
+        let index = self.resolve(peer, 0);
+        if index.is_none() {
+            self.unresolved.add(peer, Vec::new());
+        }
+        index
+    }
+
+    /// Routes `peer` through the first component from `first` on that reaches it, unless it has yet to offer its
+    /// cards. Both ends come to the same one. The last is not asked: if it cannot reach the peer, it reports why.
+    fn resolve(&mut self, peer: Peer, first: usize) -> Option<usize> {
+        let cards =
+            if peer.0 < job().size { Some(cards_of(peer.0).transpose()?.unwrap_or_default()) } else { None };
+        let reaches = |component: &mut Box<dyn Component>| match &cards {
+            Some(cards) => card_in(cards, component.name()).is_some_and(|card| component.reaches(peer, card)),
+            None => component.other_jobs().is_some(),
+        };
+        let last = self.list.len() - 1;
+        let index = (first..last).find(|&index| reaches(&mut self.list[index].component)).unwrap_or(last);
+        self.routes.insert(peer, index);
+        self.list[index].is_in_use = true;
+        Some(index)
+    }
+
+    /// Looks up unresolved peers again, and sends what was kept for those that are found.
+    #[cold]
+    fn retry_unresolved(&mut self, count: usize) {
+        let mut misses = 0;
+        for _ in 0..count {
+            let Some((peer, mut packets)) = self.unresolved.take_next() else { break };
+            let index = self.routes.get(&peer).copied().or_else(|| self.resolve(peer, 0));
+            if let Some(component) = index.map(|index| &mut self.list[index].component) {
+                packets.retain(|(head, bytes)| {
+                    // SAFETY: the buffer is only read, and does not outlive `bytes`.
+                    let buffer = unsafe { Buffer::bytes(bytes.as_ptr(), bytes.len()) };
+                    component.send(peer, *head, Payload::all(&buffer), Pace::Control).is_err()
+                });
+            }
+            if index.is_none() || !packets.is_empty() {
+                self.unresolved.put_back(peer, packets);
+                misses += 1;
+            }
+            if misses == MISSES_PER_ROUND {
+                break;
+            }
+        }
+        self.unresolved.end_round();
+        // Sends that were refused can go now.
+        node().wake_self();
     }
 
     #[inline(never)]
@@ -196,8 +246,10 @@ impl Remote {
     #[inline]
     pub fn way_to(&mut self, peer: Peer) -> &mut dyn Transport {
         (self.gap, self.warmth) = (0, WARM);
-        let index = if self.list.len() == 1 { 0 } else { self.route(peer) };
-        &mut *self.list[index].component
+        match self.route(peer) {
+            Some(index) => &mut *self.list[index].component,
+            None => &mut self.unresolved,
+        }
     }
 
     #[inline(never)]
@@ -227,8 +279,18 @@ impl Remote {
         self.polls = self.polls.wrapping_add(1);
         let polls_all = watch::take_poll_request() || self.polls.is_multiple_of(GAP);
         // The lowest priority goes first, so that the busiest component cannot starve it.
-        let mut due = self.list.iter_mut().rev().filter(|entry| entry.is_in_use || polls_all);
-        let event = due.find_map(|entry| entry.component.poll());
+        let mut due =
+            self.list.iter_mut().enumerate().rev().filter(|(_, entry)| entry.is_in_use || polls_all);
+        let found = due.find_map(|(index, entry)| Some((index, entry.component.poll()?)));
+        if let Some((index @ 1.., Event::Packet(packet))) = &found {
+            // The peer may have given up on a better component, in which case this rank need not try that.
+            self.routes.entry(packet.peer).or_insert(*index);
+            self.list[*index].is_in_use = true;
+        }
+        let event = found.map(|(_, event)| event);
+        if let Some(count) = self.unresolved.due() {
+            self.retry_unresolved(count);
+        }
 
         let local_activity = progress::stirs();
         let local_traffic = std::mem::take(&mut self.local_traffic);
@@ -241,6 +303,11 @@ impl Remote {
 
     #[inline(never)]
     pub fn poll_from(&mut self, peer: Peer) -> Option<Event> {
+        // With several components, the peer may send through another than this rank does.
+        if self.list.len() > 1 || self.unresolved.contains(peer) {
+            (self.gap, self.warmth) = (0, WARM);
+            return self.poll();
+        }
         let event = self.way_to(peer).poll_from(peer);
         self.conclude(event)
     }
@@ -264,19 +331,50 @@ impl Remote {
     }
 
     #[cold]
-    fn handle_failure(&self, peer: Option<Peer>, cause: &str) -> Option<Event> {
-        // Once this rank needs nothing more, its peers may close their endpoints.
-        self.fence.is_none().then(|| {
-            std::thread::sleep(LAUNCHER_FIRST);
-            Event::Failed { peer, cause: format!("rank {} on {}: {cause}", job().rank, host_name()).into() }
-        })
+    fn handle_failure(&mut self, peer: Option<Peer>, cause: &str) -> Option<Event> {
+        if let Some(index) = peer.and_then(|peer| self.fall_back(peer)) {
+            if self.fallback.replace(cause.into()).is_none() {
+                warn(&format!(
+                    "{cause}. It falls back to {}",
+                    self.list[index].component.name().to_uppercase()
+                ));
+            }
+            return None;
+        }
+        std::thread::sleep(LAUNCHER_FIRST);
+        Some(Event::Failed { peer, cause: located(cause).into() })
+    }
+
+    /// Moves a peer that its component has never reached to a later one, if there is one.
+    fn fall_back(&mut self, peer: Peer) -> Option<usize> {
+        let failed = *self.routes.get(&peer).filter(|&&index| index + 1 < self.list.len())?;
+        let unsent = self.list[failed].component.take_unsent(peer)?;
+        self.unresolved.add(peer, unsent);
+        self.resolve(peer, failed + 1)
     }
 }
 
-/// The card that `rank` published for the component with this name.
+fn located(text: &str) -> String {
+    format!("rank {} on {}: {text}", job().rank, host_name())
+}
+
+fn warn(text: &str) {
+    // A closed standard error must not end the rank.
+    let _ = std::io::stderr().write_all(format!("dunlin: {}\n", located(text)).as_bytes());
+}
+
+/// The cards of `rank`, or `None` if it has not offered them yet.
+fn cards_of(rank: u32) -> Result<Option<String>, String> {
+    let cards = boot().find(rank, KEY).map_err(|cause| cause.to_string())?;
+    Ok(cards.map(|cards| String::from_utf8_lossy(&cards).into()))
+}
+
+fn card_in<'a>(cards: &'a str, name: &str) -> Option<&'a str> {
+    cards.split('|').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The card of `rank` for the component with this name.
 fn card_of(rank: u32, name: &str) -> Result<String, String> {
-    let cards = boot().lookup(rank, KEY).map_err(|cause| cause.to_string())?;
-    let cards = String::from_utf8_lossy(&cards);
-    let card = cards.split('|').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-    card.map(str::to_owned).ok_or_else(|| "it could not open this transport".into())
+    let cards = cards_of(rank)?.ok_or("its address is not known yet")?;
+    card_in(&cards, name).map(str::to_owned).ok_or_else(|| "it could not open this transport".into())
 }

@@ -9,18 +9,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use dunlin_transport::{Transport, Wakeup};
+use dunlin_transport::{Component, Transport, Wakeup};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::life::node;
 use crate::{enter, progress};
 
-/// How long the helper backs off, and how often it polls a fabric. Each starts short, and doubles.
+/// How long the helper backs off, and how often it polls a provider that has no descriptor. Each starts short, and doubles.
 const SHORTEST: Duration = Duration::from_micros(100);
 const LONGEST: Duration = Duration::from_millis(4);
-/// The longest gap between polls of a fabric that has an operation under way.
-const LONGEST_WHILE_BUSY: Duration = Duration::from_micros(500);
 /// How many times the helper polls in a row before it looks at its descriptors again.
 const POLLS_IN_A_ROW: usize = 16;
 
@@ -57,7 +55,7 @@ pub(super) fn take_poll_request() -> bool {
     is_poll_requested() && POLL_REQUESTED.swap(false, Relaxed)
 }
 
-/// How long a waiting thread may sleep. A fabric wakes nobody, so it must look, and by looking this often it
+/// How long a waiting thread may sleep. Some providers wake nobody, so it must poll, and by polling this often it
 /// lengthens its wait by 3% at most.
 pub(crate) fn longest_nap(idle_for: Duration) -> Duration {
     if needs_polling() { (idle_for / 32).clamp(SHORTEST, LONGEST) } else { Duration::MAX }
@@ -67,14 +65,21 @@ pub(crate) struct Watch {
     /// The count of polls at the last look.
     polls: u32,
     pause: Duration,
-    /// When the back-off ends, and when a component that needs polling is next polled.
-    next_look: Instant,
+    /// When the back-off ends, or when a component needs its next poll.
+    next_look: Option<Instant>,
+    last_look: Instant,
     is_backing_off: bool,
 }
 
 impl Watch {
     pub fn new() -> Self {
-        Self { polls: 0, pause: SHORTEST, next_look: Instant::now(), is_backing_off: false }
+        Self {
+            polls: 0,
+            pause: SHORTEST,
+            next_look: Some(Instant::now()).filter(|_| !WAKEUPS.lock().is_empty()),
+            last_look: Instant::now(),
+            is_backing_off: false,
+        }
     }
 
     /// Serves the network until one of `others` is readable, and tells which are, or until `limit` has passed.
@@ -91,9 +96,11 @@ impl Watch {
                 .chain(timers.iter().map(|timer| timer.as_fd()))
                 .chain(inputs.map(AsFd::as_fd));
             let mut watched: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let next_look = (self.is_backing_off || needs_polling()).then_some(self.next_look);
-            let timeout =
-                end.into_iter().chain(next_look).min().map(|at| at.saturating_duration_since(Instant::now()));
+            let timeout = end
+                .into_iter()
+                .chain(self.next_look)
+                .min()
+                .map(|at| at.saturating_duration_since(Instant::now()));
             let _ = poll(&mut watched, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
 
             let mut ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
@@ -105,12 +112,16 @@ impl Watch {
                 enter().transport().flush();
             }
             let now = Instant::now();
-            self.is_backing_off &= now < self.next_look;
             if has_input {
                 node().wake_self();
-                self.look();
-            } else if needs_polling() && now >= self.next_look {
-                self.look();
+                self.look(true);
+            } else if self.next_look.take_if(|at| now >= *at).is_some() {
+                let was_backing_off = std::mem::take(&mut self.is_backing_off);
+                let needs_arming = wakeups.iter().any(|wakeup| wakeup.needs_arming);
+                if !was_backing_off || needs_arming || needs_polling() {
+                    // A thread that sleeps polls between its naps, but relies on the descriptors being armed.
+                    self.look(!(needs_arming && node().own().is_asleep()));
+                }
             }
             if ready.contains(&true) || end.is_some_and(|end| now >= end) {
                 return ready;
@@ -118,27 +129,26 @@ impl Watch {
         }
     }
 
-    /// Polls in the program's place, unless it has polled itself.
-    fn look(&mut self) {
+    /// Polls in the program's place and prepares to sleep, unless the program has polled itself and `may_back_off`.
+    fn look(&mut self, may_back_off: bool) {
         POLL_REQUESTED.store(true, Relaxed);
-        self.is_backing_off = POLLS.load(Relaxed) != self.polls;
+        self.is_backing_off = may_back_off && POLLS.load(Relaxed) != self.polls;
         // After a long silence, a poll since the last look says little about the present.
-        let was_silent = self.next_look.elapsed() > LONGEST;
+        let was_silent = self.last_look.elapsed() > 2 * LONGEST;
         self.pause = if was_silent { SHORTEST } else { (self.pause * 2).min(LONGEST) };
+        let mut gap = Duration::MAX;
         if !self.is_backing_off {
             let mut engine = enter();
             if (0..POLLS_IN_A_ROW).take_while(|_| progress::poll(&mut engine)).count() > 0 {
                 self.pause = SHORTEST / 2;
             }
-            if engine
-                .transport()
-                .remote
-                .as_mut()
-                .is_some_and(|remote| remote.components().any(|it| it.is_busy()))
-            {
-                self.pause = self.pause.min(LONGEST_WHILE_BUSY);
-            }
+            let components = engine.transport().remote.iter_mut().flat_map(|remote| remote.components());
+            gap = components.map(Component::prepare_sleep).min().unwrap_or(gap);
         }
-        (self.polls, self.next_look) = (POLLS.load(Relaxed), Instant::now() + self.pause);
+        if self.is_backing_off || needs_polling() {
+            gap = gap.min(self.pause);
+        }
+        (self.polls, self.last_look) = (POLLS.load(Relaxed), Instant::now());
+        self.next_look = self.last_look.checked_add(gap);
     }
 }

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
@@ -190,6 +191,94 @@ static void overflow(void) {
     MPI_T_finalize();
 }
 
+/* The ranks first talk once the file `argument` exists. */
+static void late_contact(void) {
+    say("ready");
+    while (!exists(argument)) usleep(10000);
+    everyone();
+}
+
+/* Sends from blocks that are freed, moved and discarded between sends carry what the block holds now. */
+static void recycle(void) {
+    enum { COUNT = 40000, BYTES = 8 * COUNT };
+    static uint64_t in[COUNT];
+    MPI_Request inactive = MPI_REQUEST_NULL;
+    uint64_t *words = NULL;
+    mallopt(M_MMAP_THRESHOLD, 1 << 17);
+    for (int round = 0; round < 12; round++) {
+        if (round % 4 == 2) madvise((char *)words + 8192 - (uintptr_t)words % 4096, BYTES / 2, MADV_DONTNEED);
+        else if (round % 4 == 3) words = realloc(words, (round + 2) * BYTES);
+        else free(words), words = malloc(BYTES);
+        fill(words, COUNT, round + rank);
+        if (round == 0) {
+            MPI_Send_init(words, COUNT, MPI_UINT64_T, next, 0, WORLD, &inactive);
+            MPI_Start(&inactive);
+            MPI_Recv(in, COUNT, MPI_UINT64_T, previous, 0, WORLD, MPI_STATUS_IGNORE);
+            MPI_Wait(&inactive, MPI_STATUS_IGNORE);
+        }
+        MPI_Sendrecv(words, COUNT, MPI_UINT64_T, next, 0, in, COUNT, MPI_UINT64_T, previous, 0, WORLD, MPI_STATUS_IGNORE);
+        verify(in, COUNT, round + previous);
+        MPI_Sendrecv(in, COUNT, MPI_UINT64_T, previous, 0, words, COUNT, MPI_UINT64_T, next, 0, WORLD, MPI_STATUS_IGNORE);
+        verify(words, COUNT, round + rank);
+    }
+    MPI_Request_free(&inactive);
+}
+
+static long status_field(const char *path, const char *name) {
+    char line[200];
+    long value = -1;
+    FILE *file = fopen(path, "r");
+    while (fgets(line, sizeof line, file))
+        if (!strncmp(line, name, strlen(name))) value = atol(line + strlen(name));
+    fclose(file);
+    return value;
+}
+
+/* Rank 0 prints the KiB that it has pinned: at first, after sending one buffer often, and after freeing that. */
+static void pinned(void) {
+    enum { BYTES = 1 << 20 };
+    long kib[3];
+    MPI_Barrier(WORLD);
+    char *block = memset(mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, BYTES);
+    kib[0] = status_field("/proc/self/status", "VmPin:");
+    for (int i = 0; i < 10; i++) {
+        if (rank == 0) MPI_Send(block, BYTES, MPI_BYTE, 1, 0, WORLD);
+        else MPI_Recv(block, BYTES, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    kib[1] = status_field("/proc/self/status", "VmPin:");
+    munmap(block, BYTES);
+    for (int i = 0; i < 5; i++) MPI_Barrier(WORLD);
+    kib[2] = status_field("/proc/self/status", "VmPin:");
+    if (rank == 0) printf("%ld %ld %ld\n", kib[0], kib[1], kib[2]);
+}
+
+static long wake_ups(void) {
+    long sum = 0;
+    char path[300];
+    DIR *tasks = opendir("/proc/self/task");
+    for (struct dirent *task; (task = readdir(tasks));) {
+        snprintf(path, sizeof path, "/proc/self/task/%s/status", task->d_name);
+        if (task->d_name[0] != '.') sum += status_field(path, "voluntary_ctxt_switches:");
+    }
+    closedir(tasks);
+    return sum;
+}
+
+/* While both ranks stay out of the library their helpers sleep, and rank 0's still takes a message that wakes it. */
+static void sleeping_helper(void) {
+    MPI_Request request;
+    everyone();
+    if (rank == 0) MPI_Irecv(NULL, 0, MPI_BYTE, 1, 9, WORLD, &request);
+    usleep(300000);
+    long before = wake_ups();
+    sleep(1);
+    long woken = wake_ups() - before;
+    CHECK(woken < 60);
+    if (rank == 1) MPI_Ssend(NULL, 0, MPI_BYTE, 0, 9, WORLD), fclose(fopen(argument, "w"));
+    while (rank == 0 && unlink(argument)) usleep(1000);
+    if (rank == 0) MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 static void deadlock(void) { MPI_Recv(NULL, 0, MPI_BYTE, next, 5, WORLD, MPI_STATUS_IGNORE); }
 
 int main(int argc, char **argv) {
@@ -209,6 +298,10 @@ int main(int argc, char **argv) {
     CASE(no_network);
     CASE(remap);
     CASE(overflow);
+    CASE(late_contact);
+    CASE(recycle);
+    CASE(pinned);
+    CASE(sleeping_helper);
     CASE(deadlock);
     END_CASES();
     return MPI_Finalize();

@@ -6,17 +6,26 @@ mod fabric;
 #[path = "../../../transport/tests/suite/fabrics.rs"]
 mod fabrics;
 #[cfg(feature = "full")]
+mod guest;
+#[cfg(feature = "full")]
 mod hosts;
 
 use std::path::Path;
 
-use dunlin_tests::{Job, Running, mpi, scratch, tool};
+use dunlin_tests::{Job, Program, Running, mpi, mpiexec, scratch, tool};
 
 const TRAFFIC: &str = "network/traffic.c";
 const POINT_TO_POINT: [&str; 3] = ["p2p/sizes.c", "p2p/order.c", "p2p/modes.c"];
 
 fn over_tcp(job: Job) -> Job {
     job.set("transports", "tcp").set("tcp_interfaces", "lo")
+}
+
+/// Three ranks whose sessions start and end one after another. They leave marks in `folder`.
+fn staggered(folder: &Path) -> Job {
+    let program = Program::new("network/staggered.c").build();
+    let rank = |job: Job, rank: &str| job.args(["-n", "1"]).arg(&program).arg(folder).arg(rank);
+    rank(rank(rank(mpiexec(), "0").arg(":"), "1").arg(":"), "2")
 }
 
 /// Suspends and resumes a job that runs the case `stream`, lets it go on for a while, and ends it.
@@ -69,6 +78,12 @@ fn a_deadlock_over_tcp_is_reported() {
 #[test]
 fn sessions_start_again_over_tcp() {
     over_tcp(mpi("comm/sessions.c", 3)).run().assert_no_stderr();
+}
+
+#[test]
+fn sessions_start_and_end_alone_over_tcp() {
+    let folder = scratch();
+    over_tcp(staggered(folder.path())).run().assert_no_stderr();
 }
 
 #[test]

@@ -3,6 +3,9 @@
 //! libfabric allocates the attribute structures and the tables, so each may end early here.
 #![allow(dead_code, reason = "fields that are not used hold the places of those that are")]
 
+#[cfg(all(test, feature = "full"))]
+mod tests;
+
 use std::ffi::{c_char, c_int, c_void};
 
 /// The newest API version whose layouts these are: 1.17.
@@ -32,15 +35,21 @@ pub const MR_PROV_KEY: c_int = 1 << 6;
 pub const MR_ENDPOINT: c_int = 1 << 9;
 
 pub const ORDER_SAS: u64 = 1 << 8;
+pub const SOCKADDR_IN: u32 = 2;
 pub const SOCKADDR_IN6: u32 = 3;
 pub const EP_RDM: c_int = 3;
 pub const THREAD_DOMAIN: c_int = 3;
 pub const PROGRESS_MANUAL: c_int = 2;
 pub const RM_ENABLED: c_int = 2;
 pub const CQ_FORMAT_TAGGED: c_int = 4;
+pub const WAIT_FD: c_int = 3;
+pub const GETWAIT: c_int = 5;
 pub const ENABLE: c_int = 6;
 pub const ADDR_UNSPEC: u64 = u64::MAX;
 pub const EAVAIL: c_int = 259;
+pub const ENOKEY: c_int = 266;
+pub const BUS_PCI: c_int = 1;
+pub const LINK_DOWN: c_int = 1;
 
 type Opaque = *mut c_void;
 type Unused = usize;
@@ -51,12 +60,39 @@ pub struct Info {
     pub caps: u64,
     pub mode: u64,
     pub addr_format: u32,
-    addresses: [Unused; 5],
+    address_lengths: [usize; 2],
+    pub src_addr: *const c_void,
+    dest_addr_and_handle: [Unused; 2],
     pub tx_attr: *mut TxAttr,
     pub rx_attr: *mut RxAttr,
     pub ep_attr: *mut EpAttr,
     pub domain_attr: *mut DomainAttr,
     pub fabric_attr: *mut FabricAttr,
+    pub nic: *const Nic,
+}
+
+#[repr(C)]
+pub struct Nic {
+    fid_and_device: [Unused; 4],
+    pub bus: *const BusAttr,
+    pub link: *const LinkAttr,
+}
+
+#[repr(C)]
+pub struct BusAttr {
+    pub kind: c_int,
+    pub domain: u16,
+    pub bus: u8,
+    pub device: u8,
+    pub function: u8,
+}
+
+#[repr(C)]
+pub struct LinkAttr {
+    address_and_mtu: [Unused; 2],
+    pub speed: usize,
+    pub state: c_int,
+    pub network_type: *const c_char,
 }
 
 #[repr(C)]
@@ -122,7 +158,8 @@ pub struct CqAttr {
     pub size: usize,
     pub flags: u64,
     pub format: c_int,
-    pub waiting: [c_int; 3],
+    pub wait_obj: c_int,
+    pub signalling: [c_int; 2],
     pub wait_set: Unused,
 }
 
@@ -203,6 +240,8 @@ pub struct Fabric {
 pub struct FabricOps {
     size: usize,
     pub domain: Open<Fabric, Info, Domain>,
+    other_opens: [Unused; 3],
+    pub trywait: unsafe extern "C" fn(*mut Fabric, *mut *mut Fid, c_int) -> c_int,
 }
 
 #[repr(C)]

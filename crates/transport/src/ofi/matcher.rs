@@ -2,10 +2,10 @@
 
 use std::ptr::NonNull;
 
-use super::nic::{Code, Target};
+use super::Ofi;
+use super::nic::Code;
 use super::pool::{Class, Fragment};
-use super::rail::{Header, unpack};
-use super::{Ofi, Route};
+use super::rail::unpack;
 use crate::{Busy, Event, Head, Matcher, MatcherLimits, Packet, Payload, Peer};
 
 /// A tagged receive that the engine has not taken.
@@ -50,10 +50,7 @@ impl Matcher for Ofi {
     }
 
     fn send(&mut self, peer: Peer, tag: u64, head: Head, payload: Payload<'_>) -> Result<(), Busy> {
-        let Some(Route { addresses, .. }) = self.route(peer) else { return Ok(()) };
-        let to = Target { address: addresses[0], tag: Some((tag, 0)) };
-        let sent = self.rails[0].send((peer, to), Header::new(self.rank, head), payload, crate::Pace::Now);
-        self.check_sent(peer, sent)
+        self.send_packet(peer, Some((tag, 0)), head, payload, crate::Pace::Now)
     }
 
     fn post(&mut self, tag: u64, ignored: u64, token: u32) -> Result<(), Busy> {
@@ -68,7 +65,7 @@ impl Matcher for Ofi {
             }
             Err(Code::AGAIN) => Err(Busy),
             Err(code) => {
-                self.report_loss(None, code);
+                self.lose_packet(code);
                 Err(Busy)
             }
         }
@@ -88,7 +85,7 @@ impl Matcher for Ofi {
         let packet =
             unpack(unsafe { fragment.as_ref() }.buffer, len?).filter(|packet| packet.peer.0 < self.size);
         if packet.is_none() {
-            self.report_loss(None, Code(libc::EPROTO));
+            self.lose_packet(Code(libc::EPROTO));
         }
         packet
     }

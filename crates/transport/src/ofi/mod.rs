@@ -6,13 +6,20 @@
 
 mod abi;
 mod cache;
+mod card;
 mod component;
+mod domains;
 mod library;
 mod matcher;
+mod monitor;
 mod nic;
+mod peers;
+mod pinning;
 mod pool;
 mod rail;
 mod rma;
+mod sleep;
+mod survey;
 
 use std::collections::VecDeque;
 
@@ -21,12 +28,15 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use self::cache::Cache;
-pub use self::library::{Provider, Survey, has_devices};
+use self::card::Card;
 use self::matcher::Posted;
 use self::nic::{Code, Registration, Target};
+use self::peers::{Route, State};
 use self::pool::Class;
 use self::rail::{Header, Rail, RailEvent};
 use self::rma::ActiveTransfer;
+use self::sleep::Sleep;
+pub use self::survey::{Needs, Provider, Survey, has_devices};
 use crate::{
     Access, Bulk, Busy, Directory, Event, Head, Key, Link, Matcher, Membership, Pace, Payload, Peer, Refusal,
     Region, Started, Transfer, Transport,
@@ -44,7 +54,7 @@ const FRAGMENT_ON_SOCKETS: usize = 256 << 10;
 /// Where zero-copy sends are possible, payloads up to this size are copied all the same, so that their sends end at once.
 const LONGEST_COPIED: usize = 16 << 10;
 
-/// One process's end. It has nothing to wait on, and moves only while it is polled.
+/// One process's end. It moves only while it is polled.
 pub struct Ofi {
     /// Closed before the rails.
     cache: Cache<Vec<Registration>>,
@@ -53,51 +63,73 @@ pub struct Ofi {
     turn: usize,
     /// How often the rails have been opened, which is the same on every rank.
     generation: u32,
+    traits: Traits,
+    sleep: Sleep,
+    /// The provider has refused something since a sleep was last prepared. No descriptor tells when to retry.
+    was_refused: bool,
+
     routes: HashMap<Peer, Route>,
-    /// By the first rail's key: the entry in the cache, and how often it is exposed.
-    exposed: HashMap<u64, (usize, usize)>,
+    /// The routes with signals to send or a contact to time.
+    unsettled: VecDeque<Peer>,
+    /// While this rank is leaving or has left, the peers that it may still have to wait for.
+    leaving: Option<Vec<Peer>>,
+    has_departed_peers: bool,
+
+    /// The cache's entries for each exposed key, by the first rail's key and the address.
+    exposed: HashMap<[u64; 2], Vec<usize>>,
     transfers: Slab<ActiveTransfer>,
-    /// The transfers with bytes that no rail has taken.
+    /// The transfers with pieces that no rail has taken.
     waiting: VecDeque<usize>,
     /// The tagged receives by token, and how many there have been.
     posted: HashMap<u32, Posted>,
     serial: u64,
     events: VecDeque<Event>,
+
     survey: Survey,
-    provider: String,
-    /// Whether long payloads are sent from where they are. Other providers would have to register them, or
-    /// would keep them until the peer has polled.
-    is_zero_copy: bool,
-    card: String,
+    card: Card,
+    job: u64,
     rank: Peer,
     size: u32,
-    spans_hosts: bool,
     settings: Settings,
     directory: Directory,
+    warn: fn(&str),
 }
 
 // SAFETY: the provider was asked for `FI_THREAD_DOMAIN`, which allows any one thread at a time.
 unsafe impl Send for Ofi {}
 
-#[derive(Clone, Copy)]
-struct Route {
-    /// How many rails both ends have; none if the peer cannot be reached.
-    rails: usize,
-    addresses: [u64; MAX_RAILS],
-    /// The rail for packets. It differs from pair to pair, to spread a node's ranks over its NICs.
-    main: usize,
+/// How the open provider behaves.
+#[derive(Default)]
+struct Traits {
+    /// Long payloads are sent from where they are. Other providers would have to register them, or would keep them
+    /// until the peer has polled.
+    is_zero_copy: bool,
+    /// Registering takes time, and no cache spares it.
+    registers_slowly: bool,
+    /// It ignores `FI_DELIVERY_COMPLETE`, so each put is followed by a get.
+    flushes_puts: bool,
+    /// Gets and puts need nothing of the target's CPU.
+    has_rdma: bool,
+    /// Some rail has no wait object.
+    needs_polling: bool,
 }
 
 impl Ofi {
     /// Makes an end that has no endpoint until it is [opened](crate::Component::open).
-    pub fn new(membership: Membership, settings: Settings, survey: Survey) -> Self {
-        let Membership { rank, size, spans_hosts, directory, .. } = membership;
-        Self {
-            cache: Cache::new(settings.leave_pinned, settings.cache_size),
+    pub fn new(membership: Membership, settings: Settings, survey: Survey) -> Result<Self, String> {
+        let Membership { job, rank, size, directory, warn, .. } = membership;
+        Ok(Self {
+            cache: Cache::new(settings.cache_size),
             rails: Vec::new(),
             turn: 0,
             generation: 0,
+            traits: Traits::default(),
+            sleep: Sleep::new().map_err(|cause| format!("cannot make a descriptor to wait on: {cause}"))?,
+            was_refused: false,
             routes: HashMap::new(),
+            unsettled: VecDeque::new(),
+            leaving: None,
+            has_departed_peers: false,
             exposed: HashMap::new(),
             transfers: Slab::new(),
             waiting: VecDeque::new(),
@@ -105,89 +137,98 @@ impl Ofi {
             serial: 0,
             events: VecDeque::new(),
             survey,
-            provider: String::new(),
-            is_zero_copy: false,
-            card: String::new(),
+            card: Card::default(),
+            job,
             rank,
             size,
-            spans_hosts,
             settings,
             directory,
-        }
-    }
-
-    /// Whether the process with this card uses the same provider.
-    fn has_provider_of(&self, card: &str) -> bool {
-        card.split(',').next() == Some(&self.provider)
+            warn,
+        })
     }
 
     /// The provider and the rails, in words.
     fn describe(&self) -> String {
         let rails: Vec<_> = self.rails.iter().map(|rail| rail.name.as_str()).collect();
-        format!("provider {} on {}", self.provider, rails.join(", "))
+        format!("provider {} on {}", self.card.provider, rails.join(", "))
     }
 
+    /// Whether nothing is in flight, but to peers that may have exited.
     fn is_quiet(&self) -> bool {
-        self.transfers.is_empty()
-            && self.rails.iter().all(|rail| rail.in_flight(Class::Eager) + rail.in_flight(Class::Max) == 0)
+        let is_awaited = |peer| self.routes.get(&peer).is_some_and(Route::is_listening);
+        let is_quiet = |rail: &Rail| {
+            rail.in_flight(Class::Eager) + rail.in_flight(Class::Max) == 0
+                || self.has_departed_peers && !rail.receivers().any(is_awaited)
+        };
+        self.transfers.is_empty() && self.rails.iter().all(is_quiet)
     }
 
     #[inline]
-    fn route(&mut self, peer: Peer) -> Option<Route> {
-        let route = self.routes.get(&peer).copied().unwrap_or_else(|| self.add_route(peer));
-        (route.rails > 0).then_some(route)
-    }
-
-    #[cold]
-    fn add_route(&mut self, peer: Peer) -> Route {
-        let mut route = Route { rails: 0, addresses: [0; _], main: 0 };
-        match self.insert_addresses(peer) {
-            Ok(addresses) => {
-                route.rails = addresses.len();
-                route.addresses[..route.rails].copy_from_slice(&addresses);
-                route.main = (self.rank.index() + peer.index()) % route.rails;
-            }
-            Err(cause) => self.report(Some(peer), format!("cannot reach rank {}", peer.0), &cause),
-        }
-        self.routes.insert(peer, route);
-        route
-    }
-
-    fn insert_addresses(&mut self, peer: Peer) -> Result<Vec<u64>, String> {
-        let card = (self.directory)(peer.0)?;
-        let decode = |name: &str| {
-            (0..name.len()).step_by(2).map(|at| u8::from_str_radix(name.get(at..at + 2)?, 16).ok()).collect()
+    fn send_packet(
+        &mut self,
+        peer: Peer,
+        tag: Option<(u64, u64)>,
+        head: Head,
+        payload: Payload<'_>,
+        pace: Pace,
+    ) -> Result<(), Busy> {
+        let route = match self.routes.get_mut(&peer) {
+            Some(route) if route.state == State::Open => route,
+            _ => match self.admit(peer, head, payload, pace)? {
+                true => self.routes.get_mut(&peer).expect("it has been admitted"),
+                false => return Ok(()),
+            },
         };
-        let names: Option<Vec<Vec<u8>>> = card.split(',').skip(1).map(decode).collect();
-        let names =
-            names.filter(|names| self.has_provider_of(&card) && !names.is_empty() && !self.rails.is_empty());
-        let names =
-            names.ok_or_else(|| format!("it published `{card}`, which is no address of this provider's"))?;
-        let inserted: Result<_, Code> =
-            self.rails.iter_mut().zip(names).map(|(rail, name)| rail.nic.insert(&name)).collect();
-        inserted.map_err(|code| self.explain(code))
+        route.is_needed |= pace != Pace::Control;
+        let (to, header) =
+            ((peer, Target { address: route.main.address, tag }), Header::new(self.rank, head));
+        // The failure of an inject does not tell its peer, which matters if that may have exited.
+        let sent = self.rails[route.main.own].send(to, header, payload, pace, route.state == State::Open);
+        if sent.is_ok() {
+            route.refusals = None;
+        }
+        self.check_sent(peer, sent)
     }
 
     #[inline]
     fn check_sent(&mut self, peer: Peer, sent: Result<usize, Code>) -> Result<(), Busy> {
+        self.sleep.interrupt();
         match sent {
             Ok(_) => {}
-            Err(Code::AGAIN) => return Err(Busy),
-            Err(code) => self.report_loss(Some(peer), code),
+            Err(Code::AGAIN) => {
+                self.handle_refusal(peer);
+                return Err(Busy);
+            }
+            Err(code) => self.lose(peer, code),
         }
         Ok(())
     }
 
-    #[cold]
-    fn report_loss(&mut self, peer: Option<Peer>, code: Code) {
-        let what =
-            peer.map_or("lost a packet".into(), |peer| format!("lost the connection to rank {}", peer.0));
-        self.report(peer, what, &self.explain(code));
-    }
-
-    fn report(&mut self, peer: Option<Peer>, what: String, cause: &str) {
-        let cause = format!("{what} over libfabric's {}: {cause}", self.describe()).into();
-        self.events.push_back(Event::Failed { peer, cause });
+    /// Turns what a rail reports into an event, or deals with it here.
+    #[inline]
+    fn handle(&mut self, event: RailEvent) -> Option<Event> {
+        match event {
+            RailEvent::Packet(packet) if packet.peer.0 >= self.size => self.lose_packet(Code(libc::EPROTO)),
+            RailEvent::Packet(packet) if packet.head.kind < Head::RESERVED_KINDS => {
+                return Some(Event::Packet(packet));
+            }
+            RailEvent::Packet(packet) => self.handle_signal(self.turn, packet),
+            RailEvent::Signalled { peer, was_awaited, error } => {
+                self.handle_signalled(self.turn, peer, was_awaited, error)
+            }
+            // SAFETY: the buffer is that of the piece's fragment.
+            RailEvent::Piece { transfer, buffer, succeeded } => unsafe {
+                self.handle_piece(transfer, buffer, succeeded)
+            },
+            RailEvent::ZeroCopyDone(token) => return Some(Event::Transferred { token, succeeded: true }),
+            RailEvent::Matched(token, len) => return Some(self.handle_matched(token, len)),
+            RailEvent::Lost(None, code, _) => self.lose_packet(code),
+            RailEvent::Lost(Some(peer), code, token) => {
+                self.lose(peer, code);
+                self.events.extend(token.map(|token| Event::Transferred { token, succeeded: false }));
+            }
+        }
+        None
     }
 
     fn explain(&self, code: Code) -> String {
@@ -195,29 +236,34 @@ impl Ofi {
     }
 }
 
+/// Fills in the sizes that were left to the provider.
+fn with_sizes(mut settings: Settings, is_on_sockets: bool) -> Settings {
+    let usual = if is_on_sockets { FRAGMENT_ON_SOCKETS } else { FRAGMENT };
+    for size in [&mut settings.eager_limit, &mut settings.max_fragment] {
+        *size = if *size == 0 { usual } else { (*size).max(Link::MIN_FRAGMENT) };
+    }
+    settings
+}
+
 impl Transport for Ofi {
     fn link(&mut self, _: Peer) -> Link {
-        let Settings { eager_limit, leave_pinned, protocol, chunk, .. } = self.settings;
+        let Settings { eager_limit, protocol, chunk, .. } = self.settings;
         let bulk = match protocol {
             Protocol::Copy => Bulk::Copy,
             Protocol::Put => Bulk::Put,
-            Protocol::Auto if !leave_pinned && self.rails.iter().any(|rail| rail.nic.limits.pins()) => {
-                Bulk::Put
-            }
+            Protocol::Auto if self.traits.registers_slowly => Bulk::Put,
             Protocol::Auto | Protocol::Get => Bulk::Get,
         };
         let fragment = self.rails.iter().map(Rail::max_payload).min().unwrap_or(Link::MIN_FRAGMENT);
         let transfer_size = chunk * self.rails.len().max(1) * if bulk == Bulk::Get { GET_CHUNKS } else { 1 };
-        let whole = if self.is_zero_copy { fragment.min(LONGEST_COPIED) } else { fragment };
+        // Under a low `ulimit -l`, several pieces must fit at once.
+        let transfer_size = transfer_size.min((self.cache.allowance / 8).max(1));
+        let whole = if self.traits.is_zero_copy { fragment.min(LONGEST_COPIED) } else { fragment };
         Link { eager_limit, fragment, whole, overlap: 1, bulk, transfer_size }
     }
 
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        // If there is no route, that has been reported.
-        let Some(Route { addresses, main, .. }) = self.route(peer) else { return Ok(()) };
-        let to = Target { address: addresses[main], tag: None };
-        let sent = self.rails[main].send((peer, to), Header::new(self.rank, head), payload, pace);
-        self.check_sent(peer, sent)
+        self.send_packet(peer, None, head, payload, pace)
     }
 
     unsafe fn send_zero_copy(
@@ -227,37 +273,41 @@ impl Transport for Ofi {
         payload: Region,
         token: u64,
     ) -> Result<(), Refusal> {
-        let is_zero_copy = self.is_zero_copy;
-        let Route { addresses, main, .. } =
-            is_zero_copy.then(|| self.route(peer)).flatten().ok_or(Refusal::Failed)?;
-        let header = Header::new(self.rank, head);
+        let route =
+            self.routes.get_mut(&peer).filter(|route| self.traits.is_zero_copy && route.state == State::Open);
+        let route = route.ok_or(Refusal::Failed)?;
+        route.is_needed = true;
+        let (main, header) = (route.main, Header::new(self.rank, head));
         // SAFETY: the caller's promise.
         let sent =
-            unsafe { self.rails[main].send_zero_copy((peer, addresses[main]), header, payload, token) };
-        self.check_sent(peer, sent).map_err(|Busy| Refusal::Busy)
+            unsafe { self.rails[main.own].send_zero_copy((peer, main.address), header, payload, token) };
+        if sent.is_ok() {
+            route.refusals = None;
+        }
+        self.check_sent(peer, sent).map_err(|Busy| Refusal::Busy)?;
+        sent.map(drop).map_err(|_| Refusal::Failed)
     }
 
     fn poll(&mut self) -> Option<Event> {
-        for _ in 0..self.rails.len() {
+        // It ends once every rail in turn has had nothing, so that `None` leaves no completion unread.
+        let mut silent = 0;
+        while silent < self.rails.len() && self.events.is_empty() {
             self.turn = if self.turn + 1 < self.rails.len() { self.turn + 1 } else { 0 };
             match self.rails[self.turn].poll() {
-                Some(RailEvent::Packet(packet)) if packet.peer.0 < self.size => {
-                    return Some(Event::Packet(packet));
-                }
-                Some(RailEvent::Packet(_)) => self.report_loss(None, Code(libc::EPROTO)),
-                Some(RailEvent::Piece { transfer, succeeded }) => self.handle_piece(transfer, succeeded),
-                Some(RailEvent::ZeroCopyDone(token)) => {
-                    return Some(Event::Transferred { token, succeeded: true });
-                }
-                Some(RailEvent::Matched(token, len)) => return Some(self.handle_matched(token, len)),
-                Some(RailEvent::Lost(peer, code)) => self.report_loss(peer, code),
-                None => continue,
+                None => silent += 1,
+                Some(event) => match self.handle(event) {
+                    None => silent = 0,
+                    event => return event,
+                },
             }
-            break;
         }
         if !self.waiting.is_empty() {
             self.feed_rails();
         }
+        if !self.unsettled.is_empty() {
+            self.advance_routes();
+        }
+        self.cache.poll();
         self.events.pop_front()
     }
 
@@ -266,7 +316,7 @@ impl Transport for Ofi {
     }
 
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
-        self.survey.matches_tags.then_some(self)
+        self.survey.needs.matches_tags.then_some(self)
     }
 
     unsafe fn expose(&mut self, _: Peer, region: Region, access: Access) -> Result<Key, Refusal> {

@@ -1,6 +1,7 @@
 //! One domain with its endpoint: every call into a provider is made here.
 
 use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
 use super::abi::{self, Completion, Context, Failure, Fid, Info};
@@ -51,6 +52,16 @@ impl<T> Object<T> {
     }
 }
 
+impl Object<abi::Cq> {
+    /// The queue must have been opened with `FI_WAIT_FD`.
+    fn wait_fd(&self) -> Option<c_int> {
+        let mut fd: c_int = -1;
+        // SAFETY: for such a queue the command writes one descriptor.
+        let code = unsafe { ((*self.fid()).ops.control)(self.fid(), abi::GETWAIT, (&raw mut fd).cast()) };
+        (code == 0).then_some(fd)
+    }
+}
+
 impl<T> Drop for Object<T> {
     fn drop(&mut self) {
         // SAFETY: it is open, and its owner drops it before the objects that it depends on.
@@ -77,6 +88,26 @@ pub(super) struct Limits {
 }
 
 impl Limits {
+    /// # Safety
+    /// `info` is an entry of the answer to `fi_getinfo`.
+    pub unsafe fn of(info: *const Info) -> Self {
+        // SAFETY: such an entry has every attribute structure.
+        unsafe {
+            let attributes = &*(*info).domain_attr;
+            Self {
+                inject: (*(*info).tx_attr).inject_size,
+                message: (*(*info).ep_attr).max_msg_size,
+                receives: (*(*info).rx_attr).size,
+                // The format's leading zeroes are bits that the provider keeps for itself.
+                tag_bits: Some((*(*info).ep_attr).mem_tag_format)
+                    .filter(|&format| format != 0)
+                    .map_or(64, |format| format.ilog2() + 1),
+                mr_mode: attributes.mr_mode,
+                key_mask: u64::MAX >> (64 - 8 * attributes.mr_key_size.clamp(1, 8)),
+            }
+        }
+    }
+
     /// Whether the local buffer of an operation must be registered too.
     pub fn registers_local(&self) -> bool {
         self.mr_mode & abi::MR_LOCAL != 0
@@ -117,14 +148,16 @@ pub(super) struct Nic {
     queue: Object<abi::Cq>,
     addresses: Object<abi::Av>,
     domain: Object<abi::Domain>,
-    _fabric: Object<abi::Fabric>,
+    fabric: Object<abi::Fabric>,
+    /// The queue's descriptor, if it has one.
+    wait_fd: Option<c_int>,
     ep: *mut abi::Endpoint,
     pub limits: Limits,
     last_key: u64,
 }
 
 impl Nic {
-    /// Opens an endpoint that has up to `peers` peers and `operations` operations in flight.
+    /// Opens an endpoint that has up to `peers` peers. A `queue_len` of 0 is the provider's own choice.
     ///
     /// # Safety
     /// `info` is an entry of `library`'s answer to `fi_getinfo`.
@@ -132,26 +165,16 @@ impl Nic {
         library: &Library,
         info: *mut Info,
         peers: usize,
-        operations: usize,
+        queue_len: usize,
+        wants_wait_fd: bool,
     ) -> Result<Self, (&'static str, Code)> {
         let step = |name| move |code| (name, code);
         // SAFETY: the entry is complete, and each object is open when its table is used.
         unsafe {
             let attributes = &*(*info).domain_attr;
-            let limits = Limits {
-                inject: (*(*info).tx_attr).inject_size,
-                message: (*(*info).ep_attr).max_msg_size,
-                receives: (*(*info).rx_attr).size,
-                // The format's leading zeroes are bits that the provider keeps for itself.
-                tag_bits: Some((*(*info).ep_attr).mem_tag_format)
-                    .filter(|&format| format != 0)
-                    .map_or(64, |format| format.ilog2() + 1),
-                mr_mode: attributes.mr_mode,
-                key_mask: u64::MAX >> (64 - 8 * attributes.mr_key_size.clamp(1, 8)),
-            };
+            let limits = Limits::of(info);
             let mut av = abi::AvAttr { kind: attributes.av_type, count: peers, ..Default::default() };
-            let mut cq =
-                abi::CqAttr { size: operations, format: abi::CQ_FORMAT_TAGGED, ..Default::default() };
+            let mut cq = abi::CqAttr { size: queue_len, format: abi::CQ_FORMAT_TAGGED, ..Default::default() };
 
             let fabric = Object::open(|out| (library.fabric)((*info).fabric_attr, out, null_mut()))
                 .map_err(step("fi_fabric"))?;
@@ -161,8 +184,13 @@ impl Nic {
             let (parent, ops) = (domain.raw(), (*domain.raw()).ops);
             let addresses = Object::open(|out| (ops.av_open)(parent, &raw mut av, out, null_mut()))
                 .map_err(step("fi_av_open"))?;
-            let queue = Object::open(|out| (ops.cq_open)(parent, &raw mut cq, out, null_mut()))
-                .map_err(step("fi_cq_open"))?;
+            let mut open_queue = |wait_obj| {
+                cq.wait_obj = wait_obj;
+                Object::open(|out| (ops.cq_open)(parent, &raw mut cq, out, null_mut()))
+            };
+            let waitable = wants_wait_fd.then(|| open_queue(abi::WAIT_FD).ok()).flatten();
+            let wait_fd = waitable.as_ref().and_then(Object::wait_fd);
+            let queue = waitable.map_or_else(|| open_queue(0), Ok).map_err(step("fi_cq_open"))?;
             let endpoint = Object::open(|out| (ops.endpoint)(parent, info, out, null_mut()))
                 .map_err(step("fi_endpoint"))?;
             endpoint
@@ -177,12 +205,26 @@ impl Nic {
                 queue,
                 addresses,
                 domain,
-                _fabric: fabric,
+                fabric,
+                wait_fd,
                 ep,
                 limits,
                 last_key: 0,
             })
         }
+    }
+
+    /// What becomes readable at a completion after [`Self::try_wait`] has succeeded.
+    pub fn wait_object(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the descriptor is the queue's, and is open for as long as that.
+        self.wait_fd.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+    }
+
+    /// Arms the wait object. Returns false if there is none, or if the queue must be read first.
+    pub fn try_wait(&mut self) -> bool {
+        let (fabric, mut queue) = (self.fabric.raw(), self.queue.fid());
+        // SAFETY: both are open, and the queue has a wait object.
+        self.wait_fd.is_some() && unsafe { ((*fabric).ops.trywait)(fabric, &raw mut queue, 1) } == 0
     }
 
     /// The endpoint's address.
@@ -217,7 +259,7 @@ impl Nic {
                 ((*domain).mr.reg)(domain, base, len, access, 0, key, 0, out, null_mut())
             }) {
                 // The keys have wrapped around to one that is still in use.
-                Err(Code(libc::ENOKEY)) if key != 0 => {}
+                Err(Code(abi::ENOKEY)) if key != 0 => {}
                 other => break other?,
             }
         };
@@ -230,7 +272,7 @@ impl Nic {
         Ok(Registration { _region: region, descriptor, key })
     }
 
-    /// Gives the descriptor for sends from and receives into memory that outlives the endpoint.
+    /// Gives the descriptor for local use of memory that outlives the endpoint.
     ///
     /// # Safety
     /// It does outlive it.
@@ -239,7 +281,7 @@ impl Nic {
             return Ok(null_mut());
         }
         // SAFETY: the caller's promise.
-        let registration = unsafe { self.register(memory, abi::SEND | abi::RECV) }?;
+        let registration = unsafe { self.register(memory, abi::SEND | abi::RECV | abi::READ | abi::WRITE) }?;
         Ok(self.kept.push_mut(registration).descriptor)
     }
 
@@ -307,7 +349,7 @@ impl Nic {
         unsafe { ((*self.ep).ops.cancel)(self.ep, context.cast()) };
     }
 
-    /// Starts a get, or a put that completes once its data is in the peer's memory.
+    /// Starts a get, or a put that is asked to complete only once its data is in the peer's memory.
     ///
     /// # Safety
     /// As for [`Self::post`]; `rma` stays in place too.

@@ -13,14 +13,15 @@ pub(super) struct Fragment {
     context: Context,
     pub class: Class,
     pub buffer: *mut u8,
-    pub peer: Peer,
+    /// For a send, while it is in flight.
+    pub peer: Option<Peer>,
     /// For a get or put: its arguments, and the transfer that it is a piece of.
     pub rma: Rma,
     pub transfer: usize,
     /// For a zero-copy send: the header and the payload, and the token to give back.
     pub pieces: [libc::iovec; 2],
     pub zero_copy_token: Option<u64>,
-    /// For a tagged receive.
+    /// For a tagged receive, its token. For a signal, 1 if it is awaited.
     pub token: u32,
 }
 
@@ -30,10 +31,12 @@ pub(super) enum Class {
     Receive,
     Eager,
     Max,
-    /// It has no buffer: it moves the user's memory.
+    /// A get or put of the user's memory. A short one goes through its buffer.
     User,
     /// A receive that the provider matches. It is free only once the engine has taken it.
     Tagged,
+    /// A packet of the transport's own, or one to a peer that may have exited.
+    Signal,
 }
 
 pub(super) struct Pool {
@@ -54,7 +57,7 @@ impl Pool {
             context: Context::default(),
             class,
             buffer: buffers.cast::<u8>().wrapping_add(index * stride),
-            peer: Peer(0),
+            peer: None,
             // SAFETY: it holds only numbers and raw pointers.
             rma: unsafe { std::mem::zeroed() },
             transfer: 0,
@@ -81,6 +84,12 @@ impl Pool {
 
     pub fn len(&self) -> usize {
         self.fragments.len()
+    }
+
+    /// The peers of the sends in flight.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        // SAFETY: the index is in range, and the provider touches only a fragment's context.
+        (0..self.len()).filter_map(|index| unsafe { (*self.fragments.cast::<Fragment>().add(index)).peer })
     }
 
     pub fn in_use(&self) -> usize {

@@ -4,16 +4,23 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use bytemuck::{Pod, Zeroable};
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::ofi::Ofi as Settings;
 
-use super::abi::{self, Completion, Info};
-use super::library::Library;
-use super::nic::{Code, Nic, Target};
+use super::abi::{self, Completion};
+use super::domains::Domain;
+use super::nic::{Code, Limits, Nic, Target};
 use super::pool::{Class, Fragment, Pool};
+use super::survey::{Provider, Survey};
 use crate::{Head, MatcherLimits, Pace, Packet, Payload, Peer, Region};
 
 /// The eager fragments that only control packets may take.
 const CONTROL_FRAGMENTS: usize = 4;
+/// How many signals may be in flight, and the room for each: a header and a card.
+const SIGNALS: usize = 64;
+const SIGNAL_SIZE: usize = 2560;
+/// Gets and puts up to this size are copied, where the user's buffer would otherwise have to be registered.
+pub(super) const BOUNCE_SIZE: usize = 4 << 10;
 
 /// Starts every packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -44,8 +51,12 @@ pub(super) struct Rail {
     /// Closed before the pools are freed.
     pub nic: Nic,
     pub name: String,
+    /// It has not reached some peer in time.
+    pub has_failed: bool,
+    /// The payloads that it has sent, and the bytes that it has got or put.
+    pub bytes: u64,
     /// By [`Class`]. The free receives are those to be posted again.
-    pools: [Pool; 5],
+    pools: [Pool; 6],
     /// Where a packet to inject is put together.
     scratch: Vec<u8>,
     completions: [Completion; 16],
@@ -55,51 +66,85 @@ pub(super) struct Rail {
 /// What a rail has to report.
 pub(super) enum RailEvent {
     Packet(Packet),
-    /// A piece of this transfer has ended.
+    /// A piece of this transfer has ended. The buffer is its fragment's, and keeps its data until the next piece starts.
     Piece {
         transfer: usize,
+        buffer: *const u8,
         succeeded: bool,
+    },
+    /// A send from the pool of signals has ended.
+    Signalled {
+        peer: Peer,
+        was_awaited: bool,
+        error: Option<Code>,
     },
     /// The zero-copy send with this token has completed.
     ZeroCopyDone(u64),
     /// A tagged receive has ended, with this many bytes unless it was cancelled.
     Matched(u32, Option<usize>),
-    /// A packet was lost, to this peer if that is known.
-    Lost(Option<Peer>, Code),
+    /// A packet was lost, to this peer if that is known. A zero-copy send gives its token back.
+    Lost(Option<Peer>, Code, Option<u64>),
+}
+
+/// The count and the buffer size of each pool, by [`Class`].
+fn pool_shapes(limits: &Limits, matches_tags: bool, settings: &Settings) -> [(Class, usize, usize); 6] {
+    let max = (Header::LEN + settings.max_fragment).min(limits.message);
+    // Tagged and plain receives may share the provider's queue.
+    let tagged = if matches_tags { settings.matched_receives.min(limits.receives / 2) } else { 0 };
+    [
+        (Class::Receive, settings.receives.min(limits.receives - tagged), max.max(SIGNAL_SIZE)),
+        (
+            Class::Eager,
+            settings.eager_fragments + CONTROL_FRAGMENTS,
+            max.min(Header::LEN + settings.eager_fragment),
+        ),
+        (Class::Max, settings.max_fragments, max),
+        (Class::User, settings.user_fragments, if limits.registers_local() { BOUNCE_SIZE } else { 1 }),
+        (Class::Tagged, tagged, max.min(Header::LEN + settings.matched_size)),
+        (Class::Signal, SIGNALS, SIGNAL_SIZE),
+    ]
+}
+
+/// How much memory one rail's pools take.
+pub(super) fn pool_bytes(limits: &Limits, matches_tags: bool, settings: &Settings) -> usize {
+    let settings = super::with_sizes(settings.clone(), false);
+    pool_shapes(limits, matches_tags, &settings).iter().map(|(_, count, size)| count * size).sum()
 }
 
 impl Rail {
-    /// # Safety
-    /// As for [`Nic::open`].
-    pub unsafe fn open(
-        library: &Library,
-        (name, info): &(String, *mut Info),
-        peers: usize,
+    pub fn open(
+        survey: &Survey,
+        provider: &Provider,
+        domain: &Domain,
         matches_tags: bool,
         settings: &Settings,
     ) -> Result<Self, String> {
-        let eager = settings.eager_fragments + CONTROL_FRAGMENTS;
-        let tagged = if matches_tags { settings.matched_receives } else { 0 };
-        let operations =
-            tagged + settings.receives + eager + settings.max_fragments + settings.user_fragments;
-        let failed =
-            |(call, code): (&str, Code)| format!("{call} failed on {name}: {}", library.explain(code.0));
-        // SAFETY: the caller's promise.
-        let nic = unsafe { Nic::open(library, *info, peers, operations) }.map_err(failed)?;
-        let max = (Header::LEN + settings.max_fragment).min(nic.limits.message);
-        // Tagged and plain receives may share the provider's queue.
-        let tagged = tagged.min(nic.limits.receives / 2);
-        let receives = settings.receives.min(nic.limits.receives - tagged);
-        let pools = [
-            Pool::new(Class::Receive, receives, max),
-            Pool::new(Class::Eager, eager, max.min(Header::LEN + settings.eager_fragment)),
-            Pool::new(Class::Max, settings.max_fragments, max),
-            Pool::new(Class::User, settings.user_fragments, 0),
-            Pool::new(Class::Tagged, tagged, max.min(Header::LEN + settings.matched_size)),
-        ];
-        let scratch = vec![0; nic.limits.inject.min(pools[Class::Eager as usize].size)];
-        let mut rail =
-            Self { nic, name: name.clone(), pools, scratch, completions: Default::default(), unread: 0..0 };
+        let Domain { name, info, .. } = domain;
+        let failed = |(call, code): (&str, Code)| {
+            let hint = if code == Code(libc::ENOMEM) { " (see `ulimit -l`)" } else { "" };
+            format!("{call} failed on {name}: {}{hint}", survey.library.explain(code.0))
+        };
+        // SAFETY: a domain's entry is in its survey's list.
+        let shapes = pool_shapes(&unsafe { Limits::of(*info) }, matches_tags, settings);
+        // `cxi` sizes the NIC's event queue by this. That also holds unexpected messages, and must not overflow.
+        let queue_len = if provider.core() == "cxi" { 0 } else { shapes.iter().map(|shape| shape.1).sum() };
+        // Other providers have no descriptor that tells of messages, or start a thread to have one.
+        let wants_wait_fd =
+            matches!(provider.core(), "verbs" | "tcp" | "net") && !provider.name.ends_with("ofi_rxd");
+        // SAFETY: as above.
+        let nic = unsafe { Nic::open(&survey.library, *info, survey.needs.ranks, queue_len, wants_wait_fd) }
+            .map_err(failed)?;
+        let pools = shapes.map(|(class, count, size)| Pool::new(class, count, size));
+        let mut rail = Self {
+            scratch: vec![0; nic.limits.inject.min(pools[Class::Eager as usize].size)],
+            nic,
+            name: name.clone(),
+            has_failed: false,
+            bytes: 0,
+            pools,
+            completions: Default::default(),
+            unread: 0..0,
+        };
         for pool in &mut rail.pools {
             // SAFETY: a rail drops its NIC first.
             unsafe { pool.register(&mut rail.nic) }.map_err(|code| failed(("fi_mr_reg", code)))?;
@@ -133,6 +178,11 @@ impl Rail {
         Ok(fragment)
     }
 
+    /// The peers that packets are in flight to.
+    pub fn receivers(&self) -> impl Iterator<Item = Peer> {
+        self.pools[Class::Eager as usize].peers().chain(self.pools[Class::Max as usize].peers())
+    }
+
     pub fn in_flight(&self, class: Class) -> usize {
         self.pools[class as usize].in_use()
     }
@@ -144,27 +194,58 @@ impl Rail {
         header: Header,
         payload: Payload<'_>,
         pace: Pace,
+        may_inject: bool,
     ) -> Result<usize, Code> {
         let len = Header::LEN + payload.len;
-        if let Some(packet) = self.scratch.get_mut(..len) {
+        if let Some(packet) = self.scratch.get_mut(..len).filter(|_| may_inject) {
             header.write(payload, packet);
-            return self.nic.inject(packet, to);
+            return self.nic.inject(packet, to).inspect(|_| self.bytes += payload.len as u64);
         }
         let is_eager = len <= self.pools[Class::Eager as usize].size;
-        let pool = &mut self.pools[if is_eager { Class::Eager } else { Class::Max } as usize];
-        assert!(len <= pool.size);
-        if pool.free.len() <= if is_eager && pace != Pace::Control { CONTROL_FRAGMENTS } else { 0 } {
+        let class = if is_eager { Class::Eager } else { Class::Max };
+        if self.pool(class).free.len()
+            <= if is_eager && pace != Pace::Control { CONTROL_FRAGMENTS } else { 0 }
+        {
             return Err(Code::AGAIN);
         }
-        let fragment = pool.free.pop().expect("counted above");
+        self.send_from(class, (peer, to), header, payload, 0).inspect(|_| self.bytes += payload.len as u64)
+    }
+
+    /// Sends a packet whose completion or failure is reported as [`RailEvent::Signalled`].
+    pub fn signal(
+        &mut self,
+        (peer, address): (Peer, u64),
+        header: Header,
+        data: &[u8],
+        is_awaited: bool,
+    ) -> Result<(), Code> {
+        // SAFETY: the buffer is only read, and does not outlive `data`.
+        let buffer = unsafe { Buffer::bytes(data.as_ptr(), data.len()) };
+        let to = (peer, Target { address, tag: None });
+        self.send_from(Class::Signal, to, header, Payload::all(&buffer), is_awaited.into()).map(drop)
+    }
+
+    #[inline]
+    fn send_from(
+        &mut self,
+        class: Class,
+        (peer, to): (Peer, Target),
+        header: Header,
+        payload: Payload<'_>,
+        token: u32,
+    ) -> Result<usize, Code> {
+        let (pool, len) = (&mut self.pools[class as usize], Header::LEN + payload.len);
+        assert!(len <= pool.size);
+        let fragment = pool.free.last().ok_or(Code::AGAIN)?.as_ptr();
         // SAFETY: a free fragment and its buffer are ours, and stay off the list until their completion.
-        let posted = unsafe {
-            ((*fragment.as_ptr()).peer, (*fragment.as_ptr()).zero_copy_token) = (peer, None);
-            let base = fragment.as_ref().buffer;
+        unsafe {
+            let base = (*fragment).buffer;
             header.write(payload, std::slice::from_raw_parts_mut(base, len));
-            self.nic.post(Region { base, len }, pool.descriptor, to, fragment.as_ptr().cast())
-        };
-        posted.inspect_err(|_| pool.free.push(fragment))
+            self.nic.post(Region { base, len }, pool.descriptor, to, fragment.cast())?;
+            ((*fragment).peer, (*fragment).zero_copy_token, (*fragment).token) = (Some(peer), None, token);
+        }
+        pool.free.pop();
+        Ok(0)
     }
 
     /// # Safety
@@ -177,18 +258,19 @@ impl Rail {
         token: u64,
     ) -> Result<usize, Code> {
         let pool = &mut self.pools[Class::Max as usize];
-        let pointer = pool.free.pop().ok_or(Code::AGAIN)?;
+        let fragment = pool.free.last().ok_or(Code::AGAIN)?.as_ptr();
         let piece = |base: *mut u8, iov_len| libc::iovec { iov_base: base.cast(), iov_len };
         // SAFETY: a free fragment and its buffer are ours, and stay off the list until their completion.
-        let posted = unsafe {
-            let fragment = pointer.as_ptr();
+        unsafe {
             let buffer = (*fragment).buffer;
             buffer.cast::<Header>().write_unaligned(header);
-            ((*fragment).peer, (*fragment).zero_copy_token) = (peer, Some(token));
             (*fragment).pieces = [piece(buffer, Header::LEN), piece(payload.base, payload.len)];
-            self.nic.gather(&(*fragment).pieces, address, fragment.cast())
-        };
-        posted.inspect_err(|_| pool.free.push(pointer))
+            self.nic.gather(&(*fragment).pieces, address, fragment.cast())?;
+            ((*fragment).peer, (*fragment).zero_copy_token) = (Some(peer), Some(token));
+        }
+        pool.free.pop();
+        self.bytes += payload.len as u64;
+        Ok(0)
     }
 
     /// A packet's payload stays in place until the next call.
@@ -200,62 +282,67 @@ impl Rail {
                 let receives = &self.pools[Class::Receive as usize];
                 let is_short = 2 * receives.free.len() >= receives.len();
                 if is_short && let Err(code) = self.post_receives() {
-                    return Some(RailEvent::Lost(None, code));
+                    return Some(lost(code));
                 }
                 match self.nic.read(&mut self.completions) {
-                    Ok(0) => return self.post_receives().err().map(|code| RailEvent::Lost(None, code)),
+                    Ok(0) => return self.post_receives().err().map(lost),
                     Ok(count) => self.unread = 0..count,
                     Err((completion, code)) => return Some(self.handle_failure(completion, code)),
                 }
             }
             let Completion { context, len, .. } = self.completions[self.unread.next()?];
-            let Some(fragment) = self.release(context) else { continue };
-            match fragment.class {
+            let Some((fragment, peer)) = self.release(context) else { continue };
+            return Some(match fragment.class {
                 Class::Receive => {
-                    return Some(
-                        unpack(fragment.buffer, len)
-                            .map_or(RailEvent::Lost(None, Code(libc::EPROTO)), RailEvent::Packet),
-                    );
+                    unpack(fragment.buffer, len).map_or(lost(Code(libc::EPROTO)), RailEvent::Packet)
                 }
-                Class::Tagged => return Some(RailEvent::Matched(fragment.token, Some(len))),
+                Class::Tagged => RailEvent::Matched(fragment.token, Some(len)),
                 Class::User => {
-                    return Some(RailEvent::Piece { transfer: fragment.transfer, succeeded: true });
+                    RailEvent::Piece { transfer: fragment.transfer, buffer: fragment.buffer, succeeded: true }
                 }
-                Class::Eager | Class::Max => {
-                    if let Some(token) = fragment.zero_copy_token {
-                        return Some(RailEvent::ZeroCopyDone(token));
-                    }
+                Class::Signal => {
+                    RailEvent::Signalled { peer: peer?, was_awaited: fragment.token != 0, error: None }
                 }
-            }
+                Class::Eager | Class::Max => match fragment.zero_copy_token {
+                    Some(token) => RailEvent::ZeroCopyDone(token),
+                    None => continue,
+                },
+            });
         }
+    }
+
+    /// Arms the NIC's wait object. Returns false if a poll must come first.
+    pub fn try_wait(&mut self) -> bool {
+        self.unread.is_empty() && self.pools[Class::Receive as usize].free.is_empty() && self.nic.try_wait()
     }
 
     #[cold]
     fn handle_failure(&mut self, completion: Completion, code: Code) -> RailEvent {
-        match self.release(completion.context) {
-            Some(&Fragment { class: Class::User, transfer, .. }) => {
-                RailEvent::Piece { transfer, succeeded: false }
+        let Some((fragment, peer)) = self.release(completion.context) else { return lost(code) };
+        match (fragment.class, peer) {
+            (Class::User, _) => {
+                RailEvent::Piece { transfer: fragment.transfer, buffer: fragment.buffer, succeeded: false }
             }
-            Some(&Fragment { class: Class::Eager | Class::Max, peer, .. }) => {
-                RailEvent::Lost(Some(peer), code)
+            (Class::Signal, Some(peer)) => {
+                RailEvent::Signalled { peer, was_awaited: fragment.token != 0, error: Some(code) }
             }
-            Some(&Fragment { class: Class::Tagged, token, .. }) if code == Code(libc::ECANCELED) => {
-                RailEvent::Matched(token, None)
-            }
-            _ => RailEvent::Lost(None, code),
+            (Class::Eager | Class::Max, _) => RailEvent::Lost(peer, code, fragment.zero_copy_token),
+            (Class::Tagged, _) if code == Code(libc::ECANCELED) => RailEvent::Matched(fragment.token, None),
+            _ => lost(code),
         }
     }
 
-    /// Takes back the fragment of a completed operation. An inject has none.
+    /// Takes back the fragment of a completed operation, and gives the peer of a send. An inject has no fragment.
     #[inline]
-    fn release(&mut self, context: usize) -> Option<&Fragment> {
-        let pointer = NonNull::new(std::ptr::with_exposed_provenance_mut::<Fragment>(context))?;
+    fn release(&mut self, context: usize) -> Option<(&Fragment, Option<Peer>)> {
+        let mut pointer = NonNull::new(std::ptr::with_exposed_provenance_mut::<Fragment>(context))?;
         // SAFETY: every context that the provider is given starts a fragment, and it is done with this one.
-        let fragment = unsafe { pointer.as_ref() };
+        let fragment = unsafe { pointer.as_mut() };
         if fragment.class != Class::Tagged {
             self.pool(fragment.class).free.push(pointer);
         }
-        Some(fragment)
+        let peer = fragment.peer.take();
+        Some((fragment, peer))
     }
 
     #[inline]
@@ -288,12 +375,16 @@ impl Rail {
     }
 }
 
+fn lost(code: Code) -> RailEvent {
+    RailEvent::Lost(None, code, None)
+}
+
 /// The packet in a receive's buffer, unless it is malformed.
 #[inline]
 pub(super) fn unpack(buffer: *mut u8, len: usize) -> Option<Packet> {
     // SAFETY: a receive's buffer is longer than a header, and initialised.
     let Header { words, source, kind } = unsafe { buffer.cast::<Header>().read_unaligned() };
-    let kind = u8::try_from(kind).ok().filter(|&kind| kind < Head::RESERVED_KINDS)?;
+    let kind = u8::try_from(kind).ok()?;
     let payload =
         std::ptr::slice_from_raw_parts(buffer.wrapping_add(Header::LEN), len.checked_sub(Header::LEN)?);
     Some(Packet { peer: Peer(source), head: Head { kind, words }, payload })

@@ -1,8 +1,11 @@
 //! Gets and puts: registered, cut into pieces, and given to whichever rail has room.
 
 use super::abi::{self, RmaIov};
+use super::cache::Rights;
 use super::nic::{Code, Rma};
+use super::peers::{Pair, State};
 use super::pool::Class;
+use super::rail::BOUNCE_SIZE;
 use super::{MAX_RAILS, Ofi};
 use crate::{Access, Event, Key, Peer, Refusal, Region, Started, Transfer};
 
@@ -15,54 +18,69 @@ const DEPTH: usize = 2;
 pub(super) struct ActiveTransfer {
     peer: Peer,
     transfer: Transfer,
-    /// The local memory's entry in the cache, if the provider needs one.
-    registration: Option<usize>,
+    local: Local,
     /// How many of its bytes rails have taken, and how many pieces they have yet to finish.
     taken: usize,
     pieces: usize,
+    /// The pair that took the last piece of a put, until a get has been posted behind it. The get cannot complete
+    /// before the put's data is in the target's memory.
+    unflushed: Option<Pair>,
     has_failed: bool,
+}
+
+/// How the provider reaches the local memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Local {
+    Unregistered,
+    /// Through this entry of the cache.
+    Registered(usize),
+    /// Through the buffer of its one fragment.
+    Bounced,
 }
 
 impl Ofi {
     /// # Safety
     /// The memory stays mapped until the entry is released.
-    unsafe fn register(&mut self, memory: Region, access: u64) -> Result<usize, Refusal> {
-        // SAFETY: the caller's promise; the cache hands an entry out again only while its memory lasts.
+    unsafe fn register(&mut self, memory: Region, rights: Rights) -> Result<usize, Refusal> {
+        let writable = if rights == Rights::ReadWrite { abi::READ | abi::REMOTE_WRITE } else { 0 };
+        let access = abi::WRITE | abi::REMOTE_READ | writable;
+        // SAFETY: the caller's promise; the cache hands an entry out again only while its pages are the same.
         let on_every_rail =
             || self.rails.iter_mut().map(|rail| unsafe { rail.nic.register(memory, access) }).collect();
-        self.cache.acquire(memory, access, on_every_rail).map_err(|code| match code {
-            Code::AGAIN => Refusal::Busy,
+        self.cache.acquire(memory, rights, on_every_rail).map_err(|code| match code {
+            Some(Code::AGAIN) => Refusal::Busy,
             _ => Refusal::Failed,
         })
     }
 
+    /// The key serves every peer, and one for puts serves gets too.
+    ///
     /// # Safety
     /// As for [`Transport::expose`](crate::Transport::expose).
     pub(super) unsafe fn expose_region(&mut self, region: Region, access: Access) -> Result<Key, Refusal> {
-        let uses_addresses = self.rails.first().ok_or(Refusal::Failed)?.nic.limits.uses_addresses();
-        let access = if access == Access::Get { abi::REMOTE_READ } else { abi::REMOTE_WRITE };
+        let rail = self.rails.first().filter(|_| region.len > 0).ok_or(Refusal::Failed)?;
+        let uses_addresses = rail.nic.limits.uses_addresses();
         // SAFETY: the caller's promise.
-        let id = unsafe { self.register(region, access) }?;
+        let id = unsafe {
+            self.register(region, if access == Access::Get { Rights::Read } else { Rights::ReadWrite })
+        }?;
         let (entry, mut key) = (self.cache.get(id), Key { generation: self.generation, ..Key::default() });
         key.words
             .iter_mut()
             .zip(&entry.registrations)
             .for_each(|(word, registration)| *word = registration.key);
-        key.words[ADDRESS] = (region.base.addr() - if uses_addresses { 0 } else { entry.start }) as u64;
-        self.exposed.entry(key.words[0]).or_insert((id, 0)).1 += 1;
+        key.words[ADDRESS] = (region.base.addr() - if uses_addresses { 0 } else { entry.range.start }) as u64;
+        self.exposed.entry([key.words[0], key.words[ADDRESS]]).or_default().push(id);
         Ok(key)
     }
 
     pub(super) fn withdraw_key(&mut self, key: Key) {
-        let Some((id, count)) =
-            self.exposed.get_mut(&key.words[0]).filter(|_| key.generation == self.generation)
-        else {
-            return;
-        };
-        self.cache.release(*id);
-        *count -= 1;
-        if *count == 0 {
-            self.exposed.remove(&key.words[0]);
+        let name = [key.words[0], key.words[ADDRESS]];
+        if let Some(entries) = self.exposed.get_mut(&name).filter(|_| key.generation == self.generation) {
+            entries.pop().into_iter().for_each(|id| self.cache.release(id));
+            if entries.is_empty() {
+                self.exposed.remove(&name);
+            }
         }
     }
 
@@ -73,28 +91,32 @@ impl Ofi {
         peer: Peer,
         transfer: Transfer,
     ) -> Result<Started, Refusal> {
-        // A key from before a suspension may now name other memory. The engine falls back, and gets a new one.
-        self.route(peer).filter(|_| transfer.key.generation == self.generation).ok_or(Refusal::Failed)?;
-        if transfer.local.len == 0 {
-            return Ok(Started::Done);
+        let Transfer { access, local: memory, key, .. } = transfer;
+        let state = self.route(peer).state;
+        match state {
+            // A key from before a suspension may now name other memory. The engine falls back, and gets a new one.
+            _ if key.generation != self.generation => return Err(Refusal::Failed),
+            State::Lost => return Err(Refusal::Failed),
+            _ if memory.len == 0 => return Ok(Started::Done),
+            State::Connecting => {
+                self.wait_for_contact(peer);
+                return Err(Refusal::Busy);
+            }
+            _ if self.waiting.len() >= self.settings.user_fragments => return Err(Refusal::Busy),
+            State::Open | State::Left => {}
         }
-        if self.waiting.len() >= self.settings.user_fragments {
-            return Err(Refusal::Busy);
-        }
-        let access = if transfer.access == Access::Get { abi::READ } else { abi::WRITE };
-        let is_needed = self.rails[0].nic.limits.registers_local();
-        // SAFETY: the caller's promise.
-        let registration = is_needed.then(|| unsafe { self.register(transfer.local, access) }).transpose()?;
-        let id = self.transfers.insert(ActiveTransfer {
-            peer,
-            transfer,
-            registration,
-            taken: 0,
-            pieces: 0,
-            has_failed: false,
-        });
-        self.waiting.push_back(id);
+        let rights = if access == Access::Get { Rights::ReadWrite } else { Rights::Read };
+        let local = match self.rails[0].nic.limits.registers_local() {
+            false => Local::Unregistered,
+            true if memory.len <= BOUNCE_SIZE => Local::Bounced,
+            // SAFETY: the caller's promise.
+            true => Local::Registered(unsafe { self.register(memory, rights) }?),
+        };
+        let active =
+            ActiveTransfer { peer, transfer, local, taken: 0, pieces: 0, unflushed: None, has_failed: false };
+        self.waiting.push_back(self.transfers.insert(active));
         self.feed_rails();
+        self.sleep.interrupt();
         Ok(Started::Pending)
     }
 
@@ -111,51 +133,82 @@ impl Ofi {
         }
     }
 
-    /// Returns false if no rail has room.
+    /// The pair for a transfer's next piece, if one has room, and the piece's length.
+    fn choose_pair(&self, active: &ActiveTransfer) -> Option<(Pair, usize)> {
+        let (route, len) = (&self.routes[&active.peer], active.transfer.local.len);
+        let up = || route.pairs.iter().copied().filter(Pair::is_up);
+        if len <= BOUNCE_SIZE || up().count() < 2 {
+            return Some((route.main, len - active.taken));
+        }
+        let load = |pair: &Pair| self.rails[pair.own].in_flight(Class::User);
+        let depth =
+            if self.traits.flushes_puts && active.transfer.access == Access::Put { 2 * DEPTH } else { DEPTH };
+        let pair = up().filter(|pair| load(pair) < depth).min_by_key(load)?;
+        Some((pair, self.settings.chunk.min(len.div_ceil(up().count())).min(len - active.taken)))
+    }
+
+    /// Starts the next piece, or the get behind the last one. Returns false if no rail takes it.
     fn start_piece(&mut self, id: usize) -> bool {
-        let active = &mut self.transfers[id];
-        let (route, Transfer { access, local, key, offset, .. }) =
-            (&self.routes[&active.peer], active.transfer);
-        let (depth, most) = if route.rails > 1 {
-            (DEPTH, self.settings.chunk.min(local.len.div_ceil(route.rails)))
-        } else {
-            (usize::MAX, local.len)
-        };
-        let rails = self.rails[..route.rails].iter_mut().enumerate();
-        let roomy = rails.filter(|(_, rail)| rail.in_flight(Class::User) < depth);
-        let Some((index, rail)) = roomy.min_by_key(|(_, rail)| rail.in_flight(Class::User)) else {
+        let active = &self.transfers[id];
+        let (peer, Transfer { access, local, key, offset, .. }) = (active.peer, active.transfer);
+        let is_flush = active.unflushed.is_some();
+        let Some((pair, len)) = active.unflushed.map(|pair| (pair, 1)).or_else(|| self.choose_pair(active))
+        else {
             return false;
         };
-        let Some(fragment) = rail.pool(Class::User).free.pop() else { return false };
-
-        let len = most.min(local.len - active.taken).min(rail.nic.limits.message);
-        let descriptor =
-            active.registration.map(|entry| self.cache.get(entry).registrations[index].descriptor);
-        let address = key.words[ADDRESS].wrapping_add((offset + active.taken) as u64);
-        let rma = Rma {
-            local: libc::iovec { iov_base: local.base.wrapping_add(active.taken).cast(), iov_len: len },
-            descriptor: descriptor.unwrap_or_default(),
-            remote: RmaIov { address, len, key: key.words[index] },
+        let rail = &mut self.rails[pair.own];
+        let (len, start) = (len.min(rail.nic.limits.message), active.taken - usize::from(is_flush));
+        let Some(fragment) = rail.pool(Class::User).free.last().map(|fragment| fragment.as_ptr()) else {
+            return false;
         };
-        // SAFETY: the fragment is ours until its completion, and the memory until the transfer is done.
+        // SAFETY: the fragment is ours until its completion, and the memory until the transfer is done. A bounced
+        // transfer fits the fragment's buffer.
         let started = unsafe {
-            let fragment = fragment.as_ptr();
-            ((*fragment).rma, (*fragment).transfer) = (rma, id);
-            rail.nic.transfer(access, &raw mut (*fragment).rma, route.addresses[index], fragment.cast())
-        };
-        match started {
-            Ok(_) => (active.taken, active.pieces) = (active.taken + len, active.pieces + 1),
-            Err(code) => {
-                rail.pool(Class::User).free.push(fragment);
-                active.has_failed = code != Code::AGAIN;
+            let (base, descriptor) = match active.local {
+                Local::Unregistered if !is_flush => (local.base.add(start), std::ptr::null_mut()),
+                Local::Registered(entry) if !is_flush => {
+                    (local.base.add(start), self.cache.get(entry).registrations[pair.own].descriptor)
+                }
+                _ => ((*fragment).buffer, rail.pool(Class::User).descriptor),
+            };
+            if active.local == Local::Bounced && access == Access::Put && !is_flush {
+                base.copy_from_nonoverlapping(local.base, len);
             }
+            let address = key.words[ADDRESS].wrapping_add((offset + start) as u64);
+            let remote = RmaIov { address, len, key: key.words[pair.theirs] };
+            (*fragment).rma =
+                Rma { local: libc::iovec { iov_base: base.cast(), iov_len: len }, descriptor, remote };
+            (*fragment).transfer = id;
+            let access = if is_flush { Access::Get } else { access };
+            rail.nic.transfer(access, &raw mut (*fragment).rma, pair.address, fragment.cast())
+        };
+        let active = &mut self.transfers[id];
+        match started {
+            Ok(_) => {
+                rail.pool(Class::User).free.pop();
+                active.pieces += 1;
+                active.unflushed =
+                    Some(pair).filter(|_| access == Access::Put && self.traits.flushes_puts && !is_flush);
+                if !is_flush {
+                    (active.taken, rail.bytes) = (active.taken + len, rail.bytes + len as u64);
+                }
+                self.route(peer).refusals = None;
+            }
+            Err(Code::AGAIN) if self.routes[&peer].state != State::Lost => self.handle_refusal(peer),
+            Err(_) => active.has_failed = true,
         }
         started.is_ok()
     }
 
-    pub(super) fn handle_piece(&mut self, id: usize, succeeded: bool) {
+    /// # Safety
+    /// `buffer` is that of the piece's fragment.
+    pub(super) unsafe fn handle_piece(&mut self, id: usize, buffer: *const u8, succeeded: bool) {
         let active = &mut self.transfers[id];
-        let is_waiting = active.has_more();
+        let (Transfer { access, local, .. }, is_waiting) = (active.transfer, active.has_more());
+        if succeeded && active.local == Local::Bounced && access == Access::Get {
+            // SAFETY: the transfer fits the buffer, and its memory is valid until it is done.
+            unsafe { local.base.copy_from_nonoverlapping(buffer, local.len) };
+        }
         active.pieces -= 1;
         active.has_failed |= !succeeded;
         if is_waiting && !succeeded {
@@ -166,8 +219,10 @@ impl Ofi {
 
     fn finish_if_done(&mut self, id: usize) {
         if self.transfers[id].pieces == 0 && !self.transfers[id].has_more() {
-            let ActiveTransfer { transfer, registration, has_failed, .. } = self.transfers.remove(id);
-            registration.into_iter().for_each(|entry| self.cache.release(entry));
+            let ActiveTransfer { transfer, local, has_failed, .. } = self.transfers.remove(id);
+            if let Local::Registered(entry) = local {
+                self.cache.release(entry);
+            }
             self.events.push_back(Event::Transferred { token: transfer.token, succeeded: !has_failed });
         }
     }
@@ -175,6 +230,6 @@ impl Ofi {
 
 impl ActiveTransfer {
     fn has_more(&self) -> bool {
-        !self.has_failed && self.taken < self.transfer.local.len
+        !self.has_failed && (self.taken < self.transfer.local.len || self.unflushed.is_some())
     }
 }

@@ -67,9 +67,17 @@ impl Component for Tcp {
     fn wakeup(&self) -> std::io::Result<Wakeup> {
         Ok(Wakeup {
             input: Some(self.as_fd().try_clone_to_owned()?),
-            needs_polling: false,
             flush_timer: Some(self.batches.alarm.clone()),
+            ..Wakeup::default()
         })
+    }
+
+    fn rails(&self) -> Vec<(String, u64)> {
+        let mut rails = std::collections::BTreeMap::<_, u64>::new();
+        for (_, stream) in &self.streams {
+            *rails.entry(self.manager.interface_name(&stream.socket)).or_default() += stream.socket.written();
+        }
+        rails.into_iter().collect()
     }
 
     fn activity(&self) -> u64 {

@@ -17,10 +17,12 @@ use super::Reach;
 use super::card::{Address, Card, Identity};
 use super::handshake::{Credentials, Handshake, PeerInfo, Secret};
 use super::paths::{Interface, Interfaces, stack_id};
-use super::socket::{Poller, Socket, Token, explain};
+use super::socket::{Delivery, Poller, Socket, Token, explain};
 
 /// How long an address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// After this long a connect starts afresh, since the kernel's own retries grow too far apart.
+const LONGEST_CONNECT: Duration = Duration::from_secs(4);
 /// How many connections may wait without having greeted. One more displaces the oldest.
 const MAX_UNAUTHENTICATED: usize = 128;
 /// How often to call again when the listener hangs up, as it does if we were too slow to greet.
@@ -89,18 +91,45 @@ struct Target {
     redials: u8,
 }
 
-/// The search for a first connection to a peer.
+/// The search for a first connection to a peer. It tries all addresses in rounds, until an outage has had its time.
 struct Search {
+    targets: Vec<Target>,
     untried: VecDeque<Target>,
     open: usize,
+    started: Instant,
+    is_last_round: bool,
     last_call: Instant,
+    /// Of this round, after those of the `skipped` addresses that are never tried.
     failures: Vec<String>,
+    skipped: usize,
     was_refused: bool,
+    /// Some address of this round failed in a way that may pass.
+    may_be_outage: bool,
+}
+
+impl Search {
+    fn note(&mut self, address: SocketAddr, error: Errno) {
+        self.was_refused |= error == Errno::CONNREFUSED;
+        self.may_be_outage |= matches!(error, Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::TIMEDOUT);
+        self.failures.push(format!("{address}: {}", explain(error)));
+    }
+
+    /// Returns false if the search has failed for good.
+    fn start_round(&mut self, timeout: Duration) -> bool {
+        if !std::mem::take(&mut self.may_be_outage) || self.was_refused || self.is_last_round {
+            return false;
+        }
+        self.failures.truncate(self.skipped);
+        self.untried.extend(self.targets.iter().cloned());
+        (self.is_last_round, self.last_call) = (self.started.elapsed() > timeout, Instant::now());
+        true
+    }
 }
 
 /// Why a call has ended.
 enum Failure {
     Io(Errno),
+    Silence,
     Other(String),
 }
 
@@ -187,6 +216,13 @@ impl ConnectionManager {
         self.adopted.remove(&identity);
     }
 
+    /// The name of the interface that a connection leaves by.
+    pub fn interface_name(&self, socket: &Socket) -> String {
+        let interface =
+            self.interfaces.all.iter().find(|interface| Some(interface.net.addr()) == socket.local_ip());
+        interface.map(|interface| interface.name.clone()).unwrap_or_default()
+    }
+
     /// Whether a peer could be reached by more than one connection.
     pub fn may_have_rails(&self) -> bool {
         let mut outward = self.card.addresses.iter().filter(|address| !address.socket.ip().is_loopback());
@@ -197,7 +233,7 @@ impl ConnectionManager {
 
     /// Whether [`Self::handle_time`] has anything to watch.
     pub fn is_busy(&self) -> bool {
-        !self.calls.is_empty()
+        !self.calls.is_empty() || !self.searches.is_empty()
     }
 
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
@@ -207,11 +243,20 @@ impl ConnectionManager {
     /// Starts to look for a first connection.
     pub fn dial(&mut self, card: &Card, key: Secret) {
         let (paths, failures) = self.interfaces.paths(&self.card, card);
-        let untried = paths.into_iter().map(|address| Target::new(card, address, key)).collect();
-        self.searches.insert(
-            card.identity,
-            Search { untried, open: 0, last_call: Instant::now(), failures, was_refused: false },
-        );
+        let targets: Vec<_> = paths.into_iter().map(|address| Target::new(card, address, key)).collect();
+        let search = Search {
+            untried: targets.iter().cloned().collect(),
+            targets,
+            open: 0,
+            started: Instant::now(),
+            is_last_round: false,
+            last_call: Instant::now(),
+            skipped: failures.len(),
+            failures,
+            was_refused: false,
+            may_be_outage: false,
+        };
+        self.searches.insert(card.identity, search);
         self.try_next(&PeerInfo { identity: card.identity, host: card.host.clone(), interface: 0 });
     }
 
@@ -237,10 +282,10 @@ impl ConnectionManager {
                     search.last_call = Instant::now();
                     break;
                 }
-                Err(error) => search.failures.push(format!("{address}: {}", explain(error))),
+                Err(error) => search.note(address, error),
             }
         }
-        if search.open > 0 {
+        if search.open > 0 || search.start_round(self.settings.timeout) {
             self.searches.insert(remote.identity, search);
         } else {
             self.outcomes.push_back(Outcome::Unreachable {
@@ -301,17 +346,19 @@ impl ConnectionManager {
     pub fn handle_time(&mut self, now: Instant) {
         let timeout = self.settings.timeout;
         let is_overdue = |call: &Call| {
-            let is_unauthenticated =
-                call.handshake.as_ref().is_none_or(|handshake| handshake.nonce().is_none());
-            now.saturating_duration_since(call.started) > timeout
-                && (is_unauthenticated || call.socket.silence().is_some_and(|silence| silence > timeout))
+            let age = now.saturating_duration_since(call.started);
+            match &call.handshake {
+                None => age > timeout.min(LONGEST_CONNECT),
+                Some(handshake) if handshake.nonce().is_none() => age > timeout,
+                Some(_) => matches!(call.socket.delivery(timeout), Delivery::CutOff(_)),
+            }
         };
         for id in self.calls.iter().filter(|(_, call)| is_overdue(call)).map(|(id, _)| id).collect::<Vec<_>>()
         {
             // The answer may have come while this process was stopped.
             self.handle_call(id);
             if self.calls.get(id).is_some_and(is_overdue) {
-                self.fail(id, Failure::Other(format!("no answer in {timeout:?}")));
+                self.fail(id, Failure::Silence);
             }
         }
         let due = self
@@ -407,12 +454,15 @@ impl ConnectionManager {
         let Some(search) = self.searches.get_mut(&target.remote.identity) else { return };
         let (remote, address) = (target.remote.clone(), target.address);
         search.open = search.open.saturating_sub(1);
-        search.was_refused |= matches!(failure, Failure::Io(Errno::CONNREFUSED));
         match failure {
             Failure::Io(Errno::PIPE | Errno::CONNRESET) if target.redials > 0 => {
                 search.untried.push_front(Target { redials: target.redials - 1, ..target });
             }
-            Failure::Io(error) => search.failures.push(format!("{address}: {}", explain(error))),
+            Failure::Io(error) => search.note(address, error),
+            Failure::Silence => {
+                search.may_be_outage = true;
+                search.failures.push(format!("{address}: no answer in {:?}", self.settings.timeout));
+            }
             Failure::Other(reason) => search.failures.push(format!("{address}: {reason}")),
         }
         self.try_next(&remote);

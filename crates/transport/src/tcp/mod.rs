@@ -98,7 +98,7 @@ unsafe impl Send for Tcp {}
 impl Tcp {
     /// Makes an end that has no listener until it is [opened](crate::Component::open).
     pub fn new(membership: Membership, settings: Settings) -> Result<Self, String> {
-        let Membership { job, rank, size, spans_hosts, secret, directory } = membership;
+        let Membership { job, rank, size, spans_hosts, secret, directory, .. } = membership;
         let identity = Identity { job, rank: rank.0 };
         let descriptors = || {
             let (poller, clock) = (Poller::new()?, Timer::new()?);
@@ -199,8 +199,9 @@ impl Transport for Tcp {
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         match transfer.access {
-            Access::Put => self.start_put(peer, transfer),
-            Access::Get => Err(Refusal::Failed),
+            // A peer that fell back to TCP only one way gives the fabric's keys, which have a generation.
+            Access::Put if transfer.key.generation == 0 => self.start_put(peer, transfer),
+            _ => Err(Refusal::Failed),
         }
     }
 }

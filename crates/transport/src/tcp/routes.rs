@@ -8,7 +8,7 @@ use super::card::{Card, Identity};
 use super::frame::{Header, Leave};
 use super::handshake::{PeerInfo, Secret};
 use super::manager::{Outcome, Role};
-use super::socket::{Socket, Token, explain};
+use super::socket::{Delivery, Socket, Token, explain};
 use super::stream::Stream;
 use crate::{Event, Payload, Peer};
 
@@ -300,10 +300,10 @@ impl Tcp {
         self.manager.handle_time(Instant::now());
         for id in std::mem::take(&mut self.watched) {
             let Some(stream) = self.streams.get_mut(id) else { continue };
-            match stream.socket.silence() {
-                None => stream.is_watched = false,
-                Some(silence) if silence < self.settings.timeout => self.watched.push(id),
-                Some(silence) => {
+            match stream.socket.delivery(self.settings.timeout) {
+                Delivery::Acknowledged => stream.is_watched = false,
+                Delivery::Pending => self.watched.push(id),
+                Delivery::CutOff(silence) => {
                     self.lose(id, &format!("its host has not answered for {} s", silence.as_secs()))
                 }
             }

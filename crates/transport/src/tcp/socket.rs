@@ -1,11 +1,12 @@
 //! The system calls: nonblocking sockets and timers, and the one epoll set that watches them.
 
+use std::cell::Cell;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
@@ -13,6 +14,9 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+/// The kernel's limit on keepalive probes.
+const MOST_PROBES: u64 = 127;
+const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(900);
 
 /// What a watched descriptor is for, and its index among its like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +83,26 @@ impl AsFd for Poller {
 pub(super) struct Socket {
     fd: OwnedFd,
     poller: Poller,
+    written: Cell<u64>,
+    outage: Cell<Option<Outage>>,
+}
+
+/// A time in which the other host has acknowledged nothing.
+#[derive(Clone, Copy, Debug)]
+struct Outage {
+    since: Instant,
+    /// When the kernel's count of attempts was last read, and that count.
+    checked: Instant,
+    attempts: u32,
+    /// When the first attempt after the timeout was noticed.
+    last_chance: Option<Instant>,
+}
+
+pub(super) enum Delivery {
+    Acknowledged,
+    Pending,
+    /// The other host has been silent for this long.
+    CutOff(Duration),
 }
 
 impl Socket {
@@ -110,7 +134,7 @@ impl Socket {
 
     fn watched(fd: OwnedFd, poller: &Poller, token: Token) -> Result<Self> {
         poller.add(&fd, token)?;
-        Ok(Self { fd, poller: poller.clone() })
+        Ok(Self { fd, poller: poller.clone(), written: Cell::new(0), outage: Cell::new(None) })
     }
 
     /// Sets the token, and whether room for output makes the socket ready.
@@ -119,14 +143,15 @@ impl Socket {
         epoll::modify(&self.poller, &self.fd, token.encode(), flags)
     }
 
-    /// Turns off Nagle's delay, and has the kernel end an idle connection that is silent for `timeout`.
+    /// Turns off Nagle's delay, and has the kernel end an idle connection after an outage of over `timeout`.
     pub fn configure(&self, timeout: Duration) -> Result<()> {
-        const PROBES: u32 = 5;
-        let seconds = |span: Duration| Duration::from_secs(span.as_secs().clamp(1, i16::MAX as u64));
+        let seconds = |span: Duration| span.as_secs().clamp(1, i16::MAX as u64);
+        let interval = seconds(timeout / 8);
         sockopt::set_tcp_nodelay(&self.fd, true)?;
-        sockopt::set_tcp_keepidle(&self.fd, seconds(timeout / 2))?;
-        sockopt::set_tcp_keepintvl(&self.fd, seconds(timeout / 2 / PROBES))?;
-        sockopt::set_tcp_keepcnt(&self.fd, PROBES)?;
+        sockopt::set_tcp_keepidle(&self.fd, Duration::from_secs(seconds(timeout / 4)))?;
+        sockopt::set_tcp_keepintvl(&self.fd, Duration::from_secs(interval))?;
+        // The outage may begin just before the first probe, so the probes alone must outlast the timeout.
+        sockopt::set_tcp_keepcnt(&self.fd, (timeout.as_secs() / interval + 2).min(MOST_PROBES) as u32)?;
         sockopt::set_socket_keepalive(&self.fd, true)
     }
 
@@ -157,7 +182,13 @@ impl Socket {
                 net::sendmsg(&self.fd, &parts.map(IoSlice::new), &mut Default::default(), SendFlags::NOSIGNAL)
             }
         };
+        self.written.update(|total| total + written.unwrap_or(0) as u64);
         if written == Err(Errno::AGAIN) { Ok(0) } else { written }
+    }
+
+    /// How many bytes it has taken in all.
+    pub fn written(&self) -> u64 {
+        self.written.get()
     }
 
     /// Reads what has come, which may be nothing. The end of the stream is [`Errno::PIPE`].
@@ -180,11 +211,12 @@ impl Socket {
         }
     }
 
-    /// For how long the other host has ignored output, or `None` once it has acknowledged all of it.
+    /// What has become of the output. Call it about once a second until that is acknowledged.
     ///
-    /// A stopped process closes its window, but its kernel answers every probe: that is not silence.
-    /// `TCP_USER_TIMEOUT` cannot tell the two apart.
-    pub fn silence(&self) -> Option<Duration> {
+    /// Silence alone proves no outage, since the kernel waits ever longer between its attempts: the link may be back.
+    /// So the host counts as cut off only if it ignores an attempt that was made `timeout` after the first it ignored.
+    /// A stopped process closes its window, but its kernel answers every probe. `TCP_USER_TIMEOUT` would end that too.
+    pub fn delivery(&self, timeout: Duration) -> Delivery {
         let fd = self.fd.as_raw_fd();
         let mut queued: libc::c_int = 0;
         let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
@@ -195,9 +227,19 @@ impl Socket {
             libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut len);
             info
         };
-        let is_ignored = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
-        (queued > 0)
-            .then(|| Duration::from_millis(if is_ignored { info.tcpi_last_ack_recv.into() } else { 0 }))
+        let attempts = u32::from(info.tcpi_retransmits) + u32::from(info.tcpi_probes);
+        let (now, silence) = (Instant::now(), Duration::from_millis(info.tcpi_last_ack_recv.into()));
+        let earlier = self.outage.take().filter(|outage| now - outage.since <= silence);
+        if queued == 0 || attempts == 0 {
+            return if queued == 0 { Delivery::Acknowledged } else { Delivery::Pending };
+        }
+        let mut outage = earlier.unwrap_or(Outage { since: now, checked: now, attempts, last_chance: None });
+        if attempts != outage.attempts && outage.checked - outage.since >= timeout {
+            outage.last_chance.get_or_insert(now);
+        }
+        self.outage.set(Some(Outage { checked: now, attempts, ..outage }));
+        let is_cut_off = outage.last_chance.is_some_and(|sent| now - sent >= LONGEST_ROUND_TRIP);
+        if is_cut_off { Delivery::CutOff(silence) } else { Delivery::Pending }
     }
 }
 

@@ -33,3 +33,11 @@ pub fn strict(is_faulty: bool) -> String {
     std::fs::rename(fresh, &library).unwrap();
     library.display().to_string()
 }
+
+/// Has a job in the guest use the verbs libraries that came with `library`, and not Debian's.
+pub fn in_guest(job: dunlin_tests::Job, library: &str) -> dunlin_tests::Job {
+    match Path::new(library).parent().filter(|folder| folder.is_absolute()) {
+        Some(folder) => job.env("LD_LIBRARY_PATH", folder),
+        None => job,
+    }
+}

@@ -46,8 +46,15 @@ fn job(size: u32, settings: Settings) -> (Job<Tcp>, Cards) {
 fn end((job, rank): (u64, u32), size: u32, secret: u8, settings: &Settings, cards: &Cards) -> Tcp {
     let cards = Arc::clone(cards);
     let directory = Box::new(move |rank| Ok(cards.lock().unwrap()[rank as usize].clone()));
-    let membership =
-        Membership { job, rank: Peer(rank), size, spans_hosts: false, secret: [secret; 32], directory };
+    let membership = Membership {
+        job,
+        rank: Peer(rank),
+        size,
+        spans_hosts: false,
+        secret: [secret; 32],
+        directory,
+        warn: |_| (),
+    };
     let mut tcp = Tcp::new(membership, settings.clone()).unwrap();
     tcp.open().unwrap();
     tcp
@@ -294,7 +301,14 @@ fn ports_come_from_the_range() {
 
     let settings = Settings { first_port, port_count: 1, ..Settings::default() };
     let directory = Box::new(|_| Ok("".into()));
-    let membership =
-        Membership { job: 1, rank: Peer(0), size: 1, spans_hosts: false, secret: [0; 32], directory };
+    let membership = Membership {
+        job: 1,
+        rank: Peer(0),
+        size: 1,
+        spans_hosts: false,
+        secret: [0; 32],
+        directory,
+        warn: |_| (),
+    };
     assert!(Tcp::new(membership, settings).unwrap().open().unwrap_err().contains("DUNLIN_TCP_PORT_COUNT"));
 }

@@ -4,7 +4,7 @@ use dunlin_tests::{Hosts, Job, Program, mpi, mpiexec, packages, prefix, scratch,
 
 use super::fabrics::{debian, strict, version_2};
 use super::hosts::{renumber, traffic};
-use super::{POINT_TO_POINT, TRAFFIC, interrupt};
+use super::{POINT_TO_POINT, TRAFFIC, interrupt, staggered};
 
 fn on(job: Job, library: &str, provider: &str) -> Job {
     job.set("transports", "ofi")
@@ -110,9 +110,9 @@ fn remapped_memory_is_never_stale_and_libc_is_untouched() {
     for (library, provider) in [(strict(false), "tcp"), (debian(), "shm"), (version_2(), "tcp;ofi_rxm")] {
         on(mpi(TRAFFIC, 2), &library, provider).arg("remap").run();
     }
-    // This breaks the promise that the setting makes, and shows both that it caches and that we would notice.
-    let job = on(mpi(TRAFFIC, 2), &strict(false), "tcp").set("ofi_leave_pinned", 1);
-    job.arg("remap").outcome().assert_failed_with("is_pinned");
+    for leave_pinned in [0, 1] {
+        on(mpi(TRAFFIC, 2), &strict(false), "tcp").set("ofi_leave_pinned", leave_pinned).arg("recycle").run();
+    }
 }
 
 #[test]
@@ -146,4 +146,34 @@ fn a_host_without_the_fabric_is_reached_by_tcp() {
     let script = r#"[ "$(hostname)" = h1 ] && export DUNLIN_OFI_LIBRARY=libnothing.so; exec "$0" everyone"#;
     let job = hosts.mpiexec(1).args(["sh", "-c", script]).arg(Program::new(TRAFFIC).build());
     assert!(between_hosts(job, &debian()).run().stderr.contains("h1 falls back to TCP"));
+}
+
+#[test]
+fn sessions_start_and_end_alone() {
+    for (library, provider) in [(debian(), "tcp;ofi_rxm"), (version_2(), "tcp"), (version_2(), "shm")] {
+        let folder = scratch();
+        on(staggered(folder.path()), &library, provider).run().assert_no_stderr();
+        on(mpi("comm/sessions.c", 3), &library, provider).run().assert_no_stderr();
+    }
+}
+
+#[test]
+fn an_idle_helper_sleeps_until_a_message_comes() {
+    let folder = scratch();
+    for (library, provider) in [(debian(), "tcp;ofi_rxm"), (version_2(), "tcp")] {
+        on(mpi(TRAFFIC, 2), &library, provider).arg("sleeping_helper").arg(folder.path().join("sent")).run();
+    }
+}
+
+#[test]
+fn a_dead_rail_is_skipped_and_a_dead_fabric_is_replaced_by_tcp() {
+    let hosts = Hosts::new(2, 2);
+    hosts.cut(1, 0);
+    let job = |domains| {
+        let job = between_hosts(traffic(&hosts, 1, "everyone"), &version_2());
+        job.set("ofi_domains", domains).set("ofi_timeout", "3s")
+    };
+    assert!(job("eth0,eth1").run().stderr.contains("eth0 does not reach rank"));
+    assert!(job("eth0").run().stderr.contains("falls back to TCP"));
+    job("eth0").set("transports", "ofi").outcome().assert_failed_with("no answer in 3s");
 }

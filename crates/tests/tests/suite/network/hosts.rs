@@ -72,6 +72,26 @@ fn a_cut_link_ends_the_job_whether_busy_or_idle() {
 }
 
 #[test]
+fn an_outage_within_the_timeout_ends_nothing() {
+    let hosts = Hosts::new(2, 1);
+    let stop = hosts.folder().join("stop");
+    // The kernel retransmits after 6.2 s and next after 12.6 s, so the link is silent for longer than the timeout.
+    let start = |case| traffic(&hosts, 1, case).arg(&stop).set("tcp_timeout", "8s").spawn();
+    let (mut busy, mut idle, mut unconnected) = (start("stream"), start("idle"), start("late_contact"));
+    busy.wait_for("streaming", 2);
+    idle.wait_for("idle", 2);
+    unconnected.wait_for("ready", 2);
+    hosts.cut(1, 0);
+    std::fs::write(&stop, "").unwrap();
+    std::thread::sleep(Duration::from_secs(7));
+    hosts.mend(1, 0);
+    for outcome in [busy.wait(), unconnected.wait()] {
+        assert!(outcome.status.success(), "{outcome}");
+    }
+    hosts.job(0, prefix().join("bin/dunlin")).args(["dump", &idle.id().to_string()]).run();
+}
+
+#[test]
 fn a_stopped_rank_is_not_taken_for_dead() {
     let hosts = Hosts::new(2, 1);
     let stop = hosts.folder().join("stop");
