@@ -74,7 +74,7 @@ fn python() -> Result<()> {
 
 /// `--cfg loom` changes every crate's fingerprint, so this build has a target folder of its own.
 fn loom() -> Result<()> {
-    run(cargo(&["test", "--package", "dunlin-transport", "--lib", "loom"])
+    run(cargo(&["test", "--package", "dunlin-transport", "--package", "dunlin-runtime", "--lib", "loom"])
         .env("RUSTFLAGS", "--cfg loom")
         .env("CARGO_TARGET_DIR", target().join("loom")))
 }

@@ -45,7 +45,8 @@
 //! A collective's function serves its three forms, and is told the form first.
 //!
 //! After `=` the table may name another function, with generic arguments: `A` is the ABI, and `LARGE` tells
-//! whether this is the large-count form. Mark a function on a hot path `#[inline]`.
+//! whether this is the large-count form. The table marks the calls whose
+//! speed counts most as `fast`; mark their functions `#[inline(always)]`.
 //!
 //! # Safety
 //!
@@ -58,7 +59,6 @@
 pub mod abi;
 pub mod arg;
 mod cxx;
-pub mod express;
 pub mod handle;
 mod raise;
 
@@ -89,6 +89,12 @@ pub use dunlin_observer as observer;
 pub use raise::{code, raise, raise_to, tool_code, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/values.rs"));
+
+/// Runs the part of an entry point that can fail.
+#[inline(always)]
+pub fn run(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    call()
+}
 
 /// Includes the generated entry points in a library, for its implementation of [`Abi`].
 #[macro_export]

@@ -32,6 +32,7 @@ pub fn bsend(buffer: Buffer, dest: i32, tag: i32, comm: &Comm) -> Result<()> {
     comm.send(&buffer, dest, tag, Buffered)
 }
 
+#[inline(always)]
 pub fn ssend(buffer: Buffer, dest: i32, tag: i32, comm: &Comm) -> Result<()> {
     comm.send(&buffer, dest, tag, Synchronous)
 }
@@ -87,7 +88,7 @@ pub fn recv_init(buffer: Buffer, source: i32, tag: i32, comm: &Arc<Comm>) -> Res
     comm.recv_init(buffer, source, tag)
 }
 
-#[inline]
+#[inline(always)]
 pub fn sendrecv(
     out: Buffer,
     dest: i32,
@@ -134,11 +135,12 @@ pub fn isendrecv_replace(
     comm.isendrecv_replace(&buffer, (dest, send_tag), (source, recv_tag))
 }
 
+#[inline(always)]
 pub fn probe(source: i32, tag: i32, comm: &Comm) -> Result<Status> {
     comm.probe(source, tag)
 }
 
-#[inline]
+#[inline(always)]
 pub fn iprobe(source: i32, tag: i32, comm: &Comm) -> Result<(bool, Option<Status>)> {
     let status = comm.iprobe(source, tag)?;
     Ok((status.is_some(), status))

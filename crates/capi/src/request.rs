@@ -3,11 +3,9 @@
 //! The upper half of the ids are the engine's own, so a plain send or receive touches no table.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use dunlin_mpi::request::{
-    AnyDone, Failures, Generalized, GeneralizedCallbacks, Invalid, Operation, RequestList, RequestRef,
-    Requests as Many,
+    AnyDone, Failures, Generalized, GeneralizedCallbacks, Invalid, RequestList, RequestRef, Requests as Many,
 };
 use dunlin_mpi::{Completion, ErrorClass, Request, RequestId, Result, Status, ensure, error};
 
@@ -19,9 +17,13 @@ use crate::{Abi, kind, object};
 const TRANSFERS: u32 = 1 << (ID_BITS - 1);
 const NO_PROC: u32 = TRANSFERS - 1;
 
-object!(Request: Arc<dyn Operation>);
+/// A request that is more than an id of the engine's.
+#[derive(Clone)]
+pub struct Tabled(Request);
 
-impl Object for Arc<dyn Operation> {}
+object!(Request: Tabled);
+
+impl Object for Tabled {}
 
 impl ToArg<kind::Request> for Request {
     #[inline(always)]
@@ -29,8 +31,8 @@ impl ToArg<kind::Request> for Request {
         match self {
             Self::Transfer(id) => (TRANSFERS | id.to_raw()).into(),
             Self::NoProc => NO_PROC.into(),
-            Self::Operation(operation) => {
-                let id = operation.to_arg();
+            Self::Persistent(_) | Self::Operation(_) => {
+                let id = Tabled(self).to_arg();
                 assert!(id < NO_PROC.into(), "a process can hold at most 2^25 requests of this kind");
                 id
             }
@@ -44,7 +46,7 @@ impl FromArg<kind::Request> for RequestRef<'static> {
         Ok(match id as u32 {
             id @ TRANSFERS.. => Self::Transfer(RequestId::from_raw(id - TRANSFERS)),
             NO_PROC => Self::NoProc,
-            id => Self::Operation(&**kind::Request::table().get(id)?),
+            id => kind::Request::table().get(id)?.0.as_ref(),
         })
     }
 }
@@ -75,13 +77,11 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
         if self.0.raw(index) == handle::encode::<A, kind::Request>(0) {
             return None;
         }
-        let other = || self.0.get(index).unwrap_or(Some(RequestRef::Operation(&Invalid)));
-        self.transfer(index).map(RequestRef::Transfer).or_else(other)
-    }
-
-    #[inline(always)]
-    fn transfer(&self, index: usize) -> Option<RequestId> {
-        transfer::<A>(self.0.raw(index))
+        #[inline(never)]
+        fn any<A: Abi>(requests: &Requests<A>, index: usize) -> RequestRef<'static> {
+            requests.get(index).unwrap_or(RequestRef::Operation(&Invalid))
+        }
+        Some(lookup::<A>(self.0.raw(index)).unwrap_or_else(|| any(&self.0, index)))
     }
 
     #[inline(always)]
@@ -95,11 +95,14 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
     }
 }
 
-/// The engine's id in a handle, if that is of a plain send or receive.
+/// The request behind a handle, if that takes no call to find.
 #[inline(always)]
-pub(crate) fn transfer<A: Abi>(handle: i64) -> Option<RequestId> {
+fn lookup<A: Abi>(handle: i64) -> Option<RequestRef<'static>> {
     let offset = handle.wrapping_sub(handle::encode::<A, kind::Request>(TRANSFERS));
-    (0..TRANSFERS.into()).contains(&offset).then_some(RequestId::from_raw(offset as u32))
+    if (0..TRANSFERS.into()).contains(&offset) {
+        return Some(RequestRef::Transfer(RequestId::from_raw(offset as u32)));
+    }
+    Some(kind::Request::table().get_quickly(handle::issued_id::<kind::Request>(handle)?)?.0.as_ref())
 }
 
 #[inline(always)]
@@ -110,7 +113,7 @@ fn release<A: Abi>(requests: &Requests<A>, index: usize) {
     requests.clear(index);
 }
 
-#[inline]
+#[inline(always)]
 pub fn wait<A: Abi>(handle: Requests<A>) -> Result<Completion> {
     let Some(request) = handle.get::<Option<RequestRef>>(0)? else { return Ok(Completion::EMPTY) };
     let completion = request.wait("MPI_Wait");
@@ -120,7 +123,7 @@ pub fn wait<A: Abi>(handle: Requests<A>) -> Result<Completion> {
     Ok(completion)
 }
 
-#[inline]
+#[inline(always)]
 pub fn test<A: Abi>(handle: Requests<A>) -> Result<(bool, Option<Completion>)> {
     let Some(request) = handle.get::<Option<RequestRef>>(0)? else {
         return Ok((true, Some(Completion::EMPTY)));
@@ -137,7 +140,7 @@ pub fn request_get_status(request: Option<RequestRef<'static>>) -> Result<(bool,
     Ok((completion.is_some(), completion))
 }
 
-#[inline]
+#[inline(always)]
 pub fn waitall<A: Abi>(requests: Requests<A>, statuses: Statuses<A>) -> Result<()> {
     let count = requests.len();
     let requests = Many(List::<A, true>(requests));
@@ -162,6 +165,7 @@ pub fn testall<A: Abi, const COMPLETES: bool>(
     conclude(&statuses, count, &failures)
 }
 
+#[inline(always)]
 pub fn waitany<A: Abi>(requests: Requests<A>) -> Result<(Option<usize>, Completion)> {
     Ok(split(Many(List::<A, true>(requests)).wait_any()))
 }
@@ -225,9 +229,12 @@ fn conclude<A: Abi>(statuses: &Statuses<A>, count: usize, failures: &Failures) -
     if failures.is_empty() { Ok(()) } else { fail(statuses, count, failures) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn start<A: Abi>(requests: Requests<A>) -> Result<()> {
-    (0..requests.len()).try_for_each(|index| requests.get::<RequestRef>(index)?.start())
+    for index in 0..requests.len() {
+        requests.get::<RequestRef>(index)?.start()?;
+    }
+    Ok(())
 }
 
 pub use self::start as startall;
@@ -302,16 +309,16 @@ pub fn grequest_start<A: Abi>(
 }
 
 /// An id whose operation is kept alive, even if another thread completes the request meanwhile.
-pub struct Held(u32, Arc<dyn Operation>);
+pub struct Held(u32, Request);
 
 impl FromArg<kind::Request> for Held {
     fn from_arg(id: i64) -> Result<Self> {
-        Ok(Self(id as u32, kind::Request::table().get(id as u32)?.clone()))
+        Ok(Self(id as u32, kind::Request::table().get(id as u32)?.0.clone()))
     }
 }
 
-pub fn grequest_complete(Held(id, operation): Held) -> Result<()> {
-    let generalized = RequestRef::Operation(&*operation).downcast::<Generalized>();
+pub fn grequest_complete(Held(id, request): Held) -> Result<()> {
+    let generalized = request.as_ref().downcast::<Generalized>();
     let ended =
         generalized.ok_or_else(|| error!(Request, "the request is not a generalised one"))?.complete();
     ended.inspect(|_| kind::Request::table().release(id)).unwrap_or(Ok(()))

@@ -195,14 +195,15 @@ fn watch(flight: Arc<dyn Watched>) {
     HANDED_OVER.lock().push(flight);
     THREAD.call_once(|| {
         let thread = std::thread::Builder::new().name("dunlin-futures".into());
-        thread.spawn(watcher).expect("cannot start the thread that wakes futures");
+        thread
+            .spawn(|| runtime::abort_on_panic(watcher))
+            .expect("cannot start the thread that wakes futures");
     });
     ARRIVAL.notify_one();
     runtime::wake(runtime::Peer(runtime::job().rank));
 }
 
 fn watcher() {
-    let _guard = crate::job::AbortOnPanic::new();
     let mut flights = Vec::new();
     loop {
         ARRIVAL.wait_while(&mut HANDED_OVER.lock(), |new| new.is_empty());

@@ -57,28 +57,6 @@ pub(crate) fn launcher(ranks: usize, flags: &[&str]) -> Result<Command> {
     command().map_err(|cause| error!(Spawn, "cannot find this executable: {cause}"))
 }
 
-/// Ends the job if a panic unwinds past it.
-pub(crate) struct AbortOnPanic {
-    /// A destructor may use the library while its thread unwinds.
-    was_panicking: bool,
-}
-
-impl AbortOnPanic {
-    #[inline]
-    pub fn new() -> Self {
-        Self { was_panicking: std::thread::panicking() }
-    }
-}
-
-impl Drop for AbortOnPanic {
-    #[inline]
-    fn drop(&mut self) {
-        if std::thread::panicking() && !self.was_panicking {
-            abort_for_panic();
-        }
-    }
-}
-
 #[cold]
 pub(crate) fn abort_for_panic() -> ! {
     let text = PANIC.lock().take().unwrap_or_else(|| "see its output".into());

@@ -163,9 +163,18 @@ impl<T: Data, F: Fn(T, T) -> T + Send + Sync + 'static> Closure<T, F> {
 
 impl<T: Data, F: Fn(T, T) -> T + Send + Sync> UserFunction for Closure<T, F> {
     unsafe fn apply(&self, out: *mut u8, a: *const u8, b: *const u8, len: usize) {
-        let unit = packed_size::<T>();
         // Unwinding would free the buffers of transfers that the collective has in flight.
-        let _guard = crate::job::AbortOnPanic::new();
+        // SAFETY: `combine` has the same contract.
+        dunlin_runtime::abort_on_panic(|| unsafe { self.combine(out, a, b, len) });
+    }
+}
+
+impl<T: Data, F: Fn(T, T) -> T> Closure<T, F> {
+    /// # Safety
+    /// As for [`UserFunction::apply`].
+    #[inline]
+    unsafe fn combine(&self, out: *mut u8, a: *const u8, b: *const u8, len: usize) {
+        let unit = packed_size::<T>();
         let mut operands = [zeroed::<T>(); 3];
         let first = operands.as_mut_ptr();
         // SAFETY: the operands outlive the buffer, and are otherwise reached only through the same pointer.

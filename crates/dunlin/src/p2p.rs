@@ -1,9 +1,9 @@
 //! Messages between two ranks.
 
 use dunlin_datatype::Buffer;
-use dunlin_mpi::p2p::{SHORT_MESSAGE, SendMode};
+use dunlin_mpi::p2p::SendMode;
 use dunlin_mpi::{Request, ensure};
-use dunlin_observer::{Off, is_on, span};
+use dunlin_observer::span;
 
 use crate::address::raw;
 use crate::data::sealed::MemoryMut;
@@ -27,11 +27,7 @@ impl Comm {
     #[inline(always)]
     pub fn send(&self, data: &(impl Source + ?Sized), dest: impl Into<Dest>, tag: u32) -> Result<()> {
         // SAFETY: the send is over when the call returns.
-        let (data, dest, tag) = (unsafe { data.source() }, dest.into().0, raw(tag));
-        let Some(bytes) = bytes(&data) else { return self.send_any(data, dest, tag) };
-        drop(data);
-        // SAFETY: as above.
-        unsafe { self.send_bytes::<true>(bytes, dest, tag) }
+        self.send_buffer(unsafe { data.source() }, dest.into().0, raw(tag))
     }
 
     /// As [`send`](Self::send), but returns only once the receive has begun.
@@ -81,11 +77,7 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<Status> {
         // SAFETY: the receive is over when the call returns.
-        let (room, source, tag) = (unsafe { room.sink() }, source.into().0, tag.into().0);
-        let Some(bytes) = bytes(&room) else { return self.recv_any(room, source, tag) };
-        drop(room);
-        // SAFETY: as above.
-        unsafe { self.recv_bytes::<true>(bytes, source, tag) }
+        self.recv_buffer(unsafe { room.sink() }, source.into().0, tag.into().0)
     }
 
     /// Sends and receives at once, so that ranks in a ring cannot block each other.
@@ -119,100 +111,32 @@ impl Comm {
     }
 }
 
-/// Each call first tries the library's express path for a `SHORT` message, which needs no call to copy it, then for a
-/// longer one, and then takes the general path.
-///
-/// A nonblocking call inlines the express path, and no closure may hold that: without link-time optimisation, the
-/// compiler would keep the closure apart and pass its result through memory. A blocking call does not, since the
-/// caller's spilled registers would delay the answer to a message by more than a call does.
+/// The blocking calls are not inlined into the program, whose spilled registers would delay the answer to a message by
+/// more than a call does.
 impl Comm {
-    #[inline(always)]
-    pub(crate) fn start_send_express(&self, data: &Buffer, dest: i32, tag: i32) -> Option<()> {
-        let data = bytes(data).filter(|&data| is_express::<true>(data))?;
-        // SAFETY: a buffer's memory is lent for as long as it is used, and holds no padding.
-        self.raw.send_express(unsafe { &*data }, dest, tag, false, Off)
-    }
-
-    #[inline(always)]
-    pub(crate) fn start_recv_express(&self, room: &Buffer, source: i32, tag: i32) -> Option<Request> {
-        // SAFETY: a buffer's memory is lent for as long as it is used.
-        unsafe { self.raw.irecv_express(bytes(room).filter(|_| !is_on())?, source, tag, Off) }
-    }
-
-    /// # Safety
-    /// `data` may be read.
     #[inline(never)]
-    unsafe fn send_bytes<const SHORT: bool>(&self, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
-        /// Takes its arguments in registers, so that the express path needs no stack.
-        #[inline(never)]
-        unsafe fn general(comm: &Comm, data: *mut [u8], dest: i32, tag: i32) -> Result<()> {
-            // SAFETY: the caller's promise.
-            comm.send_any(unsafe { Buffer::bytes(data.cast(), data.len()) }, dest, tag)
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            if is_express::<SHORT>(data) && self.raw.send_express(&*data, dest, tag, true, Off).is_some() {
-                return Ok(());
-            }
-            if SHORT { self.send_bytes::<false>(data, dest, tag) } else { general(self, data, dest, tag) }
-        }
-    }
-
-    /// # Safety
-    /// `room` may be written.
-    #[inline(never)]
-    unsafe fn recv_bytes<const SHORT: bool>(&self, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
-        #[inline(never)]
-        unsafe fn general(comm: &Comm, room: *mut [u8], source: i32, tag: i32) -> Result<Status> {
-            // SAFETY: the caller's promise.
-            comm.recv_any(unsafe { Buffer::bytes(room.cast(), room.len()) }, source, tag)
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            if is_express::<SHORT>(room)
-                && let Some(status) = self.raw.recv_express(room, source, tag, Off)
-            {
-                return Ok(Status(status));
-            }
-            if SHORT { self.recv_bytes::<false>(room, source, tag) } else { general(self, room, source, tag) }
-        }
-    }
-
-    #[inline(never)]
-    fn send_any(&self, data: Buffer, dest: i32, tag: i32) -> Result<()> {
+    fn send_buffer(&self, data: Buffer, dest: i32, tag: i32) -> Result<()> {
         let _span = span!("MPI_Send");
         self.raw.send(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(never)]
-    fn recv_any(&self, room: Buffer, source: i32, tag: i32) -> Result<Status> {
+    fn recv_buffer(&self, room: Buffer, source: i32, tag: i32) -> Result<Status> {
         let _span = span!("MPI_Recv");
         self.raw.recv(&room, source, tag)?.into_result().map(Status)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn start_send(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
         let _span = span!("MPI_Isend");
         self.raw.isend(&data, dest, tag, SendMode::Standard)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn start_recv(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
         let _span = span!("MPI_Irecv");
         self.raw.irecv(&room, source, tag)
     }
-}
-
-/// The memory of a buffer without gaps.
-#[inline(always)]
-fn bytes(buffer: &Buffer) -> Option<*mut [u8]> {
-    Some(std::ptr::slice_from_raw_parts_mut(buffer.contiguous()?, buffer.len()))
-}
-
-/// A profile must see the call on the general path.
-#[inline(always)]
-fn is_express<const SHORT: bool>(message: *mut [u8]) -> bool {
-    (!SHORT || message.len() <= SHORT_MESSAGE) && !is_on()
 }
 
 fn name<T>() -> &'static str {

@@ -6,10 +6,11 @@ use std::ptr::NonNull;
 
 use dunlin_mpi::request::{Request, RequestId, RequestList, RequestRef, Requests};
 use dunlin_observer::span;
+use dunlin_runtime::abort_on_panic;
 use smallvec::SmallVec;
 
 use crate::address::raw;
-use crate::job::{AbortOnPanic, contain};
+use crate::job::contain;
 use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
 
@@ -114,11 +115,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         // SAFETY: the scope completes the request before the borrow ends.
-        let (data, dest, tag) = (unsafe { data.source() }, dest.into().0, raw(tag));
-        if self.comm.start_send_express(&data, dest, tag).is_some() {
-            return Ok(self.adopt(Request::DONE, NonNull::dangling()));
-        }
-        Ok(self.adopt(self.comm.start_send(data, dest, tag)?, NonNull::dangling()))
+        let request = self.comm.start_send(unsafe { data.source() }, dest.into().0, raw(tag))?;
+        Ok(self.adopt(request, NonNull::dangling()))
     }
 
     /// Starts a receive into the start of `room`.
@@ -131,11 +129,8 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Pending<'scope, B>> {
         let mut room = NonNull::from(room);
         // SAFETY: the scope completes the request before the borrow ends.
-        let (buffer, source, tag) = (unsafe { room.as_mut().sink() }, source.into().0, tag.into().0);
-        if let Some(request) = self.comm.start_recv_express(&buffer, source, tag) {
-            return Ok(self.adopt(request, room));
-        }
-        Ok(self.adopt(self.comm.start_recv(buffer, source, tag)?, room))
+        let request = self.comm.start_recv(unsafe { room.as_mut().sink() }, source.into().0, tag.into().0)?;
+        Ok(self.adopt(request, room))
     }
 
     /// Starts a [barrier](Comm::barrier).
@@ -205,9 +200,8 @@ impl<'scope, B: ?Sized> Pending<'scope, B> {
             request.expect("only this handle takes its request")
         });
         // The scope no longer knows of the request, so nothing may unwind past it.
-        let _guard = AbortOnPanic::new();
         let _span = span!("MPI_Wait");
-        let status = request.wait("MPI_Wait").into_result().map_err(contain)?;
+        let status = abort_on_panic(|| request.wait("MPI_Wait")).into_result().map_err(contain)?;
         // SAFETY: the operation is over, so the exclusive borrow that it was given is free again.
         Ok((unsafe { &mut *self.memory.as_ptr() }, Status(status)))
     }

@@ -4,47 +4,43 @@ use std::collections::BTreeSet;
 
 use dunlin_report::{Entry, Queues};
 
-use crate::receive::Body;
+use crate::matching::{Body, charge};
 use crate::request::{Phase, Request, Role};
-use crate::storage::charge;
 use crate::{Engine, Envelope, Mode, Peer, Transport};
 
 impl<T: Transport> Engine<T> {
     pub fn dump(&self) -> Queues {
-        let mut queues = Queues { budget: self.flow.budget, ..Queues::default() };
-        for request in self.requests.iter().filter(|request| !request.is_done()) {
-            let Request { ref envelope, peer, len, role, .. } = *request;
+        let mut queues = Queues { budget: self.flow.budget(), ..Queues::default() };
+        for (_, request) in self.requests.iter().filter(|(_, request)| !request.is_done()) {
+            let Request { peer, len, role, .. } = *request;
             let (queue, peer, bytes) = match (role, request.phase) {
                 (Role::Receive, Phase::Waiting) => (&mut queues.posted, None, request.buffer.len()),
                 (Role::Receive, _) => (&mut queues.receiving, Some(peer), len),
                 (Role::Send(_), Phase::Waiting | Phase::Streaming) => (&mut queues.parked, Some(peer), len),
                 (Role::Send(_), _) => (&mut queues.sending, Some(peer), len),
-                (Role::Landing, _) => continue,
+                (Role::Unexpected, _) => continue,
             };
-            queue.add(Entry {
-                synchronous: role == Role::Send(Mode::Synchronous),
-                ..entry(envelope, peer, bytes)
-            });
+            let synchronous = role == Role::Send(Mode::Synchronous);
+            queue.add(Entry { synchronous, ..entry(&request.envelope(), peer, bytes) });
         }
         for (_, message) in self.unexpected.iter() {
             queues.unexpected.add(entry(&message.envelope, Some(message.peer), message.len));
-            if !matches!(message.body, Body::Offered { .. }) {
+            if !matches!(message.body, Body::Kept { .. }) {
                 queues.unexpected_bytes += charge(message.len);
             }
         }
         queues
     }
 
-    /// The peers from which data is on its way. They move it only while they poll.
-    pub fn awaited_senders(&self) -> BTreeSet<Peer> {
-        let is_fed =
-            |request: &&Request| request.phase == Phase::Moving && !matches!(request.role, Role::Send(_));
-        self.requests.iter().filter(is_fed).map(|request| request.peer).collect()
+    /// The peers whose polls would move something of this rank's: a message that is under way, or parked packets.
+    pub fn awaited_peers(&self) -> BTreeSet<Peer> {
+        let under_way = self.requests.iter().filter(|(_, request)| request.is_under_way());
+        under_way.map(|(_, request)| request.peer).chain(self.endpoints.backlog().iter().copied()).collect()
     }
 
     /// How many receives are posted, messages unexpected, and requests in use.
     pub fn queue_lengths(&self) -> (usize, usize, usize) {
-        (self.requests.queue.iter().count(), self.unexpected.iter().count(), self.requests.iter().count())
+        (self.requests.count_posted(), self.unexpected.len(), self.requests.iter().count())
     }
 }
 

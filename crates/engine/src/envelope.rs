@@ -1,5 +1,7 @@
 //! What messages are matched by, and what a finished one reports.
 
+use crate::Peer;
+
 /// In a [`Pattern`], matches every source.
 pub const ANY_SOURCE: i32 = -1;
 /// In a [`Pattern`], matches every tag. No message has a negative tag.
@@ -43,7 +45,7 @@ pub struct Envelope {
     /// The sender's rank in the communicator.
     pub source: i32,
     pub tag: i32,
-    /// Reaches the receiver's [`Status`] at no cost, and plays no part in matching.
+    /// Reaches the receiver's [`Status`] at no cost, and plays no part in matching. Collectives compare it.
     pub signature: u32,
 }
 
@@ -56,38 +58,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// The ways to choose which of source and tag are wildcards.
-    pub(crate) const SHAPES: usize = 4;
-
-    #[inline]
+    #[inline(always)]
     pub fn matches(&self, envelope: &Envelope) -> bool {
         self.context == envelope.context
             && (self.source == envelope.source || self.source == ANY_SOURCE)
             && (self.tag == envelope.tag || self.tag == ANY_TAG)
-    }
-
-    /// The halves of a wide product, folded, which spreads every input bit over the low ones.
-    #[inline]
-    pub(crate) fn hash(&self) -> u64 {
-        let address = u64::from(self.tag as u32) << 32 | u64::from(self.source as u32);
-        let key = address ^ self.context.0.wrapping_mul(0xd6e8_feb8_6659_fd93);
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
-        (product >> 64) as u64 ^ (product as u64).rotate_left(32)
-    }
-
-    #[inline]
-    pub(crate) fn shape(&self) -> usize {
-        usize::from(self.source == ANY_SOURCE) | usize::from(self.tag == ANY_TAG) << 1
-    }
-
-    /// The one pattern of a shape that matches `envelope`.
-    #[inline]
-    pub(crate) fn of(envelope: &Envelope, shape: usize) -> Self {
-        Self {
-            context: envelope.context,
-            source: if shape & 1 == 0 { envelope.source } else { ANY_SOURCE },
-            tag: if shape & 2 == 0 { envelope.tag } else { ANY_TAG },
-        }
     }
 }
 
@@ -100,28 +75,36 @@ pub enum Mode {
     Synchronous,
 }
 
-/// How a request ended, or what a probe found. That of a send tells only whether it was cancelled.
+/// How a request ended, or what a probe found. That of a send has only its outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     pub source: i32,
     pub tag: i32,
     pub signature: u32,
-    pub cancelled: bool,
+    pub outcome: Outcome,
     /// The bytes stored.
     pub len: usize,
     /// The bytes sent; more than `len` if the message was truncated.
     pub sent: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Completed,
+    Cancelled,
+    /// This process failed before the message had moved.
+    Failed(Peer),
+}
+
 impl Status {
     pub const EMPTY: Self =
-        Self { source: ANY_SOURCE, tag: ANY_TAG, signature: 0, cancelled: false, len: 0, sent: 0 };
+        Self { source: ANY_SOURCE, tag: ANY_TAG, signature: 0, outcome: Outcome::Completed, len: 0, sent: 0 };
 
     /// Of a message of `sent` bytes received into `room` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(envelope: &Envelope, sent: usize, room: usize) -> Self {
         let Envelope { source, tag, signature, .. } = *envelope;
-        Self { source, tag, signature, cancelled: false, len: sent.min(room), sent }
+        Self { source, tag, signature, outcome: Outcome::Completed, len: sent.min(room), sent }
     }
 }
 

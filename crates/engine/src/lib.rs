@@ -6,21 +6,32 @@
 //!
 //! | message | packets, sender first |
 //! |---|---|
-//! | short | `Eager`; if synchronous, `Sync` and a `Fin` back |
-//! | up to the eager limit | `Offer`, `More`...; if synchronous, a `Fin` back |
-//! | longer, or without credit | `Offer`; then `Ack` and `Frag`..., or a get and `Fin`, or `Put` and `PutDone` |
+//! | short | `EAGER`; if synchronous, `SYNC` and a `FIN` back |
+//! | up to the eager limit | `RTS`, `MORE`...; if synchronous, a `FIN` back |
+//! | longer, or without credit | `RTS`; then `CTS` and `FRAG`..., or a get and `FIN`, or `PUT` and `PUT_DONE` |
+//!
+//! The engine's state lies in these machines, each of which owns its fields. The modules `send`, `receive` and
+//! `progress` hold no state, and lead a call or a packet from one machine to the next.
+//!
+//! | machine | owns |
+//! |---|---|
+//! | `endpoint::Endpoints` | the transport, and for each peer its sequence numbers, credit and parked packets |
+//! | `request::Requests` | the pool of requests, and the queue of posted receives |
+//! | `matching::Unexpected` | the messages that came before their receives |
+//! | `flow::Flow` | the budget for unexpected data |
+//! | `rendezvous::Rendezvous` | the gets, puts and fragments of long messages |
+//! | `epoch::Epoch` | this rank's part in job-wide drains and in the search for stalls |
+//! | `offload::Offload` | the receives that a fabric matches |
 
 mod active;
 mod dump;
+mod endpoint;
 mod envelope;
 mod epoch;
-mod express;
 mod flow;
-mod lend;
 mod matching;
+mod membership;
 mod offload;
-mod outbox;
-mod peer;
 mod pool;
 mod progress;
 mod receive;
@@ -28,43 +39,34 @@ mod rendezvous;
 mod request;
 mod send;
 pub mod sim;
-mod storage;
 mod wire;
 
 use std::collections::VecDeque;
 
 use dunlin_params::settings::engine::Engine as Settings;
-pub use dunlin_transport::shm::INLINE as SHORT_MESSAGE;
-pub use dunlin_transport::{Busy, Link, Pace, Payload, Peer, Transport};
+pub use dunlin_transport::{Busy, Link, Pace, Payload, Peer, PeerMap, Transport};
 
-pub use self::active::{Active, Handler};
-pub use self::envelope::{ANY_SOURCE, ANY_TAG, Context, Envelope, Mode, Pattern, Status};
+pub use self::active::{Active, Handler, TransferHandler};
+pub use self::endpoint::Counters;
+pub use self::envelope::{ANY_SOURCE, ANY_TAG, Context, Envelope, Mode, Outcome, Pattern, Status};
 pub use self::epoch::{Certainty, Purpose, Stance};
-pub use self::receive::{Direct, MessageId};
+pub use self::matching::MessageId;
+pub use self::receive::Receipt;
 pub use self::request::RequestId;
 
 /// One process's end of all its messages.
 pub struct Engine<T> {
-    transport: T,
-    peers: peer::Peers,
+    endpoints: endpoint::Endpoints<T>,
     requests: request::Requests,
-    unexpected: matching::Unexpected<receive::Message>,
-    /// Peers with parked packets, in the order of their next turn.
-    backlog: VecDeque<Peer>,
-    /// Whether a poll has more to do than read input.
-    has_chores: bool,
-    express_polls: u8,
-    counters: Counters,
-    identity: Identity,
-    settings: Settings,
-    storage: storage::Storage,
-    rendezvous: rendezvous::Rendezvous,
-    parked_controls: usize,
+    unexpected: matching::Unexpected,
     flow: flow::Flow,
+    rendezvous: rendezvous::Rendezvous,
     epoch: epoch::Epoch,
-    actives: active::Actives<T>,
     offload: Option<Box<offload::Offload>>,
+    actives: active::Actives<T>,
     notices: VecDeque<Notice>,
+    identity: Identity,
+    standard_mode: Mode,
     contexts_made: u64,
 }
 
@@ -77,32 +79,13 @@ pub struct Identity {
     pub size: u32,
 }
 
-/// Running totals, of everything but the epochs' own packets.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
-    pub packets_sent: u64,
-    pub packets_received: u64,
-    pub bytes_sent: u64,
-    pub bytes_received: u64,
-    /// Gets and puts that have ended.
-    pub transfers: u64,
-    /// Sends that left only their envelope, for want of credit.
-    pub held_sends: u64,
-}
-
-impl Counters {
-    #[inline(always)]
-    fn count_received(&mut self, packets: u64, bytes: usize) {
-        self.packets_received += packets;
-        self.bytes_received += bytes as u64;
-    }
-}
-
 /// Something that the engine's owner must act on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// The job cannot go on.
-    Fatal(Box<str>),
+    /// The way to a peer is lost, or the peer broke the protocol. Its requests have [failed](Outcome::Failed).
+    Failed { peer: Option<Peer>, cause: Box<str> },
+    /// A receive that the program had freed was truncated, which no call can report.
+    Truncated(Status),
     /// The job stood still for want of room for unexpected messages, so the budgets were raised.
     BudgetRaised,
     /// Every rank is blocked, and no packet is under way.
@@ -120,25 +103,20 @@ pub trait Host: Copy {
 
 impl<T: Transport> Engine<T> {
     pub fn new(mut transport: T, identity: Identity, settings: &Settings) -> Self {
+        let (offload, tagger) = offload::open(&mut transport, identity.size, settings).unzip();
+        let flow = flow::Flow::new(settings.unexpected_budget, identity.size);
         Self {
-            offload: offload::Offload::new(&mut transport, identity.size, settings),
-            transport,
-            peers: peer::Peers::default(),
+            endpoints: endpoint::Endpoints::new(transport, identity, settings, flow.share(), tagger),
             requests: request::Requests::new(settings),
-            unexpected: matching::Unexpected::new(settings.free_list_num, settings.free_list_inc),
-            backlog: VecDeque::new(),
-            has_chores: false,
-            express_polls: 0,
-            counters: Counters::default(),
-            identity,
-            settings: settings.clone(),
-            storage: storage::Storage::new(settings.unexpected_inline),
-            rendezvous: rendezvous::Rendezvous::new(settings),
-            parked_controls: 0,
-            flow: flow::Flow::new(settings.unexpected_budget, identity.size),
-            epoch: epoch::Epoch::default(),
+            unexpected: matching::Unexpected::new(settings),
+            flow,
+            rendezvous: rendezvous::Rendezvous::new(identity.rank, settings),
+            epoch: epoch::Epoch::new(identity),
+            offload,
             actives: active::Actives::default(),
             notices: VecDeque::new(),
+            identity,
+            standard_mode: if settings.strict { Mode::Synchronous } else { Mode::Standard },
             contexts_made: 0,
         }
     }
@@ -153,11 +131,11 @@ impl<T: Transport> Engine<T> {
 
     #[inline]
     pub fn has_notice(&self) -> bool {
-        !self.notices.is_empty()
+        !self.notices.is_empty() || self.requests.unreported.is_some()
     }
 
     pub fn next_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
+        self.requests.unreported.take().map(Notice::Truncated).or_else(|| self.notices.pop_front())
     }
 
     #[inline]
@@ -165,19 +143,25 @@ impl<T: Transport> Engine<T> {
         self.identity
     }
 
+    /// The mode of a user's standard send.
+    #[inline]
+    pub fn standard_mode(&self) -> Mode {
+        self.standard_mode
+    }
+
     #[inline]
     pub fn counters(&self) -> &Counters {
-        &self.counters
+        &self.endpoints.counters
     }
 
     #[inline]
     pub fn transport(&mut self) -> &mut T {
-        &mut self.transport
+        &mut self.endpoints.transport
     }
 
     /// The way to `peer`.
     #[inline]
     pub fn link(&mut self, peer: Peer) -> Link {
-        self.peer(peer).link
+        self.endpoints.connect(peer).link
     }
 }

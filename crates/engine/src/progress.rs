@@ -2,133 +2,159 @@
 
 use dunlin_transport::{Event, Head, Packet};
 
-use crate::request::{Phase, Role};
-use crate::wire::{self, Offer, Range};
-use crate::{Engine, Notice, Peer, RequestId, Transport};
+use crate::active::ABOVE;
+use crate::endpoint::State;
+use crate::flow::Account;
+use crate::receive::Delivery;
+use crate::request::Phase;
+use crate::wire::{self, Eager, Range, Rts};
+use crate::{Busy, Engine, Peer, RequestId, Transport};
 
 /// The most events that one poll handles, so that output and the caller get their turns.
-const BATCH: usize = 32;
-/// The most polls in a row that end with the express path, which leaves all else waiting.
-const EXPRESS_POLLS: u8 = 8;
+const BATCH: usize = 64;
+/// How many peers' parked work one poll retries.
+const TURNS: usize = 4;
 
 impl<T: Transport> Engine<T> {
     /// Polls once, and tells whether anything happened. Look for [notices](Self::next_notice) if so.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        // Looking on after a delivery would wait for lines that the senders are just writing.
-        if self.drain_rings() && self.express_polls < EXPRESS_POLLS {
-            self.express_polls += 1;
-            if self.has_chores {
-                self.do_chores();
-            }
-            return true;
-        }
-        let was_express = std::mem::take(&mut self.express_polls) == EXPRESS_POLLS;
-        let moved = if self.transport.is_silent() {
-            self.has_chores && self.do_chores()
-        } else {
-            self.handle_input()
-        };
-        moved | was_express
+        (self.endpoints.transport.has_input() && self.handle_input())
+            | (self.endpoints.has_pending_work && self.retry_pending_work())
     }
 
     /// Grows whenever a packet or transfer moves, the epochs' own aside.
     #[inline]
     pub fn activity(&self) -> u64 {
-        self.counters.packets_sent + self.counters.packets_received + self.counters.transfers
+        let counters = self.counters();
+        counters.packets_sent + counters.packets_received + counters.transfers
     }
 
+    /// Whether anything is parked, which only this rank's polls will move.
+    #[inline]
+    pub fn has_parked_work(&self) -> bool {
+        self.endpoints.has_pending_work
+    }
+
+    /// Whether all that this rank has given up waiting for has left it, or is for a process that is gone.
+    pub fn is_settled(&mut self) -> bool {
+        self.requests.detached_sends().all(|peer| self.endpoints.state(peer) != State::Open)
+            && self.endpoints.backlog().is_empty()
+            && self.endpoints.transport.flush()
+    }
+
+    /// Counts and decodes an event that is a whole message and comes in its turn.
+    ///
+    /// # Safety
+    /// The event is the transport's latest, and the result is dropped before its next poll.
+    #[inline(always)]
+    pub(crate) unsafe fn admit_eager<'a>(&mut self, event: &Event) -> Option<Eager<'a>> {
+        let &Event::Packet(Packet { peer, ref head, payload }) = event else { return None };
+        // SAFETY: a payload stays in place until the next poll.
+        let data = unsafe { &*payload };
+        (head.kind <= wire::SYNC && self.endpoints.admit(peer, head, data.len()))
+            .then(|| Eager::decode(peer, head, data))
+    }
+
+    /// # Safety
+    /// The event is the transport's latest.
+    #[inline(never)]
+    pub(crate) unsafe fn handle_event(&mut self, event: Event) {
+        match event {
+            Event::Packet(Packet { peer, head, payload }) => {
+                // SAFETY: a payload stays in place until the next poll, and no handler polls.
+                self.handle_packet(peer, head, unsafe { &*payload })
+            }
+            Event::Transferred { token, succeeded } if token & ABOVE != 0 => {
+                self.handle_transfer_from_above(token, succeeded)
+            }
+            Event::Transferred { token, succeeded } => {
+                self.rendezvous.handle_transferred(&mut self.endpoints, &mut self.requests, token, succeeded);
+            }
+            Event::Matched(token) => self.handle_matched(token),
+            Event::Failed { peer, cause } => self.handle_failure(peer, cause),
+        }
+    }
+
+    /// Acts on a packet whose turn it is.
+    #[inline]
+    pub(crate) fn dispatch(&mut self, peer: Peer, head: Head, data: &[u8]) {
+        if self.try_dispatch(peer, head, data).is_none() && !self.endpoints[peer].has_failed() {
+            let cause = format!("process {} sent a packet of kind {} that makes no sense", peer.0, head.kind);
+            self.handle_failure(Some(peer), cause.into());
+        }
+    }
+
+    /// Handles a batch of events. It stops early where the caller has something to go on with, and may post the next
+    /// message's receive meanwhile, which spares that message a copy.
     #[inline(never)]
     fn handle_input(&mut self) -> bool {
-        let mut events = 0;
-        while events < BATCH
-            && let Some(event) = self.transport.poll()
-        {
-            self.handle_inline(event);
-            events += 1;
+        for handled in 0..BATCH {
+            let Some(event) = self.endpoints.transport.poll() else { return handled > 0 };
+            // SAFETY: the event has just been polled, and is used up before the next one.
+            let is_pause = match unsafe { self.admit_eager(&event) } {
+                Some(message) => {
+                    matches!(self.handle_eager(message, None), Delivery::Posted)
+                        && !self.requests.has_posted()
+                }
+                None => {
+                    let (unexpected, ended) = (self.unexpected.len(), self.requests.count_ended());
+                    // SAFETY: as above.
+                    unsafe { self.handle_event(event) };
+                    self.unexpected.len() > unexpected
+                        || self.requests.count_ended() != ended && !self.requests.has_posted()
+                }
+            };
+            if is_pause {
+                break;
+            }
         }
-        (self.has_chores && self.do_chores()) | (events > 0)
+        true
     }
 
     #[inline(never)]
-    fn do_chores(&mut self) -> bool {
+    fn retry_pending_work(&mut self) -> bool {
         let before = self.activity() + self.notices.len() as u64;
         self.advance_epoch();
-        self.retry_wanted();
-        self.retry_backlog();
+        self.rendezvous.retry_wanted(&mut self.endpoints, &mut self.requests);
+        for _ in 0..self.endpoints.backlog().len().min(TURNS) {
+            // A refusal ends the turn, and leaves the rest parked.
+            let _ = self.retry_peer(self.endpoints.backlog()[0]);
+            self.endpoints.end_turn();
+        }
         self.run_chores();
-        self.has_chores = !(self.sweep_as_needed()
-            && self.backlog.is_empty()
-            && self.rendezvous.wanted.is_empty()
-            && self.actives.chores.is_empty()
+        self.endpoints.has_pending_work = !(self.advance_offload()
+            && self.endpoints.backlog().is_empty()
+            && !self.rendezvous.has_wanted()
+            && !self.actives.has_chores()
             && self.epoch.is_quiet());
         self.activity() + self.notices.len() as u64 != before
     }
 
-    #[inline(never)]
-    pub(crate) fn handle(&mut self, event: Event) {
-        match event {
-            Event::Packet(Packet { peer, head, payload }) => {
-                // SAFETY: a payload stays in place until the next poll.
-                self.handle_packet(peer, head, unsafe { &*payload });
-            }
-            Event::Transferred { token, succeeded } => self.handle_transferred(token, succeeded),
-            Event::Matched(token) => self.handle_matched(token),
-            Event::Failed { cause, .. } => self.notices.push_back(Notice::Fatal(cause)),
-        }
+    fn retry_peer(&mut self, peer: Peer) -> Result<(), Busy> {
+        self.endpoints.retry_controls(peer)?;
+        self.rendezvous.start_puts(&mut self.endpoints, &mut self.requests, peer);
+        self.retry_ordered(peer)?;
+        self.rendezvous.send_fragments(&mut self.endpoints, &mut self.requests, peer)
     }
 
-    /// [`handle`](Self::handle), with no call for a short message that comes in its turn.
     #[inline(always)]
-    fn handle_inline(&mut self, event: Event) {
-        if let Event::Packet(Packet { peer, head, payload }) = event
-            && self.admit(peer, &head, payload.len())
-        {
-            // SAFETY: a payload stays in place until the next poll.
-            return self.handle_eager(peer, wire::envelope(&head), unsafe { &*payload });
-        }
-        self.handle(event);
-    }
-
-    /// Counts a packet if it is a whole message, the next from its peer, and none has overtaken it.
-    #[inline(always)]
-    pub(crate) fn admit(&mut self, peer: Peer, head: &Head, len: usize) -> bool {
-        let Some(state) = self.peers.get(peer) else { return false };
-        let is_next = state.is_next_eager(head) && state.early.is_empty();
-        if is_next {
-            state.expecting += 1;
-            self.counters.count_received(1, len);
-        }
-        is_next
-    }
-
     fn handle_packet(&mut self, peer: Peer, head: Head, data: &[u8]) {
-        let expecting = self.peer(peer).expecting as u32;
-        if head.kind != wire::EPOCH {
-            self.counters.count_received(1, data.len());
+        if head.kind == wire::EPOCH {
+            self.endpoints.connect(peer);
+        } else if !wire::is_ordered(head.kind) {
+            self.endpoints.count_unordered_received(peer, data.len());
+        } else {
+            self.endpoints.counters.count_received(data.len());
+            let endpoint = self.endpoints.connect(peer);
+            endpoint.credit += Account::credit_riding_on(&head);
+            if !endpoint.sequencer.admit(head, data) {
+                return;
+            }
         }
-        if !wire::is_ordered(head.kind) {
-            return self.dispatch(peer, head, data);
-        }
-        if wire::sequence(&head) != expecting {
-            self.peers[peer].early.insert(wire::sequence(&head), (head, data.into()));
-            return;
-        }
-        self.peers[peer].expecting += 1;
         self.dispatch(peer, head, data);
-        while let state = &mut self.peers[peer]
-            && !state.early.is_empty()
-            && let Some((head, data)) = state.early.remove(&(state.expecting as u32))
-        {
-            state.expecting += 1;
+        while let Some((head, data)) = self.endpoints[peer].sequencer.next_early() {
             self.dispatch(peer, head, &data);
-        }
-    }
-
-    pub(crate) fn dispatch(&mut self, peer: Peer, head: Head, data: &[u8]) {
-        if self.try_dispatch(peer, head, data).is_none() {
-            let cause = format!("process {} sent a packet of kind {} that makes no sense", peer.0, head.kind);
-            self.notices.push_back(Notice::Fatal(cause.into()));
         }
     }
 
@@ -136,38 +162,45 @@ impl<T: Transport> Engine<T> {
     fn try_dispatch(&mut self, peer: Peer, head: Head, data: &[u8]) -> Option<()> {
         let (range, word) = (Range::decode(&head), head.words[0]);
         match head.kind {
-            wire::EAGER => self.handle_eager(peer, wire::envelope(&head), data),
-            wire::SYNC => self.handle_sync(peer, wire::envelope(&head), data),
-            wire::OFFER => {
-                let (offer, key) = Offer::decode(data)?;
-                self.handle_offer(peer, wire::envelope(&head), offer, key);
+            wire::EAGER | wire::SYNC => _ = self.handle_eager(Eager::decode(peer, &head, data), None),
+            wire::RTS => {
+                let (rts, key) = Rts::decode(data)?;
+                self.handle_rts(peer, wire::envelope(&head), rts, key);
             }
             wire::MORE => {
-                let id = self.peers[peer].streaming;
-                let offset = self.moving(id, peer, false, data.len())?;
-                self.expect_more(peer, id, offset + data.len());
+                let id = self.endpoints[peer].streaming;
+                let offset = self.moved(id, peer, false, data.len())?;
+                self.expect_more(id, offset + data.len());
                 self.handle_data(id, offset, data);
             }
             wire::FRAG => {
                 let id = RequestId::from_raw(range.receive);
-                self.moving(id, peer, false, data.len())?;
+                self.moved(id, peer, false, data.len())?;
                 self.handle_data(id, range.offset, data);
             }
             wire::ACTIVE => self.handle_active(peer, &head, data)?,
             wire::CANCEL => self.handle_cancel(peer, RequestId::from_raw(word as u32)),
-            wire::ACK | wire::PUT | wire::FIN | wire::CANCELLED => {
-                self.moving(range.send, peer, true, range.len)?;
+            wire::CTS | wire::PUT | wire::FIN | wire::CANCELLED => {
+                self.moved(range.send, peer, true, range.len)
+                    .filter(|_| !self.endpoints[peer].has_failed())?;
+                let Self { rendezvous, endpoints, requests, .. } = self;
                 match head.kind {
-                    wire::ACK => self.park(peer).ranges.push_back(range),
-                    wire::PUT => self.handle_put(peer, range, bytemuck::try_pod_read_unaligned(data).ok()?),
-                    wire::FIN => self.account(range.send, range.len),
-                    _ => self.finish(range.send, Phase::Cancelled),
+                    wire::CTS => endpoints.park(peer).ranges.push_back(range),
+                    wire::PUT => rendezvous.handle_put(
+                        endpoints,
+                        peer,
+                        range,
+                        bytemuck::try_pod_read_unaligned(data).ok()?,
+                    ),
+                    wire::FIN => rendezvous.account_send(endpoints, requests, range.send, range.len),
+                    _ => rendezvous.abort(endpoints, requests, range.send, Phase::Cancelled),
                 }
             }
             wire::PUT_DONE | wire::PUT_FAILED => {
-                self.end_piece(range.receive as usize, head.kind == wire::PUT_DONE)
+                let (place, succeeded) = (range.receive as usize, head.kind == wire::PUT_DONE);
+                self.rendezvous.end_piece(&mut self.endpoints, &mut self.requests, place, succeeded)?;
             }
-            wire::CREDIT => self.peers[peer].credit += word as usize,
+            wire::CREDIT => self.endpoints[peer].credit += word as usize,
             wire::RECLAIM => self.handle_reclaim(peer, word as usize),
             wire::YIELD => self.handle_yield(peer, word as usize),
             wire::EPOCH => self.handle_epoch(bytemuck::try_pod_read_unaligned(data).ok()?)?,
@@ -179,12 +212,11 @@ impl<T: Transport> Engine<T> {
 
     /// The bytes accounted for in a request, if it is under way with `peer` and has `len` more to come.
     #[inline]
-    fn moving(&self, id: RequestId, peer: Peer, is_send: bool, len: usize) -> Option<usize> {
+    fn moved(&self, id: RequestId, peer: Peer, is_send: bool, len: usize) -> Option<usize> {
         let request = self.requests.get(id)?;
-        let is_moving = request.phase != Phase::Waiting && !request.is_done();
-        (is_moving
+        (request.is_under_way()
             && request.peer == peer
-            && matches!(request.role, Role::Send(_)) == is_send
+            && request.is_send() == is_send
             && len <= request.pending)
             .then(|| request.len.saturating_sub(request.pending))
     }

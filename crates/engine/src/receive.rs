@@ -1,367 +1,179 @@
-//! Receives, probes, and the arrival of envelopes.
+//! Receives, probes, and the arrival of envelopes and data.
 
 use dunlin_datatype::Buffer;
 use dunlin_transport::{Event, Head, Key, Region};
 
-use crate::matching::{Filed, Unexpected};
-use crate::request::{Phase, Request, Requests, Role};
-use crate::storage::{Block, INLINE, Storage, charge};
-use crate::wire::{self, Offer, Range};
-use crate::{Engine, Envelope, Pattern, Peer, RequestId, Status, Transport};
+use crate::matching::{Body, Message, charge};
+use crate::request::{Phase, Request, Role};
+use crate::wire::{self, Eager, Range, Rts};
+use crate::{Engine, Envelope, MessageId, Pattern, Peer, RequestId, Status, Transport};
 
-/// A message that a matched probe took out of the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MessageId(pub u32);
-
-/// The outcome of [`Engine::receive_directly`].
-pub enum Direct {
+/// How far [`Engine::try_recv`] came.
+pub enum Receipt {
     Received(Status),
-    Nothing,
-    /// Something else came, so the receive was posted.
+    /// The receive has become this request.
     Posted(RequestId),
+    /// Another message came.
+    Other,
+    Nothing,
 }
 
-/// A message that arrived before its receive.
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Message {
-    pub envelope: Envelope,
-    pub peer: Peer,
-    /// The sender's request, if the data came unasked and that waits to hear of the match.
-    pub waiting: RequestId,
-    pub len: usize,
-    pub body: Body,
-}
-
-#[derive(Default)]
-pub(crate) enum Body {
-    /// The place in the pool holds no message.
-    #[default]
-    None,
-    Inline([u8; INLINE]),
-    Stored(Block),
-    /// The data is on its way into the block, or has arrived, through a request of the engine's own.
-    Landing {
-        block: Block,
-        request: RequestId,
-        offer: Offer,
-    },
-    /// The sender keeps the data. `sequence` orders the messages that are held for want of credit.
-    Offered {
-        offer: Offer,
-        key: Option<Box<Key>>,
-        sequence: u64,
-    },
-}
-
-impl Filed for Message {
-    #[inline]
-    fn pattern(&self, shape: usize) -> Pattern {
-        Pattern::of(&self.envelope, shape)
-    }
-}
-
-impl Message {
-    fn status(&self) -> Status {
-        Status::of(&self.envelope, self.len, self.len)
-    }
-}
-
-/// Gives a whole message to the oldest posted receive that accepts it, if there is one.
-#[inline(always)]
-pub(crate) fn deliver(requests: &mut Requests, peer: Peer, envelope: &Envelope, data: &[u8]) -> bool {
-    let Some(id) = requests.match_posted(envelope) else { return false };
-    fill(requests, id, peer, envelope, data);
-    true
-}
-
-/// Ends a receive with a whole message.
-#[inline(always)]
-pub(crate) fn fill(requests: &mut Requests, id: RequestId, peer: Peer, envelope: &Envelope, data: &[u8]) {
-    let request = &mut requests[id];
-    (request.envelope, request.len, request.peer) = (*envelope, data.len(), peer);
-    request.buffer.unpack(0, &data[..data.len().min(request.buffer.len())]);
-    requests.finish(id, Phase::Done);
-}
-
-/// Keeps a whole message that no receive accepts, and returns its place.
-#[inline(never)]
-pub(crate) fn keep(
-    unexpected: &mut Unexpected<Message>,
-    storage: &mut Storage,
-    peer: Peer,
-    envelope: Envelope,
-    data: &[u8],
-) -> u32 {
-    let len = data.len();
-    let body = if len <= storage.inline_limit {
-        let mut inline = [0; INLINE];
-        // SAFETY: the slice has checked the length.
-        unsafe { dunlin_sys::copy(inline[..len].as_mut_ptr(), data.as_ptr(), len) };
-        Body::Inline(inline)
-    } else {
-        let block = storage.allocate(len);
-        block.buffer(len).unpack(0, data);
-        Body::Stored(block)
-    };
-    unexpected.push(Message { envelope, peer, waiting: RequestId::DONE, len, body })
+/// Where a whole message went.
+pub(crate) enum Delivery {
+    Posted,
+    Direct(Status),
+    Unexpected,
 }
 
 impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub fn irecv(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
         match self.unexpected.find(&pattern) {
-            Some(place) => self.receive_unexpected(place, buffer),
-            None => self.post(pattern, buffer),
+            Some(message) => self.irecv_unexpected(message, buffer.clone(), true),
+            None => self.post(&pattern, buffer.clone()),
         }
     }
 
-    /// Whether nothing stands between a blocking receive and the next packet: no earlier receive, no message
-    /// that it would match, no parked work.
+    /// One step of a blocking receive, which needs no request if its message comes whole. It is younger than all
+    /// posted receives. `from` is the process that the message is likeliest to come from.
     #[inline(always)]
-    pub fn may_receive_directly(&mut self, pattern: &Pattern) -> bool {
-        self.requests.queue.is_empty()
-            && !self.has_chores
-            && self.offload.is_none()
-            && self.unexpected.find(pattern).is_none()
-    }
-
-    /// Polls once for a message from `from`, and takes it with no request.
-    /// [`may_receive_directly`](Self::may_receive_directly) must hold, and goes on holding after `Nothing`.
-    #[inline(always)]
-    pub fn receive_directly(&mut self, from: Peer, pattern: &Pattern, buffer: &Buffer) -> Direct {
-        let Some(event) = self.transport.poll_from(from) else { return Direct::Nothing };
-        if let Event::Packet(packet) = event
-            && let envelope = wire::envelope(&packet.head)
-            && pattern.matches(&envelope)
-            && self.admit(packet.peer, &packet.head, packet.payload.len())
-        {
-            // SAFETY: a payload stays in place until the next poll.
-            let data = unsafe { &*packet.payload };
-            let status = Status::of(&envelope, data.len(), buffer.len());
-            buffer.unpack(0, &data[..status.len]);
-            self.release(packet.peer, charge(data.len()));
-            return Direct::Received(status);
+    pub fn try_recv(&mut self, from: Peer, pattern: &Pattern, buffer: &Buffer) -> Receipt {
+        if let Some(message) = self.unexpected.find(pattern) {
+            return self.recv_unexpected(message, buffer.clone());
         }
-        Direct::Posted(self.post_and_handle(*pattern, buffer, event))
+        if self.endpoints.has_pending_work || self.offload.is_some() {
+            return Receipt::Posted(self.post_and_handle(*pattern, buffer.clone(), None));
+        }
+        if !self.endpoints.transport.has_input() {
+            return Receipt::Nothing;
+        }
+        let Some(event) = self.endpoints.transport.poll_from(from) else { return Receipt::Nothing };
+        // SAFETY: the event has just been polled.
+        let Some(message) = (unsafe { self.admit_eager(&event) }) else {
+            return Receipt::Posted(self.post_and_handle(*pattern, buffer.clone(), Some(event)));
+        };
+        match self.handle_eager(message, Some((pattern, buffer))) {
+            Delivery::Direct(status) => Receipt::Received(status),
+            _ => Receipt::Other,
+        }
     }
 
     #[inline(always)]
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        let place = self.find_for_probe(&pattern)?;
-        Some(self.unexpected[place].status())
+        let message = self.find_for_probe(&pattern)?;
+        Some(self.unexpected[message].status())
     }
 
-    /// Like [`probe`](Self::probe), but only [`irecv_claimed`](Self::irecv_claimed) can then receive the message.
+    /// Like [`probe`](Self::probe), but takes the message out of matching.
     #[inline(always)]
     pub fn claim(&mut self, pattern: Pattern) -> Option<(MessageId, Status)> {
-        let place = self.find_for_probe(&pattern)?;
-        self.dequeue(place);
-        Some((MessageId(place), self.unexpected[place].status()))
-    }
-
-    #[inline(always)]
-    fn find_for_probe(&mut self, pattern: &Pattern) -> Option<u32> {
-        let place = self.unexpected.find(pattern);
-        if place.is_none() {
-            self.look_at_unmatched();
-        }
-        place
+        let message = self.find_for_probe(&pattern)?;
+        self.dequeue(message);
+        Some((message, self.unexpected[message].status()))
     }
 
     pub fn irecv_claimed(&mut self, message: MessageId, buffer: &Buffer) -> RequestId {
-        self.receive(message.0, buffer)
+        self.irecv_unexpected(message, buffer.clone(), false)
     }
 
+    /// The one eager receive: gives a whole message to the oldest posted receive that accepts it, or else to the
+    /// caller's own, or else keeps it.
     #[inline(always)]
-    fn post(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
-        if self.offload.is_some() {
-            return self.post_offloaded(pattern, buffer);
-        }
-        let place = self.requests.allocate();
-        self.requests.post(place, &pattern, buffer.clone())
-    }
-
-    #[inline(never)]
-    fn post_and_handle(&mut self, pattern: Pattern, buffer: &Buffer, event: Event) -> RequestId {
-        let id = self.post(pattern, buffer);
-        self.handle(event);
-        id
-    }
-
-    pub(crate) fn cancel_receive(&mut self, id: RequestId) {
-        if self.requests[id].phase == Phase::Waiting && !self.recall(id) {
-            self.requests.queue.unlink(id.to_raw());
-            self.requests.finish(id, Phase::Cancelled);
-        }
-    }
-
-    #[inline(never)]
-    fn receive_unexpected(&mut self, place: u32, buffer: &Buffer) -> RequestId {
-        self.dequeue(place);
-        self.receive(place, buffer)
-    }
-
-    #[inline(always)]
-    fn dequeue(&mut self, place: u32) {
-        self.unexpected.unlink(place);
-        if let Message { peer, body: Body::Offered { sequence, .. }, .. } = self.unexpected[place] {
-            self.unhold(peer, sequence);
-        }
-    }
-
-    /// Frees the place of a message that is out of the queue, and returns its body.
-    #[inline(always)]
-    fn discard(&mut self, place: u32) -> Body {
-        self.unexpected.release(place);
-        std::mem::take(&mut self.unexpected[place].body)
-    }
-
-    #[inline(always)]
-    fn receive(&mut self, place: u32, buffer: &Buffer) -> RequestId {
-        let Message { envelope, peer, waiting, len, .. } = self.unexpected[place];
-        let fitting = len.min(buffer.len());
-        let request = |phase| Request::new(Role::Receive, phase, peer, envelope, buffer.clone(), len);
-        let id = match self.discard(place) {
-            Body::None => panic!("the message was received before"),
-            Body::Inline(data) => {
-                buffer.unpack(0, &data[..fitting]);
-                self.requests.insert(request(Phase::Done))
-            }
-            Body::Stored(block) => {
-                self.storage.empty_into(block, buffer, fitting);
-                self.requests.insert(request(Phase::Done))
-            }
-            Body::Landing { block, request: id, offer } => {
-                // The request becomes the user's. Held data comes in any order, so all of the block is
-                // copied, and what is still missing overwrites its part later.
-                let landing = &mut self.requests[id];
-                let arrived = if offer.has(Offer::STREAMED) { len - landing.pending } else { len };
-                (landing.role, landing.buffer) = (Role::Receive, buffer.clone());
-                self.storage.empty_into(block, buffer, arrived.min(fitting));
-                self.expect_more(peer, id, arrived);
-                id
-            }
-            Body::Offered { offer, key, .. } => {
-                let id = self.requests.insert(request(Phase::Moving));
-                self.fetch(id, offer, key.map(|key| *key));
-                return id;
-            }
+    pub(crate) fn handle_eager(&mut self, message: Eager<'_>, own: Option<(&Pattern, &Buffer)>) -> Delivery {
+        let Eager { peer, ref envelope, waiting, data } = message;
+        let delivery = if let Some(id) = self.requests.match_posted(envelope) {
+            self.requests.deliver(id, message);
+            Delivery::Posted
+        } else if let Some((pattern, buffer)) = own
+            && pattern.matches(envelope)
+        {
+            let status = Status::of(envelope, data.len(), buffer.len());
+            buffer.unpack(0, &data[..status.len]);
+            Delivery::Direct(status)
+        } else {
+            self.keep_eager(message);
+            return Delivery::Unexpected;
         };
-        self.confirm(peer, waiting);
-        self.release(peer, charge(len));
-        id
+        self.acknowledge(peer, waiting, data.len());
+        delivery
     }
 
+    /// Follows the match of a message of `len` bytes that came unasked: tells a send that is `waiting` for that, and
+    /// frees the credit.
     #[inline(always)]
-    pub(crate) fn handle_eager(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) {
-        if deliver(&mut self.requests, peer, &envelope, data) {
-            self.release(peer, charge(data.len()));
-        } else {
-            keep(&mut self.unexpected, &mut self.storage, peer, envelope, data);
+    pub(crate) fn acknowledge(&mut self, peer: Peer, waiting: RequestId, len: usize) {
+        if waiting != RequestId::DONE {
+            self.send_fin(peer, waiting);
+        }
+        if self.endpoints[peer].account.release(charge(len)) {
+            self.return_credit(peer, charge(len));
         }
     }
 
-    pub(crate) fn handle_sync(&mut self, peer: Peer, envelope: Envelope, data: &[u8]) {
-        let (waiting, envelope) =
-            (RequestId::from_raw(envelope.signature), Envelope { signature: 0, ..envelope });
+    pub(crate) fn handle_rts(&mut self, peer: Peer, envelope: Envelope, rts: Rts, key: Option<Key>) {
         if let Some(id) = self.requests.match_posted(&envelope) {
-            self.confirm(peer, waiting);
-            fill(&mut self.requests, id, peer, &envelope, data);
-            self.release(peer, charge(data.len()));
-        } else {
-            let place = keep(&mut self.unexpected, &mut self.storage, peer, envelope, data);
-            self.unexpected[place].waiting = waiting;
+            return self.receive_rts(id, peer, envelope, rts, key);
         }
-    }
-
-    pub(crate) fn handle_offer(&mut self, peer: Peer, envelope: Envelope, offer: Offer, key: Option<Key>) {
-        let (len, is_streamed) = (offer.len as usize, offer.has(Offer::STREAMED));
-        if let Some(id) = self.requests.match_posted(&envelope) {
-            return self.receive_offer(id, peer, envelope, offer, key);
-        }
-        if is_streamed {
-            let (body, id) = self.landing(peer, envelope, offer);
-            self.unexpected.push(Message { envelope, peer, waiting: offer.waiting(), len, body });
-            self.expect_stream(peer, id);
-        } else {
-            // Under offload, envelopes have no sequence number but are counted one by one.
-            let sequence = self.peers[peer].expecting + self.counters.packets_received;
-            let body = Body::Offered { offer, key: key.map(Box::new), sequence };
-            let place = self.unexpected.push(Message { envelope, peer, waiting: RequestId::DONE, len, body });
-            if offer.has(Offer::HELD) {
-                self.hold(peer, sequence, place);
-            }
-        }
-        if offer.has(Offer::HELD) {
+        let (len, body) = (rts.len as usize, Body::Kept { rts, key: key.map(Box::new) });
+        let message = self.unexpected.push(Message { envelope, peer, waiting: rts.waiting(), len, body });
+        if rts.has(Rts::STREAMED) {
+            let id = self.start_unexpected_receive(message, true);
+            self.expect_stream(id, rts.send);
+        } else if rts.has(Rts::HELD) {
+            self.flow.hold(peer, self.unexpected.serial(message), message);
             self.feed(peer, charge(len));
         }
     }
 
-    pub(crate) fn receive_offer(
+    /// Starts to move a message into the receive that its RTS has matched.
+    pub(crate) fn receive_rts(
         &mut self,
         id: RequestId,
         peer: Peer,
         envelope: Envelope,
-        offer: Offer,
+        rts: Rts,
         key: Option<Key>,
     ) {
-        let len = offer.len as usize;
-        let request = &mut self.requests[id];
-        (request.phase, request.peer, request.link) = (Phase::Moving, peer, 0);
-        (request.envelope, request.len, request.pending) = (envelope, len, len);
-        if offer.has(Offer::STREAMED) {
-            self.confirm(peer, offer.waiting());
-            self.release(peer, charge(len));
-            self.expect_stream(peer, id);
-        } else {
-            self.fetch(id, offer, key);
+        let (request, len) = (&mut self.requests[id], rts.len as usize);
+        request.describe(peer, &envelope, len);
+        (request.phase, request.pending) = (Phase::Moving, len);
+        if rts.has(Rts::STREAMED) {
+            self.acknowledge(peer, rts.waiting(), len);
+            return self.expect_stream(id, rts.send);
         }
-        if offer.has(Offer::HELD) {
+        self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, key);
+        if rts.has(Rts::HELD) {
             self.feed(peer, charge(len));
         }
     }
 
-    /// Storage for an offered message, and the request that fills it.
-    pub(crate) fn landing(&mut self, peer: Peer, envelope: Envelope, offer: Offer) -> (Body, RequestId) {
-        let (len, block) = (offer.len as usize, self.storage.allocate(offer.len as usize));
-        let request = self.requests.insert(Request::new(
-            Role::Landing,
-            Phase::Moving,
-            peer,
-            envelope,
-            block.buffer(len),
-            len,
-        ));
-        (Body::Landing { block, request, offer }, request)
+    /// Gives an unexpected message storage for its data, and returns the request that fills it.
+    pub(crate) fn start_unexpected_receive(&mut self, message: MessageId, is_streamed: bool) -> RequestId {
+        let Message { envelope, peer, len, .. } = self.unexpected[message];
+        let block = self.unexpected.allocate(len);
+        // SAFETY: whoever takes the block out of the message also removes the request, or gives it another buffer.
+        let id = self.requests.insert(Role::Unexpected, unsafe { block.buffer(len) });
+        let request = &mut self.requests[id];
+        request.describe(peer, &envelope, len);
+        (request.phase, request.pending) = (Phase::Moving, len);
+        self.unexpected[message].body = Body::Arriving { block, request: id, is_streamed };
+        id
     }
 
-    fn expect_stream(&mut self, peer: Peer, id: RequestId) {
-        self.peers[peer].streaming = id;
-        self.expect_more(peer, id, 0);
-        self.account(id, 0);
-    }
-
-    /// Tells the transport where the next `MORE` belongs. A landing's storage may be freed before that comes.
+    /// Tells the transport where the next `MORE` belongs. An unexpected receive's storage may be freed before that comes.
     #[inline]
-    pub(crate) fn expect_more(&mut self, peer: Peer, id: RequestId, offset: usize) {
-        let Request { ref buffer, len, role, .. } = self.requests[id];
-        if let (Some(base), Role::Receive, true) =
-            (buffer.contiguous(), role, offset < len && len <= buffer.len())
+    pub(crate) fn expect_more(&mut self, id: RequestId, offset: usize) {
+        let Request { ref buffer, len, role, peer, .. } = self.requests[id];
+        if let Some(base) = buffer.contiguous()
+            && role == Role::Receive
+            && offset < len
+            && len <= buffer.len()
         {
-            let head = Head { kind: wire::MORE, words: [0, 0, u64::from(self.peers[peer].expecting as u32)] };
+            let sequence = wire::sequence(self.endpoints[peer].sequencer.count());
+            let head = Head { kind: wire::MORE, words: [0, 0, sequence.into()] };
+            let place = Region { base: base.wrapping_add(offset), len: len - offset };
             // SAFETY: the receive, and so its buffer, lasts until these bytes are accounted for.
-            unsafe {
-                self.transport.expect(peer, head, Region { base: base.add(offset), len: len - offset })
-            };
-        }
-    }
-
-    /// Tells a send whose data came unasked of the match, unless it is done without that.
-    #[inline]
-    fn confirm(&mut self, peer: Peer, send: RequestId) {
-        if send != RequestId::DONE {
-            self.control(peer, Range::of_send(send, 1).head(wire::FIN), &[]);
+            unsafe { self.endpoints.transport.expect(peer, head, place) };
         }
     }
 
@@ -374,31 +186,156 @@ impl<T: Transport> Engine<T> {
             _ if fitting.is_empty() => {}
             // The transport was told to expect them there.
             Some(base) if data.as_ptr() == base.wrapping_add(offset) => {}
-            // SAFETY: `fitting` lies within the buffer, whose memory is lent.
+            // SAFETY: `fitting` lies within the buffer, whose memory is the request's to write.
             Some(base) if len >= dunlin_sys::UNCACHED => unsafe {
                 dunlin_sys::copy_past_cache(base.add(offset), fitting.as_ptr(), fitting.len());
             },
             _ => buffer.unpack(offset, fitting),
         }
-        self.account(id, data.len());
+        self.requests.account(id, data.len());
+    }
+
+    pub(crate) fn cancel_receive(&mut self, id: RequestId) {
+        if self.requests[id].phase == Phase::Waiting && !self.recall_from_matcher(id) {
+            self.requests.unpost(id);
+            self.requests.end(id, Phase::Cancelled);
+        }
     }
 
     pub(crate) fn handle_cancel(&mut self, peer: Peer, send: RequestId) {
         // Only sends that are sure to be waiting for the match can be withdrawn.
         let is_it = |message: &Message| match &message.body {
-            Body::Offered { offer, .. } => offer.send == send,
+            Body::Kept { rts, .. } => rts.send == send,
             _ => message.waiting == send,
         };
         let found = self.unexpected.iter().find(|(_, message)| message.peer == peer && is_it(message));
-        let Some((place, &Message { len, .. })) = found else { return };
-        self.dequeue(place);
-        let body = self.discard(place);
-        if let Body::Landing { request, .. } = body {
+        let Some((message, &Message { len, .. })) = found else { return };
+        self.dequeue(message);
+        let body = self.unexpected.take(message);
+        if let Body::Arriving { request, .. } = body {
             self.requests.remove(request);
         }
-        if !matches!(body, Body::Offered { .. }) {
-            self.release(peer, charge(len));
+        if !matches!(body, Body::Kept { .. }) {
+            self.acknowledge(peer, RequestId::DONE, len);
         }
-        self.control(peer, Range::of_send(send, 0).head(wire::CANCELLED), &[]);
+        self.endpoints.control(peer, Range::of_send(send, 0).head(wire::CANCELLED), &[]);
+    }
+
+    #[inline(always)]
+    fn post(&mut self, pattern: &Pattern, buffer: Buffer) -> RequestId {
+        let id = self.requests.post(pattern, buffer);
+        if self.offload.is_some() {
+            self.offload_receive(id);
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn post_and_handle(&mut self, pattern: Pattern, buffer: Buffer, polled: Option<Event>) -> RequestId {
+        let id = self.post(&pattern, buffer);
+        // SAFETY: the caller has just polled the event, and posting does not poll.
+        polled.into_iter().for_each(|event| unsafe { self.handle_event(event) });
+        id
+    }
+
+    #[inline(always)]
+    fn find_for_probe(&mut self, pattern: &Pattern) -> Option<MessageId> {
+        let message = self.unexpected.find(pattern);
+        if message.is_none() && self.offload.is_some() {
+            self.sweep_until_next_receive();
+        }
+        message
+    }
+
+    #[inline(never)]
+    fn keep_eager(&mut self, message: Eager<'_>) {
+        self.unexpected.push_eager(message);
+    }
+
+    #[inline(never)]
+    fn send_fin(&mut self, peer: Peer, send: RequestId) {
+        self.endpoints.control(peer, Range::of_send(send, 1).head(wire::FIN), &[]);
+    }
+
+    #[inline(always)]
+    fn dequeue(&mut self, message: MessageId) {
+        self.unexpected.dequeue(message);
+        if let Message { peer, body: Body::Kept { .. }, .. } = self.unexpected[message] {
+            self.flow.unhold(peer, self.unexpected.serial(message));
+        }
+    }
+
+    #[inline(never)]
+    fn recv_unexpected(&mut self, message: MessageId, buffer: Buffer) -> Receipt {
+        let Message { envelope, len, .. } = self.unexpected[message];
+        match self.take_unexpected(message, &buffer, true) {
+            Some(id) => Receipt::Posted(id),
+            None => Receipt::Received(Status::of(&envelope, len, buffer.len())),
+        }
+    }
+
+    #[inline(never)]
+    fn irecv_unexpected(&mut self, message: MessageId, buffer: Buffer, is_queued: bool) -> RequestId {
+        let Message { envelope, peer, len, .. } = self.unexpected[message];
+        self.take_unexpected(message, &buffer, is_queued).unwrap_or_else(|| {
+            let id = self.requests.insert(Role::Receive, buffer);
+            self.requests[id].describe(peer, &envelope, len);
+            self.requests.complete(id);
+            id
+        })
+    }
+
+    /// Receives an unexpected message. Returns the request that does so, unless the message came whole and is copied now.
+    #[inline(always)]
+    fn take_unexpected(&mut self, message: MessageId, buffer: &Buffer, is_queued: bool) -> Option<RequestId> {
+        if is_queued {
+            self.dequeue(message);
+        }
+        let Message { peer, waiting, len, .. } = self.unexpected[message];
+        if !self.unexpected.take_whole(message, buffer) {
+            return Some(self.take_unfinished(message, buffer));
+        }
+        self.acknowledge(peer, waiting, len);
+        None
+    }
+
+    #[inline(never)]
+    fn take_unfinished(&mut self, message: MessageId, buffer: &Buffer) -> RequestId {
+        let Message { envelope, peer, waiting, len, .. } = self.unexpected[message];
+        match self.unexpected.take(message) {
+            Body::Arriving { block, request: id, is_streamed } => {
+                // The request becomes the program's. Fetched data comes in any order, so all of the block is
+                // copied, and what is still missing overwrites its part later.
+                let request = &mut self.requests[id];
+                let (arrived, phase) = (if is_streamed { len - request.pending } else { len }, request.phase);
+                (request.role, request.buffer) = (Role::Receive, buffer.clone());
+                self.unexpected.empty_into(block, buffer, arrived.min(buffer.len()));
+                match phase {
+                    Phase::Moving => self.expect_more(id, arrived),
+                    Phase::Arrived => self.requests.complete(id),
+                    failed => self.requests.end(id, failed),
+                }
+                self.acknowledge(peer, waiting, len);
+                id
+            }
+            Body::Kept { rts, key } => {
+                let id = self.requests.insert(Role::Receive, buffer.clone());
+                self.requests[id].describe(peer, &envelope, len);
+                self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, key.map(|key| *key));
+                id
+            }
+            _ => unreachable!("the message did not come whole"),
+        }
+    }
+
+    /// Has a receive take the data that follows the RTS of `send`.
+    fn expect_stream(&mut self, id: RequestId, send: RequestId) {
+        let Request { peer, len, .. } = self.requests[id];
+        if peer == self.identity.rank {
+            return self.rendezvous.copy_locally(&mut self.endpoints, &mut self.requests, id, send, len);
+        }
+        self.endpoints[peer].streaming = id;
+        self.expect_more(id, 0);
+        self.requests.account(id, 0);
     }
 }

@@ -6,8 +6,9 @@ use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
 
-use crate::matching::{Filed, Posted, Receive};
-use crate::{Context, Engine, Envelope, Mode, Pattern, Peer, Status, Transport};
+use crate::matching::{Filed, Key, Posted};
+use crate::wire::Eager;
+use crate::{Context, Engine, Envelope, Mode, Outcome, Pattern, Peer, Status, Transport};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -30,23 +31,25 @@ impl RequestId {
     }
 }
 
+/// What a short message touches comes first, in one cache line with the queue's links.
+#[repr(C)]
 pub(crate) struct Request {
-    pub buffer: Buffer,
     /// Until a receive is matched, its pattern.
-    pub envelope: Envelope,
+    key: Key,
+    /// It has no layout once the request has ended.
+    pub buffer: Buffer,
     /// The length of the message.
     pub len: usize,
-    /// The bytes not yet accounted for. The request is done when they are.
-    pub pending: usize,
-    pub peer: Peer,
-    /// For a streaming send the bytes sent; for a moving receive, its gets and puts under way.
-    pub link: u32,
-    /// Orders posted receives.
-    order: u64,
+    signature: u32,
     pub phase: Phase,
     pub role: Role,
     /// Nobody will take the status.
-    pub detached: bool,
+    is_detached: bool,
+    pub peer: Peer,
+    /// The gets, puts and zero-copy sends that the transport has under way for it.
+    pub transfers: u32,
+    /// The bytes not yet accounted for. The request is done when they are. Once it is truncated, those that were lost.
+    pub pending: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,57 +61,96 @@ pub(crate) enum Phase {
     /// A send with `MORE` packets to go.
     Streaming,
     Moving,
-    /// A moving send whose buffer has a key.
-    Exposed,
-    Done,
+    /// An unexpected receive that has all its data.
+    Arrived,
+    /// A receive has stored its whole message.
+    Received,
+    /// A receive has filled its buffer with the start of its message.
+    Truncated,
+    Sent,
     Cancelled,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Send(Mode),
     Receive,
-    /// Receives an unexpected message into storage, until a real receive takes it over.
-    Landing,
+    /// Receives an unexpected message into storage, until the program's receive takes the request over.
+    Unexpected,
 }
 
 impl Request {
-    #[inline]
-    pub fn new(role: Role, phase: Phase, peer: Peer, envelope: Envelope, buffer: Buffer, len: usize) -> Self {
-        Self { buffer, envelope, len, pending: len, peer, link: 0, order: 0, phase, role, detached: false }
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope {
+        let Pattern { context, source, tag } = self.key.pattern();
+        Envelope { context, source, tag, signature: self.signature }
     }
 
-    #[inline]
+    /// Of a receive that is not matched.
+    pub fn pattern(&self) -> Pattern {
+        self.key.pattern()
+    }
+
+    /// Sets what a receive learns from its match, and a send knows from the start.
+    #[inline(always)]
+    pub fn describe(&mut self, peer: Peer, envelope: &Envelope, len: usize) {
+        (self.key, self.signature, self.peer, self.len) =
+            (Key::from(envelope), envelope.signature, peer, len);
+    }
+
+    #[inline(always)]
     pub fn is_done(&self) -> bool {
-        matches!(self.phase, Phase::Done | Phase::Cancelled)
+        self.phase as u8 >= Phase::Received as u8
     }
 
+    /// Whether it is matched, or has sent its envelope, and has not ended.
     #[inline]
-    fn status(&self) -> Status {
-        match (self.phase, self.role) {
-            (Phase::Done, Role::Receive) => Status::of(&self.envelope, self.len, self.buffer.len()),
-            _ => Status { cancelled: self.phase == Phase::Cancelled, ..Status::EMPTY },
-        }
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.phase, Phase::Streaming | Phase::Moving)
+    }
+
+    #[inline(always)]
+    pub fn is_send(&self) -> bool {
+        matches!(self.role, Role::Send(_))
+    }
+
+    #[inline(always)]
+    fn status(&self) -> Option<Status> {
+        Some(match self.phase {
+            Phase::Received => Status::of(&self.envelope(), self.len, self.len),
+            Phase::Truncated => Status::of(&self.envelope(), self.len, self.len - self.pending),
+            Phase::Sent => Status::EMPTY,
+            Phase::Cancelled => Status { outcome: Outcome::Cancelled, ..Status::EMPTY },
+            Phase::Failed => Status { outcome: Outcome::Failed(self.peer), ..Status::EMPTY },
+            _ => return None,
+        })
     }
 }
 
 impl Default for Request {
     fn default() -> Self {
-        Self::new(Role::Receive, Phase::Free, Peer(0), Envelope::default(), Buffer::EMPTY, 0)
+        Self {
+            key: Key::default(),
+            buffer: Buffer::EMPTY,
+            len: 0,
+            signature: 0,
+            phase: Phase::Free,
+            role: Role::Receive,
+            is_detached: false,
+            peer: Peer(0),
+            transfers: 0,
+            pending: 0,
+        }
     }
 }
 
 impl Filed for Request {
-    #[inline(always)]
-    fn pattern(&self, _index: usize) -> Pattern {
-        Pattern::of(&self.envelope, 0)
-    }
-}
+    const LIMIT: (u32, &str) = (RequestId::LIMIT, "more than 32 million requests are pending on this rank");
 
-impl Receive for Request {
-    #[inline]
-    fn order(&self) -> u64 {
-        self.order
+    #[inline(always)]
+    fn key(&self) -> Key {
+        self.key
     }
 }
 
@@ -116,111 +158,168 @@ impl Receive for Request {
 ///
 /// A program may need all its requests at once to end any, so this pool's only limit is that of ids.
 pub(crate) struct Requests {
-    pub queue: Posted<Request>,
-    posted: u64,
-    pub detached_sends: usize,
+    posted: Posted<Request>,
+    detached_sends: usize,
+    ended: u64,
+    /// The status of a program's receive that was truncated, and that nobody will take.
+    pub unreported: Option<Status>,
 }
 
 impl Requests {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            queue: Posted::new(settings.free_list_num, settings.free_list_inc),
-            posted: 0,
+            posted: Posted::new(settings.free_list_num, settings.free_list_inc),
             detached_sends: 0,
+            ended: 0,
+            unreported: None,
         }
     }
 
+    /// A request that waits, and is in no queue. It has yet to be [described](Request::describe).
     #[inline(always)]
-    pub fn allocate(&mut self) -> u32 {
-        let place = self.queue.allocate();
-        // The express path takes what is left of the last increment unchecked, so stop an increment short.
-        assert!(
-            place < RequestId::LIMIT - (1 << 20),
-            "more than 32 million requests are pending on this rank"
-        );
-        place
-    }
-
-    #[inline(always)]
-    pub fn insert(&mut self, request: Request) -> RequestId {
-        let place = self.allocate();
-        self.queue[place] = request;
-        RequestId(place)
-    }
-
-    /// Makes an allocated place a posted receive. The other fields are set when it is matched.
-    #[inline(always)]
-    pub fn post(&mut self, place: u32, pattern: &Pattern, buffer: Buffer) -> RequestId {
-        self.posted += 1;
-        let request = &mut self.queue[place];
-        let Envelope { context, source, tag, .. } = &mut request.envelope;
-        (*context, *source, *tag) = (pattern.context, pattern.source, pattern.tag);
-        (request.phase, request.role, request.detached) = (Phase::Waiting, Role::Receive, false);
-        request.order = self.posted;
+    pub fn insert(&mut self, role: Role, buffer: Buffer) -> RequestId {
+        let place = self.posted.pool.allocate();
+        let request = &mut self.posted.pool[place];
+        (request.phase, request.role, request.is_detached) = (Phase::Waiting, role, false);
         // A free request holds no layout, so there is nothing to drop.
         std::mem::forget(std::mem::replace(&mut request.buffer, buffer));
-        self.queue.link(place);
         RequestId(place)
+    }
+
+    /// Adds a receive to the end of the queue.
+    #[inline(always)]
+    pub fn post(&mut self, pattern: &Pattern, buffer: Buffer) -> RequestId {
+        let (id, key) = (self.insert(Role::Receive, buffer), Key::from(pattern));
+        self[id].key = key;
+        self.posted.push(id.0, key);
+        id
+    }
+
+    /// Takes a receive out of the queue.
+    pub fn unpost(&mut self, id: RequestId) {
+        self.posted.remove(id.0);
+    }
+
+    #[inline(always)]
+    pub fn has_posted(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    pub fn count_posted(&self) -> usize {
+        self.posted.len()
+    }
+
+    /// The queue, oldest first. It sorts it.
+    pub fn posted(&self) -> impl DoubleEndedIterator<Item = RequestId> + use<> {
+        self.posted.places().into_iter().map(RequestId)
     }
 
     /// Takes the oldest posted receive that accepts `envelope` out of the queue.
     #[inline(always)]
     pub fn match_posted(&mut self, envelope: &Envelope) -> Option<RequestId> {
-        let place = self.queue.find_receive(envelope)?;
-        self.queue.unlink(place);
-        Some(RequestId(place))
+        self.posted.pop_match(Key::from(envelope)).map(RequestId)
     }
 
-    /// Ends the oldest posted receive with a message of `len` bytes, if it accepts that and nothing about it is
-    /// unusual. Returns where the caller must put the data.
+    /// Ends a matched receive with a whole message.
     #[inline(always)]
-    pub fn end_oldest(&mut self, peer: Peer, envelope: &Envelope, len: usize) -> Option<*mut u8> {
-        let request = self.queue.unlink_oldest_if(
-            #[inline(always)]
-            |request| {
-                let Request { buffer, detached, .. } = request;
-                request.pattern(0).matches(envelope)
-                    && buffer.layout().is_none()
-                    && len <= buffer.len()
-                    && !detached
-            },
-        )?;
-        (request.envelope, request.len, request.peer, request.phase) = (*envelope, len, peer, Phase::Done);
-        Some(request.buffer.base())
+    pub fn deliver(&mut self, id: RequestId, Eager { peer, envelope, data, .. }: Eager<'_>) {
+        let request = &mut self[id];
+        request.describe(peer, &envelope, data.len());
+        match request.buffer.contiguous() {
+            Some(base) if data.len() <= request.buffer.len() && !request.is_detached => {
+                request.phase = Phase::Received;
+                // SAFETY: the buffer's memory is the request's to write, and has room.
+                unsafe { dunlin_sys::copy(base, data.as_ptr(), data.len()) };
+            }
+            _ => self.unpack_and_complete(id, data),
+        }
+    }
+
+    /// Counts `len` more bytes of a request as moved, and tells whether that has ended it.
+    #[inline]
+    pub fn account(&mut self, id: RequestId, len: usize) -> bool {
+        let request = &mut self[id];
+        request.pending -= len;
+        let is_done = request.pending == 0;
+        if is_done {
+            self.complete(id);
+        }
+        is_done
+    }
+
+    /// Ends a request whose data has moved.
+    #[inline]
+    pub fn complete(&mut self, id: RequestId) {
+        let request = &self[id];
+        let phase = match request.role {
+            Role::Send(_) => Phase::Sent,
+            Role::Unexpected => Phase::Arrived,
+            Role::Receive if request.len > request.buffer.len() => Phase::Truncated,
+            Role::Receive => Phase::Received,
+        };
+        self.end(id, phase);
     }
 
     #[inline]
-    pub fn get(&self, id: RequestId) -> Option<&Request> {
-        self.queue.get(id.0).filter(|request| request.phase != Phase::Free)
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, id: RequestId) {
-        let request = &mut self[id];
-        request.phase = Phase::Free;
-        if request.buffer.layout().is_some() {
-            request.buffer = Buffer::EMPTY;
-        }
-        self.queue.release(id.0);
-    }
-
-    #[inline(always)]
-    pub fn finish(&mut self, id: RequestId, phase: Phase) {
+    pub fn end(&mut self, id: RequestId, phase: Phase) {
+        self.ended += 1;
         let request = &mut self[id];
         request.phase = phase;
-        if request.detached {
-            self.drop_detached(id);
+        let room = std::mem::replace(&mut request.buffer, Buffer::EMPTY).len();
+        if phase == Phase::Truncated {
+            request.pending = request.len - room;
+        }
+        if request.is_detached {
+            self.detached_sends -= usize::from(self[id].is_send());
+            self.discard(id);
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Request> {
-        self.queue.pool().filter(|request| request.phase != Phase::Free)
+    /// Counts the calls of [`end`](Self::end).
+    #[inline(always)]
+    pub fn count_ended(&self) -> u64 {
+        self.ended
     }
 
+    #[inline(always)]
+    pub fn get(&self, id: RequestId) -> Option<&Request> {
+        self.posted.pool.get(id.0).filter(|request| request.phase != Phase::Free)
+    }
+
+    /// Frees a request whose buffer has no layout.
+    #[inline(always)]
+    pub fn remove(&mut self, id: RequestId) {
+        debug_assert!(self[id].buffer.layout().is_none());
+        self[id].phase = Phase::Free;
+        self.posted.pool.release(id.0);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
+        let in_use = self.posted.pool.iter().filter(|(_, request)| request.phase != Phase::Free);
+        in_use.map(|(place, request)| (RequestId(place), request))
+    }
+
+    /// The destinations of the detached sends that may still read their buffers.
+    pub fn detached_sends(&self) -> impl Iterator<Item = Peer> {
+        let detached = self.iter().filter(|(_, request)| request.is_detached && request.is_send());
+        detached.take(self.detached_sends).map(|(_, request)| request.peer)
+    }
+
+    /// Frees a request that has ended, and whose status nobody takes.
     #[cold]
-    fn drop_detached(&mut self, id: RequestId) {
-        self.detached_sends -= usize::from(matches!(self[id].role, Role::Send(_)));
+    fn discard(&mut self, id: RequestId) {
+        let context = self[id].pattern().context;
+        if self[id].phase == Phase::Truncated && context == context.lane(0) {
+            self.unreported = self[id].status();
+        }
         self.remove(id);
+    }
+
+    #[inline(never)]
+    fn unpack_and_complete(&mut self, id: RequestId, data: &[u8]) {
+        let buffer = &self[id].buffer;
+        buffer.unpack(0, &data[..data.len().min(buffer.len())]);
+        self.complete(id);
     }
 }
 
@@ -229,38 +328,40 @@ impl Index<RequestId> for Requests {
 
     #[inline(always)]
     fn index(&self, id: RequestId) -> &Request {
-        &self.queue[id.0]
+        &self.posted.pool[id.0]
     }
 }
 
 impl IndexMut<RequestId> for Requests {
     #[inline(always)]
     fn index_mut(&mut self, id: RequestId) -> &mut Request {
-        &mut self.queue[id.0]
+        &mut self.posted.pool[id.0]
     }
 }
 
 impl<T: Transport> Engine<T> {
     /// Whether `id` names a request that has been neither taken nor detached. Other methods require that.
-    #[inline]
+    #[inline(always)]
     pub fn is_live(&self, id: RequestId) -> bool {
-        id == RequestId::DONE
-            || self.requests.get(id).is_some_and(|request| !request.detached && request.role != Role::Landing)
+        let is_the_callers = |request: &Request| !request.is_detached && request.role != Role::Unexpected;
+        id == RequestId::DONE || self.requests.get(id).is_some_and(is_the_callers)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self, id: RequestId) -> bool {
         id == RequestId::DONE || self.requests[id].is_done()
+    }
+
+    /// Whether `id`, which may be any number, names a request that has yet to end.
+    #[inline(always)]
+    pub fn is_pending(&self, id: RequestId) -> bool {
+        self.requests.get(id).is_some_and(|request| request.phase == Phase::Waiting || request.is_under_way())
     }
 
     /// The status of a request that is done.
     #[inline]
     pub fn peek(&self, id: RequestId) -> Option<Status> {
-        if id == RequestId::DONE {
-            return Some(Status::EMPTY);
-        }
-        let request = &self.requests[id];
-        request.is_done().then(|| request.status())
+        if id == RequestId::DONE { Some(Status::EMPTY) } else { self.requests[id].status() }
     }
 
     /// Like [`peek`](Self::peek), but a request that is done is freed.
@@ -273,78 +374,50 @@ impl<T: Transport> Engine<T> {
         Some(status)
     }
 
-    /// Like [`take`](Self::take), for any id at all, but only if the request has ended without incident
-    /// and has no layout to drop.
+    /// Like [`take`](Self::take), for any id at all, but only if the request has moved its whole message.
     #[inline(always)]
-    pub fn take_plain(&mut self, id: RequestId) -> Option<Status> {
-        if id == RequestId::DONE {
-            return Some(Status::EMPTY);
+    pub fn take_success(&mut self, id: RequestId) -> Option<Status> {
+        let is_success = |request: &Request| matches!(request.phase, Phase::Received | Phase::Sent);
+        if id == RequestId::DONE || self.requests.get(id).is_some_and(is_success) {
+            self.take(id)
+        } else {
+            None
         }
-        let request = self
-            .requests
-            .queue
-            .get(id.0)
-            .filter(|request| request.phase == Phase::Done && request.buffer.layout().is_none())?;
-        let status = match request.role {
-            Role::Receive if request.len <= request.buffer.len() => {
-                Status::of(&request.envelope, request.len, request.len)
-            }
-            Role::Send(_) => Status::EMPTY,
-            _ => return None,
-        };
-        self.requests.remove(id);
-        Some(status)
     }
 
     /// Lets a request run on, and frees it when it is done.
     pub fn detach(&mut self, id: RequestId) {
-        if self.take(id).is_none() {
-            let request = &mut self.requests[id];
-            request.detached = true;
-            self.requests.detached_sends += usize::from(request.role != Role::Receive);
+        if id == RequestId::DONE {
+            return;
+        }
+        if self.is_done(id) {
+            self.requests.discard(id);
+        } else {
+            self.requests[id].is_detached = true;
+            self.requests.detached_sends += usize::from(self.requests[id].is_send());
         }
     }
 
     /// Ends a request early unless it is already matched. Its status tells which.
     pub fn cancel(&mut self, id: RequestId) {
         if !self.is_done(id) {
-            match self.requests[id].role {
-                Role::Send(_) => self.cancel_send(id),
-                _ => self.cancel_receive(id),
-            }
+            if self.requests[id].is_send() { self.cancel_send(id) } else { self.cancel_receive(id) }
         }
     }
 
     #[inline]
     pub fn context_of(&self, id: RequestId) -> Option<Context> {
-        self.requests.get(id).map(|request| request.envelope.context)
+        self.requests.get(id).map(|request| request.pattern().context)
     }
 
     /// The other end of a request that is done, unless it was cancelled.
     pub fn peer_of(&self, id: RequestId) -> Option<Peer> {
-        self.requests.get(id).filter(|request| request.phase == Phase::Done).map(|request| request.peer)
+        let request = self.requests.get(id)?;
+        (request.is_done() && request.phase != Phase::Cancelled).then_some(request.peer)
     }
 
     /// Whether a detached send may still read its buffer.
     pub fn has_detached_sends(&self) -> bool {
         self.requests.detached_sends > 0
-    }
-
-    /// Counts `len` more bytes of a request as moved.
-    #[inline]
-    pub(crate) fn account(&mut self, id: RequestId, len: usize) {
-        let request = &mut self.requests[id];
-        request.pending -= len;
-        if request.pending == 0 {
-            self.finish(id, Phase::Done);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn finish(&mut self, id: RequestId, phase: Phase) {
-        if self.requests[id].phase == Phase::Exposed {
-            self.withdraw_send(id);
-        }
-        self.requests.finish(id, phase);
     }
 }

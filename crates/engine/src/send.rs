@@ -1,12 +1,11 @@
 //! Starting sends, and choosing their protocol.
 
 use dunlin_datatype::Buffer;
-use dunlin_transport::Head;
 
-use crate::outbox::Ordered;
+use crate::endpoint::Ordered;
+use crate::matching::charge;
 use crate::request::{Phase, Request, Role};
-use crate::storage::charge;
-use crate::wire::{self, Offer};
+use crate::wire::{self, Eager, Rts};
 use crate::{Busy, Engine, Envelope, Mode, Pace, Payload, Peer, RequestId, Transport};
 
 impl<T: Transport> Engine<T> {
@@ -16,7 +15,7 @@ impl<T: Transport> Engine<T> {
         self.start_send(peer, envelope, buffer, mode, Pace::Batched)
     }
 
-    /// [`isend`](Self::isend) at a chosen pace.
+    /// [`isend`](Self::isend) at a chosen pace. A standard send first tries to leave inline, with no request.
     #[inline(always)]
     pub fn start_send(
         &mut self,
@@ -26,53 +25,16 @@ impl<T: Transport> Engine<T> {
         mode: Mode,
         pace: Pace,
     ) -> RequestId {
-        if mode == Mode::Standard
-            && self.send_inline(
-                peer,
-                &envelope,
-                buffer.len(),
-                #[inline(always)]
-                |transport, head| transport.send(peer, head, Payload::all(buffer), pace).is_ok(),
-            )
-        {
+        if mode == Mode::Standard && self.try_send(peer, &envelope, buffer, pace) {
             return RequestId::DONE;
         }
-        self.send_with_request(peer, envelope, buffer, mode, pace)
+        self.send_with_request(peer, envelope, buffer.clone(), mode, pace)
     }
 
-    /// The mode of a user's standard send.
-    #[inline]
-    pub fn standard_mode(&self) -> Mode {
-        if self.settings.strict { Mode::Synchronous } else { Mode::Standard }
-    }
-
-    /// Has `send` put a message of `len` bytes in one packet, if nothing stands in its way.
+    /// Sends a message in standard mode if it can leave at once, and tells whether it did.
     #[inline(always)]
-    pub(crate) fn send_inline(
-        &mut self,
-        peer: Peer,
-        envelope: &Envelope,
-        len: usize,
-        send: impl FnOnce(&mut T, Head) -> bool,
-    ) -> bool {
-        let Some(state) = self.peers.get(peer) else { return false };
-        if len >= state.inline_below
-            || state.backlogged
-            || state.credit < charge(len)
-            || self.epoch.is_paused()
-        {
-            return false;
-        }
-        let mut head = wire::enveloped(wire::EAGER, envelope);
-        head.words[2] |= u64::from(state.sending as u32);
-        if !send(&mut self.transport, head) {
-            return false;
-        }
-        state.sending += 1;
-        state.credit -= charge(len);
-        self.counters.packets_sent += 1;
-        self.counters.bytes_sent += len as u64;
-        true
+    pub fn try_send(&mut self, peer: Peer, envelope: &Envelope, buffer: &Buffer, pace: Pace) -> bool {
+        self.endpoints.send_inline(peer, Eager::head(envelope, RequestId::DONE), buffer, pace)
     }
 
     #[inline(never)]
@@ -80,97 +42,120 @@ impl<T: Transport> Engine<T> {
         &mut self,
         peer: Peer,
         envelope: Envelope,
-        buffer: &Buffer,
+        buffer: Buffer,
         mode: Mode,
         pace: Pace,
     ) -> RequestId {
-        let (len, state) = (buffer.len(), self.peer(peer));
+        let len = buffer.len();
+        let id = self.requests.insert(Role::Send(mode), buffer);
+        let request = &mut self.requests[id];
+        request.describe(peer, &envelope, len);
+        if mode == Mode::Synchronous
+            && envelope.signature == 0
+            && self.endpoints.send_inline(peer, Eager::head(&envelope, id), &request.buffer, pace)
+        {
+            (request.phase, request.pending) = (Phase::Moving, 1);
+            return id;
+        }
+        let endpoint = self.endpoints.connect(peer);
         // More credit may be waiting to be read, so a send that lacks it is decided after the next poll.
-        let lacks_credit = len <= state.link.eager_limit && state.credit < charge(len);
-        let must_wait = lacks_credit || !state.outbox.ordered.is_empty();
-        let id = self.requests.insert(Request::new(
-            Role::Send(mode),
-            Phase::Waiting,
-            peer,
-            envelope,
-            buffer.clone(),
-            len,
-        ));
-        if must_wait || self.advance_send(peer, id, pace).is_err() {
-            self.park(peer).ordered.push_back(Ordered::Send(id));
+        let lacks_credit = len <= endpoint.link.eager_limit && endpoint.credit < charge(len);
+        if endpoint.has_failed() {
+            self.requests.end(id, Phase::Failed);
+        } else if lacks_credit || endpoint.has_parked_ordered() || self.advance_send(id, pace).is_err() {
+            self.endpoints.park(peer).ordered.push_back(Ordered::Send(id));
         }
         id
     }
 
-    /// Sends as many of a request's ordered packets as there is room for, the last one at `pace`.
-    pub(crate) fn advance_send(&mut self, peer: Peer, id: RequestId, pace: Pace) -> Result<(), Busy> {
-        let request = &self.requests[id];
-        let (buffer, synchronous) = (request.buffer.clone(), request.role == Role::Send(Mode::Synchronous));
-        if request.phase == Phase::Waiting {
-            let (envelope, len, state) = (request.envelope, buffer.len(), &self.peers[peer]);
-            let is_eager = len <= state.link.eager_limit;
-            // Nothing can be streamed behind an envelope that the fabric may leave unseen.
-            if !is_eager || state.credit < charge(len) || synchronous && self.offload.is_some() {
-                return self.offer(peer, id, is_eager && !synchronous);
-            }
-            if len < state.single_below && (!synchronous || envelope.signature == 0) {
-                let head = match synchronous {
-                    true => wire::enveloped(wire::SYNC, &Envelope { signature: id.to_raw(), ..envelope }),
-                    false => wire::enveloped(wire::EAGER, &envelope),
-                };
-                self.transmit_ordered(peer, head, Payload::all(&buffer), pace)?;
-                self.peers[peer].credit -= charge(len);
-                let request = &mut self.requests[id];
-                (request.phase, request.pending) = (Phase::Moving, usize::from(synchronous));
-                self.account(id, 0);
-                return Ok(());
-            }
-            if !synchronous && self.lend(peer, id)? {
-                return Ok(());
-            }
-            let flags = Offer::STREAMED | if synchronous { Offer::SYNCHRONOUS } else { 0 };
-            let (head, pace) =
-                (wire::enveloped(wire::OFFER, &envelope), if len == 0 { pace } else { Pace::Followed });
-            Offer { len: len as u64, send: id, flags }
-                .encode(None, |offer| self.transmit_ordered(peer, head, offer, pace))?;
-            self.peers[peer].credit -= charge(len);
-            // The news of the match counts as one more byte.
-            let request = &mut self.requests[id];
-            (request.phase, request.pending) = (Phase::Streaming, len + usize::from(synchronous));
+    /// Sends the ordered packets that are parked for `peer`, for as long as there is room.
+    pub(crate) fn retry_ordered(&mut self, peer: Peer) -> Result<(), Busy> {
+        while let Some(next) = self.endpoints.outbox(peer).ordered.pop_front() {
+            let pace = if self.endpoints[peer].has_parked_ordered() { Pace::Batched } else { Pace::Now };
+            let outcome = match &next {
+                Ordered::Send(id) => self.advance_send(*id, pace),
+                Ordered::Packet(head, data) => wire::with_payload(data, |payload| {
+                    self.endpoints.send_ordered(peer, *head, payload, pace)
+                }),
+            };
+            outcome.inspect_err(|Busy| self.endpoints.outbox(peer).ordered.push_front(next))?;
         }
-        self.stream(peer, id, &buffer, pace)
+        Ok(())
     }
 
-    /// Sends the rest of a streamed message. The request's `link` counts the bytes sent.
-    fn stream(&mut self, peer: Peer, id: RequestId, buffer: &Buffer, pace: Pace) -> Result<(), Busy> {
-        let piece = self.peers[peer].piece(buffer.len());
-        for offset in (self.requests[id].link as usize..buffer.len()).step_by(piece) {
-            let len = piece.min(buffer.len() - offset);
-            let pace = if offset + len < buffer.len() { Pace::Followed } else { pace };
-            self.transmit_ordered(
-                peer,
-                Head { kind: wire::MORE, words: [0; 3] },
-                Payload { buffer, offset, len },
-                pace,
-            )?;
-            self.requests[id].link += len as u32;
+    /// Sends as many of a request's ordered packets as there is room for, the last one at `pace`.
+    fn advance_send(&mut self, id: RequestId, pace: Pace) -> Result<(), Busy> {
+        let request = &mut self.requests[id];
+        if request.phase == Phase::Streaming {
+            return self.stream(id, pace);
         }
-        self.requests[id].phase = Phase::Moving;
-        self.account(id, buffer.len());
+        let (peer, envelope, len) = (request.peer, request.envelope(), request.len);
+        let (endpoint, is_synchronous) =
+            (&self.endpoints[peer], request.role == Role::Send(Mode::Synchronous));
+        let is_eager = len <= endpoint.link.eager_limit;
+        // Nothing can be streamed behind an envelope that the fabric may leave unseen.
+        if !is_eager || endpoint.credit < charge(len) || is_synchronous && self.offload.is_some() {
+            let is_held = is_eager && !is_synchronous;
+            return self.rendezvous.send_rts(&mut self.endpoints, &mut self.requests, id, is_held);
+        }
+        // A synchronous send counts the news of its match as one more byte.
+        let match_news = usize::from(is_synchronous);
+        if len < endpoint.whole_below && (!is_synchronous || envelope.signature == 0) {
+            let head = Eager::head(&envelope, if is_synchronous { id } else { RequestId::DONE });
+            self.endpoints.send_ordered(peer, head, Payload::all(&request.buffer), pace)?;
+            self.endpoints[peer].credit -= charge(len);
+            (request.phase, request.pending) = (Phase::Moving, match_news);
+            self.requests.account(id, 0);
+            return Ok(());
+        }
+        if !is_synchronous && self.rendezvous.send_zero_copy(&mut self.endpoints, request, id)? {
+            self.endpoints[peer].credit -= charge(len);
+            return Ok(());
+        }
+        let is_to_self = peer == self.identity.rank;
+        let rts = Rts {
+            len: len as u64,
+            send: id,
+            flags: Rts::STREAMED | if is_synchronous { Rts::SYNCHRONOUS } else { 0 },
+        };
+        let (head, first) = (
+            wire::enveloped(wire::RTS, &envelope),
+            if len == 0 || is_to_self { pace } else { Pace::Followed },
+        );
+        rts.encode(None, |rts| self.endpoints.send_ordered(peer, head, rts, first))?;
+        self.endpoints[peer].credit -= charge(len);
+        request.pending = len + match_news;
+        // The data of a message to this rank stays where it is until its RTS is read, and is then copied once.
+        request.phase = if is_to_self { Phase::Moving } else { Phase::Streaming };
+        if is_to_self { Ok(()) } else { self.stream(id, pace) }
+    }
+
+    /// Sends the rest of a streamed message.
+    fn stream(&mut self, id: RequestId, pace: Pace) -> Result<(), Busy> {
+        let Request { ref buffer, peer, len, .. } = self.requests[id];
+        let piece = self.endpoints[peer].piece(len);
+        while let offset = self.endpoints[peer].streamed
+            && offset < len
+        {
+            let payload = Payload { buffer, offset, len: piece.min(len - offset) };
+            let pace = if offset + payload.len < len { Pace::Followed } else { pace };
+            self.endpoints.send_ordered(peer, wire::word(wire::MORE, 0), payload, pace)?;
+            self.endpoints[peer].streamed += payload.len;
+        }
+        (self.endpoints[peer].streamed, self.requests[id].phase) = (0, Phase::Moving);
+        self.requests.account(id, len);
         Ok(())
     }
 
     pub(crate) fn cancel_send(&mut self, id: RequestId) {
         let Request { peer, phase, role, .. } = self.requests[id];
         if phase == Phase::Waiting {
-            self.peers[peer]
-                .outbox
-                .ordered
-                .retain(|parked| !matches!(parked, Ordered::Send(send) if *send == id));
-            self.requests.finish(id, Phase::Cancelled);
+            let ordered = &mut self.endpoints.outbox(peer).ordered;
+            ordered.retain(|parked| !matches!(parked, Ordered::Send(send) if *send == id));
+            self.requests.end(id, Phase::Cancelled);
         } else if phase != Phase::Streaming || role == Role::Send(Mode::Synchronous) {
-            // Should the request end first and its id be used again, that offer comes after this packet.
-            self.post_ordered(peer, wire::word(wire::CANCEL, id.to_raw().into()), &[]);
+            // Should the request end first and its id be used again, that RTS comes after this packet.
+            self.endpoints.post_ordered(peer, wire::word(wire::CANCEL, id.to_raw().into()), &[]);
         }
     }
 }

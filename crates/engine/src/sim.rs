@@ -9,10 +9,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
 pub use dunlin_transport::sim::{Sim, Weather, World};
 
-use crate::{Certainty, Engine, Host, Identity, Notice, Peer, RequestId, Stance, Status};
+use crate::{Certainty, Engine, Host, Identity, Notice, Pattern, Peer, Receipt, RequestId, Stance, Status};
 
 /// What one tick of the virtual clock stands for.
 pub const TICK: Duration = Duration::from_millis(1);
@@ -110,11 +111,11 @@ impl<F: Future> Runner<F> {
     fn step(&mut self, rank: Rank<'_>, stall_ticks: u64) -> Result<(), Deadlock> {
         let (now, state) = (rank.world.now(), rank.state);
         if now < state.away_until.get() {
-            self.since = now;
+            self.since = if state.away_until.get() == u64::MAX { self.since } else { now };
             return Ok(());
         }
+        // The program goes first, so that a blocking receive can be the one to poll its message.
         loop {
-            let moved = rank.with(Engine::progress);
             if self.output.is_none()
                 && let Poll::Ready(output) =
                     self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
@@ -122,7 +123,7 @@ impl<F: Future> Runner<F> {
                 self.output = Some(output);
                 rank.stir();
             }
-            if !moved || now < state.away_until.get() {
+            if !rank.with(Engine::progress) || now < state.away_until.get() {
                 break;
             }
         }
@@ -138,7 +139,7 @@ impl<F: Future> Runner<F> {
         );
         while let Some(notice) = engine.next_notice() {
             match notice {
-                Notice::Fatal(cause) => panic!("{cause}"),
+                Notice::Failed { cause, .. } => panic!("{cause}"),
                 Notice::Stalled(_) => return Err(Deadlock),
                 notice => state.notices.borrow_mut().push(notice),
             }
@@ -163,11 +164,33 @@ impl Rank<'_> {
         self.until(|| self.with(|engine| engine.take(request))).await
     }
 
+    /// A blocking receive, which is posted after `attempts` polls without its message.
+    pub async fn recv(self, pattern: Pattern, buffer: &Buffer, mut attempts: u32) -> Status {
+        let id = loop {
+            match self.with(|engine| engine.try_recv(engine.identity().rank, &pattern, buffer)) {
+                Receipt::Received(status) => return self.until(|| Some(status)).await,
+                Receipt::Posted(id) => break id,
+                Receipt::Other => {}
+                Receipt::Nothing if attempts == 0 => break self.with(|engine| engine.irecv(pattern, buffer)),
+                Receipt::Nothing => {
+                    attempts -= 1;
+                    self.compute(1).await;
+                }
+            }
+        };
+        self.complete(id).await
+    }
+
     /// Stays out of the library for some ticks.
     pub async fn compute(self, ticks: u64) {
         let end = self.world.now() + ticks;
         self.state.away_until.set(end);
         self.until(|| (self.world.now() >= end).then_some(())).await;
+    }
+
+    /// Makes no call ever again, as a process that has ended.
+    pub fn exit(self) {
+        self.state.away_until.set(u64::MAX);
     }
 
     /// The notices so far, other than those that end a run.

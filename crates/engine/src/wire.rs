@@ -1,28 +1,28 @@
 //! The packets that engines exchange.
 //!
-//! An *ordered* packet carries the low 32 bits of its sequence number in its third word, and is handled in
-//! that order whatever way it came. The others name a request, and may overtake.
+//! An *ordered* packet is handled in the order of sending, whatever way it came. The low half of its third word holds
+//! its sequence number, and above that any credit that rides along. The other packets name a request, and may overtake.
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 use dunlin_transport::{Head, Key, Payload};
 
-use crate::{Context, Envelope, RequestId};
+use crate::{Context, Envelope, Peer, RequestId};
 
 /// Ordered. An envelope; the payload is the whole message.
 pub(crate) const EAGER: u8 = 0;
-/// Ordered. An envelope; the payload is an [`Offer`], and then perhaps a [`Key`].
-pub(crate) const OFFER: u8 = 1;
-/// Ordered. The next bytes of the message that was offered as [`Offer::STREAMED`].
-pub(crate) const MORE: u8 = 2;
-/// Ordered. Two words and a payload for the handler in the high half of the third word.
-pub(crate) const ACTIVE: u8 = 3;
 /// Ordered. Like `EAGER`, for a sender that waits for a `FIN`. Its request stands in place of the signature.
-pub(crate) const SYNC: u8 = 4;
+pub(crate) const SYNC: u8 = 1;
+/// Ordered. An envelope; the payload is an [`Rts`], and then perhaps a [`Key`].
+pub(crate) const RTS: u8 = 2;
+/// Ordered. The next bytes of the message whose `RTS` was [`Rts::STREAMED`].
+pub(crate) const MORE: u8 = 3;
+/// Ordered. Two words and a payload for the handler in the high half of the third word.
+pub(crate) const ACTIVE: u8 = 4;
 /// Ordered. Withdraws the envelope of the send in the first word, if it is still unmatched.
 pub(crate) const CANCEL: u8 = 5;
 /// A [`Range`] to be sent as `FRAG`s.
-pub(crate) const ACK: u8 = 6;
+pub(crate) const CTS: u8 = 6;
 /// A [`Range`]; the payload is its bytes.
 pub(crate) const FRAG: u8 = 7;
 /// A [`Range`] to be put; the payload is the key of its place.
@@ -44,21 +44,25 @@ pub(crate) const YIELD: u8 = 15;
 pub(crate) const EPOCH: u8 = 16;
 /// Under offload: the sender wants the receiver's id for the context in the first word.
 pub(crate) const ASK_ID: u8 = 17;
-/// The answer: the context, its id, and the drains that the receiver has seen end.
+/// The answer: the context, its id, and the last drain that the receiver has seen end.
 pub(crate) const ID: u8 = 18;
 /// Under offload: the receiver has seen as many of the sender's envelopes as the first word says.
 pub(crate) const SLOTS: u8 = 19;
 /// Under offload: the sender needs that many to be seen.
 pub(crate) const INSIST: u8 = 20;
 
+/// A packet can overtake far fewer others than these bits count.
+pub(crate) const SEQUENCE_BITS: u32 = 24;
+
 #[inline(always)]
 pub(crate) fn is_ordered(kind: u8) -> bool {
     kind <= CANCEL
 }
 
+/// The sequence number of the ordered packet that has `count` before it.
 #[inline(always)]
-pub(crate) fn sequence(head: &Head) -> u32 {
-    head.words[2] as u32
+pub(crate) fn sequence(count: u64) -> u32 {
+    count as u32 & ((1 << SEQUENCE_BITS) - 1)
 }
 
 /// The head of an ordered packet, with its sequence number still to be added.
@@ -84,24 +88,55 @@ pub(crate) fn word(kind: u8, word: u64) -> Head {
     Head { kind, words: [word, 0, 0] }
 }
 
-/// Lends bytes as a payload.
+/// Views bytes as a payload.
 #[inline]
 pub(crate) fn with_payload<R>(bytes: &[u8], action: impl FnOnce(Payload<'_>) -> R) -> R {
     // SAFETY: the buffer is only read, and does not outlive `bytes`.
     action(Payload::all(&unsafe { Buffer::bytes(bytes.as_ptr(), bytes.len()) }))
 }
 
-/// Describes a message whose data does not come with its envelope.
+/// A message that came whole with its envelope.
+#[derive(Clone, Copy)]
+pub(crate) struct Eager<'a> {
+    pub peer: Peer,
+    pub envelope: Envelope,
+    /// The sender's request if that waits to hear of the match, and otherwise [`RequestId::DONE`].
+    pub waiting: RequestId,
+    pub data: &'a [u8],
+}
+
+impl<'a> Eager<'a> {
+    /// The head of a message that leaves whole, given what [`waiting`](Self::waiting) is to be.
+    #[inline(always)]
+    pub fn head(envelope: &Envelope, waiting: RequestId) -> Head {
+        match waiting {
+            RequestId::DONE => enveloped(EAGER, envelope),
+            send => enveloped(SYNC, &Envelope { signature: send.to_raw(), ..*envelope }),
+        }
+    }
+
+    /// Of an `EAGER` or `SYNC` packet.
+    #[inline(always)]
+    pub fn decode(peer: Peer, head: &Head, data: &'a [u8]) -> Self {
+        let (mut envelope, mut waiting) = (envelope(head), RequestId::DONE);
+        if head.kind == SYNC {
+            waiting = RequestId::from_raw(std::mem::take(&mut envelope.signature));
+        }
+        Self { peer, envelope, waiting, data }
+    }
+}
+
+/// A request to send: describes a message whose data does not come with its envelope.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Offer {
+pub(crate) struct Rts {
     pub len: u64,
     pub send: RequestId,
     pub flags: u32,
 }
 
-impl Offer {
-    /// The data follows at once, in `MORE` packets.
+impl Rts {
+    /// The data has credit, and follows at once in `MORE` packets.
     pub const STREAMED: u32 = 1;
     /// The sender of a streamed message waits to hear of the match.
     pub const SYNCHRONOUS: u32 = 2;
@@ -109,7 +144,6 @@ impl Offer {
     pub const HELD: u32 = 4;
     /// The sender could put the data.
     pub const CONTIGUOUS: u32 = 8;
-
     /// The sender has more to send to others and nothing to receive, so the receivers had better do the copying.
     pub const SPREAD: u32 = 16;
 
@@ -117,31 +151,31 @@ impl Offer {
         self.flags & flag != 0
     }
 
-    /// The request of a streamed message, if that waits to hear of the match.
+    /// As [`Eager::waiting`], for a streamed message.
     pub fn waiting(&self) -> RequestId {
         if self.has(Self::SYNCHRONOUS) { self.send } else { RequestId::DONE }
     }
 
     pub fn encode<R>(self, key: Option<Key>, action: impl FnOnce(Payload<'_>) -> R) -> R {
-        let both = KeyedOffer { offer: self, key: key.unwrap_or_default() };
-        let len = if key.is_some() { size_of::<KeyedOffer>() } else { size_of::<Self>() };
+        let both = KeyedRts { rts: self, key: key.unwrap_or_default() };
+        let len = if key.is_some() { size_of::<KeyedRts>() } else { size_of::<Self>() };
         with_payload(&bytemuck::bytes_of(&both)[..len], action)
     }
 
     pub fn decode(payload: &[u8]) -> Option<(Self, Option<Key>)> {
-        let (offer, key) = payload.split_at_checked(size_of::<Self>())?;
-        Some((bytemuck::pod_read_unaligned(offer), bytemuck::try_pod_read_unaligned(key).ok()))
+        let (rts, key) = payload.split_at_checked(size_of::<Self>())?;
+        Some((bytemuck::pod_read_unaligned(rts), bytemuck::try_pod_read_unaligned(key).ok()))
     }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct KeyedOffer {
-    offer: Offer,
+struct KeyedRts {
+    rts: Rts,
     key: Key,
 }
 
-/// Some bytes of an offered message.
+/// Some bytes of a message that its sender has kept.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Range {
     /// The sender's request.

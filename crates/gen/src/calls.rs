@@ -1,12 +1,13 @@
 //! The calls: `api/*.api`, a file for each chapter. An entry goes on in lines that are indented.
 //!
 //! ```text
-//! Name(parameter, ...) [-> Kind] [= function]
+//! [fast] Name(parameter, ...) [-> Kind] [= function]
 //! parameter:  [large] [out | inout | ref | free] name[: Kind][[length]][?]
 //! ```
 //!
 //! | part | meaning |
 //! |---|---|
+//! | `fast` | the entry point has a copy for the commonest arguments, into which the whole fast path is inlined |
 //! | `-> Kind` | the call returns this, not an error code |
 //! | `= function` | the function in capi's module of the chapter, if not the call's name in lower case |
 //! | `large` | only the large-count form has the parameter |
@@ -47,6 +48,7 @@ pub(crate) struct Call {
     /// Without `MPI_`, and without the `_c` of a large-count form.
     pub name: &'static str,
     pub large: bool,
+    pub is_fast: bool,
     pub params: Vec<Param>,
     pub variadic: bool,
     pub returns: Option<&'static Kind>,
@@ -124,6 +126,7 @@ impl Call {
     }
 
     fn parse(chapter: &'static str, entry: &'static str) -> Option<Self> {
+        let (entry, is_fast) = entry.strip_prefix("fast ").map_or((entry, false), |entry| (entry, true));
         let (name, rest) = entry.split_once('(')?;
         let (params, rest) = rest.split_once(')')?;
         let (rest, function) =
@@ -132,7 +135,7 @@ impl Call {
         let variadic = params.ends_with("...");
         let params = params.split(',').map(str::trim).filter(|param| !matches!(*param, "" | "..."));
         let params = params.map(Param::parse).collect::<Option<_>>()?;
-        Some(Self { chapter, name, large: false, params, variadic, returns, function })
+        Some(Self { chapter, name, large: false, is_fast, params, variadic, returns, function })
     }
 }
 

@@ -5,11 +5,6 @@ use crate::calls::{Call, Direction, Param};
 use crate::join;
 use crate::kinds::Rule;
 
-/// The calls that capi's `express` module has a first try at.
-const EXPRESS: [&str; 4] = ["Send", "Isend", "Recv", "Irecv"];
-/// Those for which it only tries whether there is nothing to find.
-const POLLING: [&str; 2] = ["Iprobe", "Test"];
-
 /// The source of the `PMPI_` function of a call.
 pub(crate) fn entry(call: &Call) -> String {
     let params =
@@ -17,64 +12,33 @@ pub(crate) fn entry(call: &Call) -> String {
     let returns = call.returns.map_or("i32", |kind| kind.rust_type(call.large));
     let body = match call.returns {
         Some(_) => infallible(call),
-        None if is_profiled(call) => format!("let _span = SITE.span();\n{}", Entry::new(call).body()),
         None => Entry::new(call).body(),
     };
-    let is_express = [&EXPRESS[..], &POLLING].iter().any(|calls| calls.contains(&call.name));
-    let body = if is_express { express(call, &params, &body) } else { body };
-    let body = site(call) + &body;
+    let observed = if is_profiled(call) {
+        format!("{}let _span = SITE.span();\n{body}", site(call))
+    } else {
+        body.clone()
+    };
+    let body = if call.is_fast { specialised(call, &params, &body, &observed) } else { observed };
     let name = call.c_name();
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
     )
 }
 
-/// A body that tries the express path for a short message, then for a longer one, and then jumps to `general`.
-/// Under a profile it takes stages of its own, so that it otherwise pays a single branch.
-fn express(call: &Call, params: &str, general: &str) -> String {
+/// Compiles a call's `body` a second time, for when no observer is on and its datatypes are predefined and dense. The
+/// compiler drops what those rule out, and any other call jumps to the `general` copy with its registers intact.
+fn specialised(call: &Call, params: &str, body: &str, general: &str) -> String {
     let all = join(&call.params, ", ", |param| param.name.into());
-    let try_or = |short, witness, next: &str| {
-        format!("if {} {{ 0 }} else {{ {next}({all}) }}", attempt(call, short, witness))
-    };
-    let untimed = format!(
-        "if let Some(untimed) = SITE.untimed() && {} {{ untimed.count(); 0 }} else {{ in_span({all}) }}",
-        attempt(call, true, "untimed")
-    );
-    let in_span = format!("let _span = SITE.span();\n{}", try_or(false, "capi::observer::InSpan", "general"));
-    let mut stages = stage("general", params, general)
-        + &stage("in_span", params, &in_span)
-        + &stage("profiled", params, &untimed);
-    let mut next = "general";
-    if EXPRESS.contains(&call.name) {
-        stages += &stage("longer", params, &try_or(false, "capi::observer::Off", next));
-        next = "longer";
-    }
-    let plain = try_or(true, "capi::observer::Off", next);
+    let datatypes = call
+        .params
+        .iter()
+        .filter(|param| param.kind.name == "Datatype" && !param.is_indirect() && !param.lazy);
+    let is_derived = join(datatypes, "", |param| format!(" || !arg::is_dense::<A>({}.into())", param.name));
     format!(
-        "{stages}if capi::observer::is_on() {{ std::hint::cold_path(); return profiled({all}); }}\n{plain}"
+        "#[inline(never)] unsafe extern \"C\" fn general({params}) -> i32 {{ unsafe {{\n{general}\n}} }}
+         if capi::observer::is_on(){is_derived} {{ return general({all}); }}\n{body}"
     )
-}
-
-/// The arguments, each widened to 64 bits.
-fn words(params: &[Param]) -> String {
-    join(params, ", ", |param| format!("{}.into()", param.name))
-}
-
-/// The condition that an express function has done the call's work.
-fn attempt(call: &Call, short: bool, witness: &str) -> String {
-    let function = call.name.to_lowercase();
-    if POLLING.contains(&call.name) {
-        let arguments = join(&call.params, ", ", |param| param.name.into());
-        return format!("capi::express::{function}::<A>({arguments}).is_some()");
-    }
-    let (message, rest) = call.params.split_at(6);
-    let rest = join(rest, "", |param| param.name.into());
-    format!("capi::express::{function}::<A, {short}>([{}], {witness}, {rest}).is_some()", words(message))
-}
-
-/// A function that an entry point can jump to with its registers intact.
-fn stage(name: &str, params: &str, body: &str) -> String {
-    format!("#[inline(never)] unsafe extern \"C\" fn {name}({params}) -> i32 {{ unsafe {{\n{body}\n}} }}\n")
 }
 
 /// The path of the function that does a call's work.
@@ -111,9 +75,6 @@ fn is_profiled(call: &Call) -> bool {
 
 /// Declares where a profile keeps the call's tally.
 fn site(call: &Call) -> String {
-    if !is_profiled(call) {
-        return String::new();
-    }
     let sampling = if call.chapter == "io" { ".unsampled()" } else { "" };
     format!(
         "static SITE: capi::observer::Site = capi::observer::Site::new(\"MPI_{}\"){sampling};\n",
@@ -179,8 +140,7 @@ impl<'a> Entry<'a> {
             format!("arg::write_null::<A, kind::{}>({name});", kind.name)
         });
         format!(
-            "let call = || -> capi::Result<()> {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }};
-             match call() {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
+            "match capi::run(#[inline(always)] || {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }}) {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
         )
     }
 

@@ -27,7 +27,7 @@ pub enum Up {
     InputWanted,
     /// One of the agent's ranks has started the library.
     Joined,
-    /// All of the agent's ranks are now inside the library, or are so no longer.
+    /// All of the agent's ranks have now started the library, or one has vanished or been replaced.
     Running(bool),
     /// A rank has exited with 0 without starting the library.
     Absent {

@@ -1,15 +1,15 @@
-//! The call that a thread is in, and the hooks by which the layers below it tell what it does.
+//! The call that a thread is in, and what the profile makes of the events within it.
 
 use std::cell::Cell;
 
 use crate::clock::{self, ticks};
-use crate::phases::{Communicator, Group, Ledger};
+use crate::phases::Group;
 use crate::tally::{self, Thread};
-use crate::{Site, is_on};
+use crate::{Event, Site};
 
 /// A call is timed for itself once it has polled so often, or moves so many bytes.
 const MANY_POLLS: u32 = 64;
-pub(crate) const MANY_BYTES: usize = 32 << 10;
+const MANY_BYTES: usize = 32 << 10;
 /// Short of that, a call takes less than this many readings of the clock. If a sampled one takes longer, it has lost
 /// its CPU, which is not to be multiplied.
 const LONGEST_SAMPLE: u64 = 5000;
@@ -53,88 +53,35 @@ struct Call {
     blamed: Cell<u64>,
 }
 
-/// The call sends a message to the process `peer`, or accesses its memory.
+/// The profile's part of the [hook](crate::observe).
 #[inline(always)]
-pub fn sent(peer: u32, bytes: usize) {
-    #[inline(never)]
-    fn note(peer: u32, bytes: usize) {
-        with_call(move |call, thread| {
+pub(crate) fn handle(event: &Event<'_>) {
+    match *event {
+        Event::Sent { peer, bytes } => with_call(move |call, thread| {
             tally::count_messages(thread, 1, peer, bytes);
             call.peer.set(peer);
             call.gives(thread, bytes);
-        });
-    }
-    if is_on() {
-        std::hint::cold_path();
-        note(peer, bytes);
-    }
-}
-
-/// The call has just seen a transfer with `peer` complete, and so was waiting for it.
-#[inline(always)]
-pub fn completed(peer: impl FnOnce() -> Option<u32>) {
-    #[inline(never)]
-    fn note(peer: Option<u32>) {
-        with_call(move |call, thread| {
-            if let Some(peer) = peer.filter(|_| call.weight.get() > 0) {
+        }),
+        Event::Completed { peer } => with_call(move |call, thread| {
+            if call.weight.get() > 0 {
                 call.read_clock();
                 call.blame(thread, peer);
             }
-        });
-    }
-    if is_on() {
-        std::hint::cold_path();
-        note(peer());
-    }
-}
-
-/// The call is a blocking collective of the group that keeps `ledger`, to which this rank gives `bytes`.
-#[inline(always)]
-pub fn collective(ledger: &Ledger, bytes: impl FnOnce() -> usize, describe: impl Fn() -> Communicator) {
-    #[inline(never)]
-    fn note(ledger: &Ledger, bytes: usize, describe: &dyn Fn() -> Communicator) {
-        let group = ledger.group(describe);
-        with_call(move |call, thread| {
-            call.group.set(group);
-            call.gives(thread, bytes);
-        });
-    }
-    if is_on() {
-        std::hint::cold_path();
-        note(ledger, bytes(), &describe);
-    }
-}
-
-/// The call may be about to receive or copy so many bytes.
-#[inline(always)]
-pub fn moving(bytes: usize) {
-    if is_on() && bytes >= MANY_BYTES {
-        time_exactly();
-    }
-}
-
-/// The call has polled once more for what it awaits.
-#[inline(always)]
-pub fn polled() {
-    #[inline(never)]
-    fn note() {
-        with_call(|call, _| {
+        }),
+        Event::Collective { ledger, bytes, describe } => {
+            let group = ledger.group(describe);
+            with_call(move |call, thread| {
+                call.group.set(group);
+                call.gives(thread, bytes);
+            });
+        }
+        Event::Moving { bytes } if bytes < MANY_BYTES => {}
+        Event::Polled => with_call(|call, _| {
             if call.polls.replace(call.polls.get().saturating_add(1)) == MANY_POLLS {
                 time_exactly();
             }
-        });
-    }
-    if is_on() {
-        std::hint::cold_path();
-        note();
-    }
-}
-
-/// The call is about to give up its CPU, or to take long for another reason.
-#[inline(always)]
-pub fn lingering() {
-    if is_on() {
-        time_exactly();
+        }),
+        Event::Moving { .. } | Event::Lingering => time_exactly(),
     }
 }
 
@@ -162,13 +109,10 @@ pub(crate) fn open(site: &'static Site) -> Span {
         call.group.set(None);
         call.peer.set(NOBODY);
         call.polls.set(0);
-        match site.untimed() {
-            Some(untimed) => untimed.count(),
-            None => {
-                call.is_sample.set(true);
-                call.weight.set(site.weight(thread));
-                call.since.set(ticks());
-            }
+        if !site.skip(thread) {
+            call.is_sample.set(true);
+            call.weight.set(site.weight(thread));
+            call.since.set(ticks());
         }
         Span { is_open: true, not_send: std::marker::PhantomData }
     })

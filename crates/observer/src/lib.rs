@@ -1,8 +1,7 @@
 //! `mpiexec --profile`: where a job's time went, who waited for whom, and what was sent.
 //!
-//! A binding has a [`Site`] for each call, and opens a [`Span`] of it. The layers below add what they know with
-//! [`sent`], [`completed`], [`collective`] and the hooks of waiting. While recording is off, each of these is a load
-//! and a branch. At the end every rank gives its [`Record`] to rank 0, which makes the [`Report`].
+//! A binding has a [`Site`] for each call, and opens a [`Span`] of it. The layers below add what they know as
+//! [`Event`]s, through the one hook [`observe`]. At the end every rank gives its [`Record`] to rank 0, which makes the [`Report`].
 //!
 //! Every call and message is counted. Reading the clock takes longer than the quickest calls do, though, so a site
 //! that is called very often has only a random sample of its calls timed, each standing for those skipped before it.
@@ -11,6 +10,7 @@
 
 mod call;
 mod clock;
+mod hook;
 mod html;
 mod phases;
 mod record;
@@ -20,11 +20,12 @@ mod tables;
 mod tally;
 mod text;
 
-pub use call::{Span, collective, completed, lingering, moving, polled, sent};
+pub use call::Span;
+pub use hook::{Event, collective, completed, lingering, moving, observe, polled, sent};
 pub use phases::{Communicator, Ledger};
 pub use record::{Record, is_on, start, stop};
 pub use report::Report;
-pub use site::{InSpan, Off, Site, Untimed, Witness};
+pub use site::Site;
 
 /// The [`Site`] of the call with this name.
 #[macro_export]

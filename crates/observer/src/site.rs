@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::call::{self, Span};
 use crate::record::Totals;
-use crate::tally::{self, Tally, Thread};
+use crate::tally::{Tally, Thread};
 use crate::{clock, is_on};
 
 /// A site may time one call in the time of this many readings of the clock. A timed call costs about five.
@@ -25,10 +25,6 @@ static CALLED: Mutex<Vec<&'static Site>> = Mutex::new(Vec::new());
 pub struct Site {
     /// How many more of the owner's calls go untimed. These have been counted in advance.
     skips: AtomicU64,
-    /// The peer and the size of its latest [`Untimed`] message, and how many such in a row have yet to be tallied.
-    /// Each store that a stream of messages makes leaves less room for those that wait for the receiver's cache.
-    message: AtomicU64,
-    run: AtomicU64,
     pub(crate) tally: Tally,
     /// How many `skips` there were after its latest timed call.
     granted: AtomicU64,
@@ -39,40 +35,10 @@ pub struct Site {
     name: &'static str,
 }
 
-/// Whom an express path tells what it has done. Being a type, it costs nothing where it is [`Off`].
-pub trait Witness: Copy {
-    /// Whether the path may go on to move so many bytes.
-    #[inline(always)]
-    fn admits(self, _bytes: usize) -> bool {
-        true
-    }
-
-    /// As [`sent`](crate::sent).
-    fn sent(self, peer: u32, bytes: usize);
-
-    /// As [`completed`](crate::completed).
-    #[inline(always)]
-    fn completed(self, _peer: u32) {}
-}
-
-/// No profile is being recorded.
-#[derive(Clone, Copy)]
-pub struct Off;
-
-/// The call has opened a [`Span`].
-#[derive(Clone, Copy)]
-pub struct InSpan;
-
-/// The call need only be [counted](Self::count), and can do without a span if it neither waits nor moves much.
-#[derive(Clone, Copy)]
-pub struct Untimed(&'static Site);
-
 impl Site {
     pub const fn new(name: &'static str) -> Self {
         Self {
             skips: AtomicU64::new(0),
-            message: AtomicU64::new(0),
-            run: AtomicU64::new(0),
             tally: Tally::new(),
             granted: AtomicU64::new(0),
             paid_until: AtomicU64::new(0),
@@ -98,10 +64,11 @@ impl Site {
         if is_on() { call::open(self) } else { Span::NONE }
     }
 
-    /// `None` if the caller's next call is one to time.
+    /// Skips the timing of a call, unless it is one to time. Tells whether it did.
     #[inline(always)]
-    pub fn untimed(&'static self) -> Option<Untimed> {
-        (self.skips.load(Relaxed) > 0 && Thread::current() == Thread::Owner).then_some(Untimed(self))
+    pub(crate) fn skip(&self, thread: Thread) -> bool {
+        let left = self.skips.load(Relaxed).checked_sub(1).filter(|_| thread == Thread::Owner);
+        left.inspect(|&left| self.skips.store(left, Relaxed)).is_some()
     }
 
     /// For a call that is about to be timed: how many it stands for, itself included.
@@ -131,62 +98,6 @@ impl Site {
         }
         self.tally.count.add(thread, 1 + skips);
     }
-
-    #[inline(always)]
-    fn end_run(&self, thread: Thread, next: u64) {
-        let (count, message) = (self.run.load(Relaxed), self.message.load(Relaxed));
-        let (peer, bytes) = ((message >> 32) as u32, message as u32);
-        self.tally.bytes.add(thread, count * u64::from(bytes));
-        tally::count_messages(thread, count, peer, bytes as usize);
-        self.message.store(next, Relaxed);
-        self.run.store(0, Relaxed);
-    }
-}
-
-impl Untimed {
-    #[inline(always)]
-    pub fn count(self) {
-        self.0.skips.store(self.0.skips.load(Relaxed) - 1, Relaxed);
-    }
-}
-
-impl Witness for Off {
-    #[inline(always)]
-    fn sent(self, _: u32, _: usize) {}
-}
-
-impl Witness for InSpan {
-    #[inline(always)]
-    fn admits(self, bytes: usize) -> bool {
-        call::moving(bytes);
-        true
-    }
-
-    #[inline(always)]
-    fn sent(self, peer: u32, bytes: usize) {
-        call::sent(peer, bytes);
-    }
-
-    #[inline(always)]
-    fn completed(self, peer: u32) {
-        call::completed(|| Some(peer));
-    }
-}
-
-impl Witness for Untimed {
-    #[inline(always)]
-    fn admits(self, bytes: usize) -> bool {
-        bytes < call::MANY_BYTES
-    }
-
-    #[inline(always)]
-    fn sent(self, peer: u32, bytes: usize) {
-        let (site, message) = (self.0, u64::from(peer) << 32 | bytes as u64);
-        if site.message.load(Relaxed) != message {
-            site.end_run(Thread::Owner, message);
-        }
-        site.run.store(site.run.load(Relaxed) + 1, Relaxed);
-    }
 }
 
 pub(crate) fn owners_ticks() -> u64 {
@@ -197,7 +108,6 @@ pub(crate) fn owners_ticks() -> u64 {
 pub(crate) fn finish() -> Vec<(String, Totals)> {
     let mut calls = std::collections::BTreeMap::<_, Totals>::new();
     for site in CALLED.lock().iter() {
-        site.end_run(Thread::Other, 0);
         let (sum, totals) = (calls.entry(site.name.into()).or_default(), site.tally.totals());
         sum.count += totals.count.saturating_sub(site.skips.load(Relaxed));
         sum.bytes += totals.bytes;

@@ -12,8 +12,8 @@ const CYCLE: usize = 8;
 /// The entries of each queue that a deadlock report lists.
 const ENTRIES: usize = 4;
 
-/// The body of a report on a job whose `ranks`, in order, are all blocked.
-pub fn deadlock(ranks: &[Rank]) -> String {
+/// The body of a report on a job of `size` whose `ranks`, in order, are all blocked. The others have exited.
+pub fn deadlock(ranks: &[Rank], size: u32) -> String {
     let mut text = String::new();
     if let Some(cycle) = cycle(ranks) {
         let _ = writeln!(text, "  {}.", describe_cycle(&cycle));
@@ -24,6 +24,11 @@ pub fn deadlock(ranks: &[Rank]) -> String {
     }
     if groups.len() > GROUPS {
         let _ = writeln!(text, "  ... and {} more groups of ranks", groups.len() - GROUPS);
+    }
+    let exited: Vec<_> =
+        (0..size).filter(|number| ranks.binary_search_by_key(number, |rank| rank.rank).is_err()).collect();
+    if !exited.is_empty() {
+        let _ = writeln!(text, "  {}: exited", name_ranks(&exited));
     }
     let misses = ranks.iter().flat_map(|rank| near_misses(rank).map(move |miss| describe_miss(rank, &miss)));
     for miss in misses.take(CYCLE) {
@@ -214,7 +219,8 @@ mod tests {
             rank.queues.sending.add(entry((number + 1) % 100, 3, 64 << 20));
             rank
         });
-        let text = deadlock(&ranks.collect::<Vec<_>>());
+        let ranks: Vec<_> = ranks.collect();
+        let text = deadlock(&ranks, ranks.len() as u32);
         assert!(text.contains("which waits for 91 more ranks in turn, the last for rank 0."), "{text}");
         assert!(text.ends_with("  ranks 0-99: in MPI_Send\n      waits for a receive of its 64 MiB to its rank + 1 with tag 3 on WORLD\n"), "{text}");
     }
@@ -226,7 +232,7 @@ mod tests {
         ranks[1] = blocked(1, "MPI_Recv");
         ranks[1].queues.posted.add(entry(0, 8, 4));
         ranks[1].queues.unexpected.add(entry(0, 7, 4));
-        let text = deadlock(&ranks);
+        let text = deadlock(&ranks, ranks.len() as u32);
         assert!(
             text.starts_with(
                 "  Rank 0 waits for rank 1, which waits for rank 0.\n  ranks 0,2-3: in MPI_Barrier\n"

@@ -10,13 +10,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use dunlin_boot::{Control, Directive, Order};
-use dunlin_engine::{Purpose, Transport};
-use serde_json::{Value, json};
-
 use crate::life::node;
 use crate::network::Watch;
-use crate::{Peer, abort, boot, enter, is_running, job, memory, progress, state};
+use crate::{Peer, boot, enter, job, lock, memory, orders, progress};
 
 /// How long the program's threads have to answer a summons themselves.
 const TICK: Duration = Duration::from_micros(300);
@@ -27,14 +23,20 @@ const LINGER: Duration = Duration::from_micros(300);
 static BELL: OnceLock<UnixDatagram> = OnceLock::new();
 /// Raised by the helper, and lowered by a poll of the program's that leaves nothing to do.
 static UNATTENDED: AtomicBool = AtomicBool::new(false);
-static DRAINED: AtomicBool = AtomicBool::new(false);
 
 /// Has what was sent to `peer` handled even if it computes. It costs a system call at most once a tick.
 #[inline]
 pub fn summon(peer: Peer) {
     if memory::local(peer).is_some_and(|local| node().control_block(local).summon()) {
-        knock(peer);
+        // A helper that has not started looks for a summons when it does, and a full socket wakes it anyway.
+        let _ = knock(peer);
     }
+}
+
+/// Whether `peer` is a rank of this node that has left the library and then exited, so that its helper's socket is gone.
+pub(crate) fn has_exited(peer: Peer) -> bool {
+    memory::local(peer).is_some_and(|local| node().control_block(local).has_left())
+        && knock(peer).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 pub(crate) fn start() -> io::Result<()> {
@@ -49,14 +51,9 @@ pub(crate) fn stand_down() {
     UNATTENDED.store(false, Relaxed);
 }
 
-pub(crate) fn drained() {
-    DRAINED.store(true, Relaxed);
-}
-
 #[cold]
-fn knock(peer: Peer) {
-    // A helper that has not started looks for a summons when it does, and a full socket wakes it anyway.
-    let _ = address(peer).map(|address| BELL.get().map(|bell| bell.send_to_addr(&[0], &address)));
+fn knock(peer: Peer) -> io::Result<usize> {
+    BELL.get().ok_or(io::ErrorKind::NotConnected)?.send_to_addr(&[0], &address(peer)?)
 }
 
 fn address(peer: Peer) -> io::Result<SocketAddr> {
@@ -64,6 +61,7 @@ fn address(peer: Peer) -> io::Result<SocketAddr> {
 }
 
 fn run(bell: &UnixDatagram) {
+    lock::enrol_helper();
     let (mut control, mut network) = (boot().control(), Watch::new());
     loop {
         while bell.recv(&mut [0]).is_ok() {}
@@ -73,7 +71,7 @@ fn run(bell: &UnixDatagram) {
         let watched: Vec<_> = [bell.as_fd()].into_iter().chain(control.map(AsFd::as_fd)).collect();
         if network.wait(&watched, None).get(1) == Some(&true) {
             // Without the launcher there are no more orders, and this process is about to be killed.
-            control = control.filter(|control| obey(control).is_ok());
+            control = control.filter(|control| orders::obey(control).is_ok());
         }
     }
 }
@@ -94,55 +92,4 @@ fn attend(network: &mut Watch) {
             _ => return,
         }
     }
-}
-
-fn obey(control: &Control) -> dunlin_boot::Result<()> {
-    let Directive::Order(order) = control.receive()? else { return Ok(()) };
-    match order {
-        Order::Dump => control.answer(Order::Dump, &json!(state::snapshot())),
-        Order::Suspend => suspend(control),
-        Order::Resume => control.answer(Order::Resume, &Value::Null),
-    }
-}
-
-/// Drains the network and keeps the engine, with every endpoint closed, until the order to resume.
-fn suspend(control: &Control) -> dunlin_boot::Result<()> {
-    if job().rank == 0 && is_running() {
-        enter().trigger(Purpose::Suspend);
-    }
-    let mut engine = loop {
-        if !is_running() {
-            return control.answer(Order::Suspend, &json!({ "error": "the rank has finalized" }));
-        }
-        let mut engine = enter();
-        let moved = progress::poll(&mut engine);
-        if DRAINED.load(Relaxed)
-            && engine.has_relayed()
-            && engine.transport().flush()
-            && engine.transport().close()
-        {
-            break engine;
-        }
-        drop(engine);
-        if !moved {
-            std::thread::sleep(TICK);
-        }
-    };
-    DRAINED.store(false, Relaxed);
-    control.answer(Order::Suspend, &Value::Null)?;
-    loop {
-        let Directive::Order(order) = control.receive()? else { continue };
-        match order {
-            Order::Resume => break,
-            Order::Suspend => control.answer(Order::Suspend, &Value::Null)?,
-            Order::Dump => control.answer(Order::Dump, &json!({ "error": "the rank is suspended" }))?,
-        }
-    }
-    engine.transport().reopen().unwrap_or_else(|cause| abort(1, &format!("cannot resume: {cause}")));
-    engine.resume();
-    drop(engine);
-    node().wake_self();
-    // Sends that were held back must leave even if the program computes.
-    summon(Peer(job().rank));
-    control.answer(Order::Resume, &Value::Null)
 }

@@ -4,21 +4,20 @@
 //! goes through [`wait`], and everything that polls through [`test`].
 
 mod blocking;
-pub mod express;
-mod gamble;
 mod helper;
 mod life;
 mod lock;
 pub mod memory;
 pub mod network;
+mod orders;
 pub mod profile;
 mod progress;
+mod relief;
 mod stall;
 mod state;
 mod task;
 pub mod topology;
 mod wait;
-mod yielding;
 
 pub use dunlin_engine::Peer;
 
@@ -29,8 +28,8 @@ pub use self::lock::{Guard, enter};
 pub use self::progress::{Bell, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};
 pub use self::state::{Blocked, Namer, set_namer};
-pub use self::task::{Task, block_on, spawn, until};
-pub use self::wait::{is_oversubscribed, test, wait, wait_for_input};
+pub use self::task::{Task, abort_on_panic, block_on, spawn, until};
+pub use self::wait::{is_oversubscribed, test, test_for_input, wait, wait_for_input, wait_for_peer};
 
 pub type Engine = dunlin_engine::Engine<network::Network>;
 

@@ -12,7 +12,7 @@ use dunlin_transport::shm::{self, Node};
 use parking_lot::Mutex;
 
 use crate::network::Network;
-use crate::{Blocked, Engine, enter, helper, lock, recv, send, stall, wait};
+use crate::{Blocked, Engine, enter, helper, lock, progress, recv, send, stall, wait};
 
 /// The children of each rank in the tree of the last barrier.
 const RADIX: u32 = 32;
@@ -80,6 +80,7 @@ pub fn leave(call: &'static str) {
     let mut users = USERS.lock();
     *users -= 1;
     if *users == 0 {
+        enter().abandon_requests();
         wait(|| Blocked::new(call, ""), || enter().transport().take_leave().then_some(()));
         boot().finalized();
     }
@@ -139,13 +140,15 @@ fn open(options: Options) -> Result<(), Error> {
     let identity = Identity { job: job.id, rank: Peer(job.rank), size: job.size };
     let mut engine = Engine::new(network, identity, &settings.engine);
     stall::prepare(&mut engine);
-    lock::install(engine);
+    // SAFETY: `OPENED` runs this function once.
+    unsafe { lock::install(engine) };
     crate::profile::start();
     helper::start().map_err(|cause| Error(format!("cannot start the helper thread: {cause}")))
 }
 
 fn settle(why: impl Fn() -> Blocked) {
     wait(why, || enter().is_settled().then_some(()));
+    progress::follow_up(&mut enter());
 }
 
 /// The collectives are built on this crate, so it has this one of its own.

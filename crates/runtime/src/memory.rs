@@ -31,25 +31,25 @@ pub fn locate(base: *const u8, len: usize) -> Option<(Extent, usize)> {
 /// The number of a [bounce buffer](bounce) that this rank now holds for `len` bytes, if one is worth using.
 #[inline]
 pub fn take_bounce_buffer(len: usize) -> Option<usize> {
-    enter().transport().shm().parcels().take(len).map(|parcel| node().number_of(&parcel))
+    enter().transport().shm().bounce_pool().take(len).map(|buffer| node().number_of(&buffer))
 }
 
-/// The memory of a parcel, for the rank that holds it.
+/// The memory of a bounce buffer, for the rank that holds it.
 #[inline]
 pub fn bounce_buffer_address(number: usize) -> *mut u8 {
     // SAFETY: the value is only asked for its address.
-    unsafe { node().parcel(number) }.as_ptr()
+    unsafe { node().bounce_buffer(number) }.as_ptr()
 }
 
-/// Follows reading `len` bytes that another rank wrote, out of the parcel with this number if they came in one.
+/// Follows reading `len` bytes that another rank wrote, out of the bounce buffer with this number if they came in one.
 ///
 /// # Safety
-/// That rank held the parcel, and has given it up.
+/// That rank held the bounce buffer, and has given it up.
 #[inline]
 pub unsafe fn keep_bounce_buffer(number: Option<usize>, len: usize) {
-    // SAFETY: the caller's promise.
-    let parcel = number.map(|number| unsafe { node().parcel(number) });
-    enter().transport().shm().parcels().keep(parcel, len);
+    // SAFETY: its holder has handed the buffer to the caller.
+    let buffer = number.map(|number| unsafe { node().bounce_buffer(number) });
+    enter().transport().shm().bounce_pool().keep(buffer, len);
 }
 
 /// The file that extents are ranges of, for mapping one at a chosen address.

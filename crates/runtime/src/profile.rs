@@ -35,13 +35,8 @@ pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
         let json = serde_json::to_vec(&own).expect("a record has only plain values");
         let envelope = Envelope { context, source: job().rank as i32, tag: TAG, signature: 0 };
         // SAFETY: the send is over when the call returns.
-        return send(
-            Peer(0),
-            envelope,
-            &unsafe { Buffer::bytes(json.as_ptr(), json.len()) },
-            Mode::Standard,
-            why,
-        );
+        send(Peer(0), envelope, &unsafe { Buffer::bytes(json.as_ptr(), json.len()) }, Mode::Standard, why);
+        return;
     }
     let fetch = |rank: u32| -> Record {
         let pattern = Pattern { context, source: rank as i32, tag: TAG };

@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dunlin_engine::Notice;
+use dunlin_engine::{Notice, Status};
 use dunlin_transport::shm::ControlBlock;
 
 use crate::life::node;
-use crate::{Engine, Peer, abort, enter, helper, memory, stall, task};
+use crate::{Engine, Guard, Peer, abort, enter, helper, job, memory, orders, stall, task};
 
 /// Counts what happens without the engine. Threads may lose each other's counts, but it still changes.
 static STIRS: AtomicU64 = AtomicU64::new(0);
@@ -15,7 +15,12 @@ static STIRS: AtomicU64 = AtomicU64::new(0);
 /// Polls the engine and the tasks once, and tells whether anything happened.
 #[inline(always)]
 pub fn progress() -> bool {
-    let mut engine = enter();
+    progress_with(enter())
+}
+
+/// [`progress`] for a caller that holds the engine.
+#[inline(always)]
+pub(crate) fn progress_with(mut engine: Guard) -> bool {
     let moved = poll(&mut engine);
     if !moved && !engine.has_parked_work() {
         helper::stand_down();
@@ -98,10 +103,22 @@ pub(crate) fn follow_up(engine: &mut Engine) {
 fn heed(engine: &mut Engine) {
     while let Some(notice) = engine.next_notice() {
         match notice {
-            Notice::Fatal(cause) => abort(1, &cause),
-            Notice::BudgetRaised => stall::budget_raised(),
+            Notice::Failed { cause, .. } => abort(1, &cause),
+            Notice::Truncated(Status { source, tag, len, sent, .. }) => {
+                let what = format!(
+                    "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {len}"
+                );
+                abort(
+                    1,
+                    &format!(
+                        "rank {}: a receive that was freed with MPI_Request_free has failed: {what}",
+                        job().rank
+                    ),
+                )
+            }
+            Notice::BudgetRaised => stall::budget_raised(engine),
             Notice::Stalled(certainty) => stall::stalled(certainty),
-            Notice::Drained => helper::drained(),
+            Notice::Drained => orders::drained(),
         }
     }
 }

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use dunlin_engine::{Active, Certainty, Link, Peer, Stance};
+use dunlin_engine::{Active, Certainty, Link, Stance};
 use dunlin_params::settings::runtime::Deadlock;
 use dunlin_report::Rank;
 use parking_lot::Mutex;
 
 use crate::state::{self, Listing};
-use crate::{Engine, abort, enter, job, progress};
+use crate::{Engine, abort, enter, job, progress, relief};
 
-/// Carries pieces of each rank's state to rank 0.
+/// Carries pieces of each rank's state to the lowest rank.
 const HANDLER: u8 = 15;
 /// The gap between the ticks of a rank that polls.
 const POLLING_TICK: Duration = Duration::from_millis(10);
@@ -54,6 +54,9 @@ pub(crate) fn allow_threads() {
 /// Called by a thread that is about to sleep, just after it found that it must still wait.
 pub(crate) fn blocked(listing: &Listing, idle_for: Duration) {
     let is_blocked = idle_for >= dunlin_params::get().runtime.stall_time;
+    if is_blocked {
+        relief::consider(idle_for, |peer| listing.involves(peer));
+    }
     tick(is_blocked.then(|| certainty(idle_for)));
     let verdict = VERDICT.lock().take();
     if let Some(certainty) = verdict {
@@ -75,17 +78,17 @@ pub(crate) fn polling() {
     };
     let idle_for = quiet.update(now, enter().activity());
     drop(quiet);
-    tick((idle_for >= dunlin_params::get().runtime.stall_time).then_some(Certainty::None));
+    let is_blocked = idle_for >= dunlin_params::get().runtime.stall_time;
+    if is_blocked {
+        relief::consider(idle_for, |_| false);
+    }
+    tick(is_blocked.then_some(Certainty::None));
 }
 
-pub(crate) fn budget_raised() {
-    static SAID: AtomicBool = AtomicBool::new(false);
-    if job().rank == 0 && !SAID.swap(true, Relaxed) {
-        eprintln!(
-            "dunlin: this program sends more than unexpected_budget ({} bytes a rank) ahead of its receives, and \
-             stood still for that; the budget is raised as needed. Set DUNLIN_UNEXPECTED_BUDGET to avoid the pause.",
-            dunlin_params::get().engine.unexpected_budget
-        );
+/// The whole job stood still for the budget, and every rank that held a sender back has raised its own.
+pub(crate) fn budget_raised(engine: &Engine) {
+    if engine.remaining_ranks().0 == engine.identity().rank {
+        relief::announce();
     }
 }
 
@@ -156,23 +159,24 @@ impl Quiet {
 fn send_state(certainty: Certainty) {
     let text = serde_json::to_vec(&state::snapshot()).expect("a state is plain data");
     let (mut engine, mut pieces) = (enter(), text.chunks(Link::MIN_FRAGMENT).peekable());
+    let (root, _) = engine.remaining_ranks();
     while let Some(piece) = pieces.next() {
-        engine.post_active(Peer(0), HANDLER, [pieces.peek().is_none().into(), certainty as u64], piece);
+        engine.post_active(root, HANDLER, [pieces.peek().is_none().into(), certainty as u64], piece);
     }
 }
 
-/// The states that rank 0 has of each rank, and how many are whole.
+/// The states that the lowest rank has of each rank, and how many are whole.
 struct Gathered {
     texts: Vec<Vec<u8>>,
     whole: usize,
 }
 
-fn gather(_engine: &mut Engine, Active { peer, words: [is_last, certainty], payload }: Active<'_>) {
+fn gather(engine: &mut Engine, Active { peer, words: [is_last, certainty], payload }: Active<'_>) {
     let (mut gathered, size) = (GATHERED.lock(), job().size as usize);
     gathered.texts.resize(size, Vec::new());
     gathered.texts[peer.index()].extend(payload);
     gathered.whole += is_last as usize;
-    if gathered.whole == size {
+    if gathered.whole == engine.remaining_ranks().1 as usize {
         gathered.whole = 0;
         let texts = std::mem::take(&mut gathered.texts);
         let ranks: Vec<Rank> = texts.iter().filter_map(|text| serde_json::from_slice(text).ok()).collect();
@@ -181,7 +185,7 @@ fn gather(_engine: &mut Engine, Active { peer, words: [is_last, certainty], payl
 }
 
 fn report(ranks: &[Rank], is_proven: bool) {
-    let (body, settings) = (dunlin_report::deadlock(ranks), &dunlin_params::get().runtime);
+    let (body, settings) = (dunlin_report::deadlock(ranks, job().size), &dunlin_params::get().runtime);
     if !is_proven {
         let time = settings.stuck_time;
         eprintln!(

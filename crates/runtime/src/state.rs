@@ -59,6 +59,11 @@ impl Listing {
         let caller = caller(&format!("{:#}", Backtrace::force_capture()));
         CALLS.lock().entry(self.0).and_modify(|call| call.caller = caller);
     }
+
+    /// Whether the call is a collective that `peer` must make too.
+    pub fn involves(&self, peer: Peer) -> bool {
+        CALLS.lock().get(&self.0).is_some_and(|call| call.among.iter().any(|ranks| ranks.contains(&peer.0)))
+    }
 }
 
 impl Drop for Listing {

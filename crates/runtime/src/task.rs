@@ -3,7 +3,9 @@
 //! They are polled until they end, so they need no waker; and outside the engine's lock, so they may enter
 //! it and may call the user's functions.
 
+use std::any::Any;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -73,6 +75,24 @@ pub fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
     })
 }
 
+/// Ends the job if `action` panics. The library's requests point into the frames that a panic would unwind, and progress
+/// runs the program's closures and destructors on whichever thread is waiting.
+#[inline(always)]
+pub fn abort_on_panic<R>(action: impl FnOnce() -> R) -> R {
+    #[cold]
+    fn end(payload: &(dyn Any + Send)) -> ! {
+        /// The status with which Rust programs end after a panic.
+        const PANICKED: i32 = 101;
+        let text = payload
+            .downcast_ref::<&str>()
+            .copied()
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        let rank = crate::rank().map_or_else(|| "a process".into(), |rank| format!("rank {rank}"));
+        crate::abort(PANICKED, &format!("{rank} panicked: {}", text.unwrap_or("see its output")))
+    }
+    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|payload| end(&*payload))
+}
+
 /// Polls every task that no other thread is polling, and tells whether one ended.
 #[inline(never)]
 pub(crate) fn poll_all(mut engine: Guard) -> bool {
@@ -93,7 +113,10 @@ pub(crate) fn poll_all(mut engine: Guard) -> bool {
 
 #[inline(always)]
 fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
-    match future.poll(&mut Context::from_waker(Waker::noop())) {
+    match abort_on_panic(
+        #[inline(always)]
+        || future.poll(&mut Context::from_waker(Waker::noop())),
+    ) {
         Poll::Ready(output) => Some(output),
         Poll::Pending => None,
     }

@@ -4,13 +4,6 @@ use std::io;
 
 use rustix::process::{self, PTracer};
 
-pub use crate::cpu::{cpu_quota, current_cpu, move_to};
-
-/// [`CpuSet::allowed`](crate::CpuSet::allowed) as a list.
-pub fn allowed_cpus() -> Vec<usize> {
-    crate::CpuSet::allowed().iter().collect()
-}
-
 /// Lets the processes that share our parent [`read`] this one where Yama would forbid it.
 pub fn admit_siblings() {
     if let Some(parent) = process::getppid().filter(|parent| !parent.is_init()) {

@@ -3,8 +3,6 @@
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 
-use crate::shm::{Inbox, Ring};
-
 /// Moves packets between processes, reliably but in any order, and lets them reach exposed memory.
 ///
 /// No call blocks. A transport that loses a connection reports [`Event::Failed`].
@@ -31,11 +29,18 @@ pub trait Transport {
         Err(Refusal::Failed)
     }
 
+    /// False if a few loads show that a poll would do nothing. A wait asks this before each batch of polls, so it is
+    /// also the place to fetch ahead what those are likely to touch.
+    #[inline]
+    fn has_input(&mut self) -> bool {
+        true
+    }
+
     /// Moves queued output, and returns the next thing that happened. A packet's payload stays in
     /// place until the next poll.
     fn poll(&mut self) -> Option<Event>;
 
-    /// Like [`poll`](Self::poll), but may look only where packets from `peer` come.
+    /// Like [`poll`](Self::poll), for a caller that expects its next packet from `peer`.
     #[inline]
     fn poll_from(&mut self, _peer: Peer) -> Option<Event> {
         self.poll()
@@ -69,45 +74,16 @@ pub trait Transport {
     /// The local region stays valid until the transfer is done.
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal>;
 
-    /// How soon `peer` would send the `len` bytes behind `key`, for a link that has the choice of
-    /// [`Bulk::CopyOrGet`].
-    fn presence(&mut self, _peer: Peer, _key: &Key, _len: usize) -> Presence {
-        Presence::Polling
+    /// Whether `peer` is at hand to send the `len` bytes behind `key`, for a link that has the choice of
+    /// [`Bulk::CopyOrGet`]. The caller has asked `polls` times before.
+    fn presence(&mut self, _peer: Peer, _key: &Key, _len: usize, _polls: usize) -> Presence {
+        Presence::Present
     }
 
     /// Tag matching in the fabric, if this transport has it and it reaches every peer.
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
         None
     }
-
-    // The rest serves the engine's express path, which only shared memory is fast enough to need.
-
-    /// Whether a few loads show that a poll would do nothing.
-    #[inline]
-    fn is_silent(&self) -> bool {
-        false
-    }
-
-    /// Like [`send`](Self::send), but only if shared memory takes it at once.
-    #[inline]
-    fn send_express(&mut self, _peer: Peer, _head: Head, _data: &[u8], _pace: Pace) -> bool {
-        false
-    }
-
-    /// The rings that packets come through. Reading one counts as a poll.
-    #[inline]
-    fn rings(&self) -> &[Ring] {
-        &[]
-    }
-
-    /// The ring from `peer`.
-    #[inline]
-    fn ring_from(&mut self, _peer: Peer) -> Option<Inbox<'_>> {
-        None
-    }
-
-    /// Follows reading the ring from `peer`, once that [needs it](Inbox::needs_tidying).
-    fn tidy(&mut self, _peer: Peer) {}
 }
 
 /// Pairs tagged packets with posted receives. Each packet goes to the oldest receive that it matches, and one
@@ -185,18 +161,15 @@ pub enum Bulk {
     Put,
 }
 
+/// Whether the sender of a long message would share the work of copying it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// It is in the library, or there is nothing for it but to wait until it is.
-    Polling,
-    /// It has tested for something since the last time that this was asked.
-    Testing,
-    /// It runs outside the library, and may be back in a moment.
-    Computing,
-    /// It sleeps, or has more to compute and waits for a CPU.
+    /// It polls, or a get is impossible: ask it for packets.
+    Present,
+    /// It runs outside the library, and may be back in a moment: ask again.
+    Expected,
+    /// It stays away, or a get is quicker anyway.
     Absent,
-    /// No matter: its data is at hand, and one copy takes less time than two could.
-    Needless,
 }
 
 /// The fixed part of a packet, which means nothing to a transport.
@@ -249,7 +222,7 @@ pub struct Busy;
 #[derive(Debug)]
 pub enum Event {
     Packet(Packet),
-    /// A [`Started::Pending`] transfer has ended, or a lent payload is free.
+    /// A [`Started::Pending`] transfer has ended, or the payload of a zero-copy send is free.
     Transferred {
         token: u64,
         succeeded: bool,

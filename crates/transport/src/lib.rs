@@ -3,6 +3,7 @@
 mod component;
 mod interface;
 pub mod ofi;
+mod peer_map;
 pub mod select;
 pub mod shm;
 pub mod sim;
@@ -10,3 +11,4 @@ pub mod tcp;
 
 pub use component::*;
 pub use interface::*;
+pub use peer_map::PeerMap;

@@ -20,6 +20,12 @@ pub trait FromData: Sized {
     unsafe fn from_data(address: *mut u8, count: usize, datatype: Self::Datatype) -> Result<Self>;
 }
 
+/// Whether a datatype is predefined and has no gaps.
+#[inline(always)]
+pub fn is_dense<A: Abi>(datatype: i64) -> bool {
+    handle::predefined_id::<A, kind::Datatype>(datatype).and_then(Predefined::dense_size).is_some()
+}
+
 /// Converts three arguments, whose names are given in order.
 #[inline(always)]
 pub unsafe fn data<A: Abi, T: FromData>(

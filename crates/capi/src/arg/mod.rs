@@ -13,7 +13,7 @@ use dunlin_mpi::{Error, ErrorClass, Result};
 
 pub use self::array::{Array, ArrayOut, Requests, is_weighted};
 pub use self::callback::Callback;
-pub use self::data::{FromData, data, message};
+pub use self::data::{FromData, data, is_dense, message};
 pub use self::number::{decode, encode};
 pub use self::status::{
     Field, FromStatus, StatusRef, Statuses, ToStatus, check_status, is_status, status, write_status,
@@ -80,7 +80,7 @@ pub trait ToArg<K: Kind>: Sized {
 pub struct IfAny<T>(pub Option<T>);
 
 /// Converts the argument called `name`.
-#[inline]
+#[inline(always)]
 pub fn read<A: Abi, K: Kind, T: FromArg<K>>(raw: i64, name: &'static str) -> Result<T> {
     if let Some(none) = T::none()
         && Some(raw) == none_of::<A, K>()

@@ -118,7 +118,7 @@ pub fn decode<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
 
 /// Like [`decode`], but it may miss a rare predefined handle.
 #[inline(always)]
-pub fn decode_quickly<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
+fn decode_quickly<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
     issued_id::<K>(handle).or_else(|| predefined_id::<A, K>(handle))
 }
 
@@ -186,7 +186,7 @@ fn issued<K: Kind>(id: u32) -> i64 {
 /// The id of a handle made at run time. The ids of predefined handles do not count: MPICH's pair types have
 /// that form.
 #[inline]
-fn issued_id<K: Kind>(handle: i64) -> Option<u32> {
+pub(crate) fn issued_id<K: Kind>(handle: i64) -> Option<u32> {
     let id = handle.wrapping_sub(issued::<K>(0));
     (K::SET.len() as i64..1 << ID_BITS).contains(&id).then_some(id as u32)
 }

@@ -57,3 +57,46 @@ fn a_deadlock_is_reported(world: &Comm) -> Result<()> {
 fn a_test_has_a_time_limit(_: &Comm) {
     std::thread::sleep(std::time::Duration::from_secs(600));
 }
+
+struct Loud;
+
+impl Drop for Loud {
+    fn drop(&mut self) {
+        panic!("a captured value's destructor");
+    }
+}
+
+/// Leaves a reduction to end, and its closure to be dropped, inside an unrelated receive.
+fn receive_beside_a_loud_reduction(world: &Comm) -> Result<()> {
+    if world.rank() == 1 {
+        world.recv::<u8>(0, 1)?;
+        world.all_reduce_async(vec![1u64], |a: u64, b: u64| a + b).map(std::mem::forget)?;
+        return world.recv::<u8>(0, 2).map(drop);
+    }
+    let loud = Loud;
+    let sum = move |a: u64, b: u64| (a + b, &loud).0;
+    std::mem::forget(world.all_reduce_async(vec![1u64], sum)?);
+    world.send(&0u8, 1, 1)?;
+    let receive = || world.recv_into(&mut vec![0u64; 100], 1, 7);
+    let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(receive)).is_err();
+    dunlin::abort(2, &format!("the receive has returned or unwound ({unwound})"))
+}
+
+#[dunlin::test(ranks = 2)]
+#[should_panic(expected = "rank 0 panicked: a captured value's destructor")]
+fn a_panic_never_unwinds_through_a_posted_receive(world: &Comm) -> Result<()> {
+    receive_beside_a_loud_reduction(world)
+}
+
+#[dunlin::test(ranks = 2)]
+#[should_panic(expected = "rank 0 panicked: a captured value's destructor")]
+fn nor_does_it_on_a_thread_that_is_unwinding_already(world: &Comm) {
+    struct Receives<'a>(&'a Comm);
+    impl Drop for Receives<'_> {
+        fn drop(&mut self) {
+            receive_beside_a_loud_reduction(self.0).unwrap();
+        }
+    }
+    let _receives = Receives(world);
+    panic!("the first panic");
+}

@@ -1,138 +1,206 @@
 //! Matching in constant expected time, wildcards included (MPI 5.0, section 3.5).
 //!
-//! A receive is filed under its pattern, and a message under each of the four patterns that match it. Both
-//! queues are searched from the front first, which ends at once when messages come in the order of their
-//! receives.
+//! Both queues are hash tables of first-in, first-out lists. A receive is filed under its pattern, and an arrival goes
+//! to the oldest of at most four heads: one for each *shape*, which says whether source and tag are wildcards. A message
+//! is filed under its pattern of each shape that the program has searched for.
 
-mod queue;
+mod storage;
+mod table;
+mod unexpected;
 
-pub(crate) use self::queue::Filed;
-use self::queue::{Queue, Walk};
-use crate::{Context, Envelope, Pattern};
+pub(crate) use self::storage::charge;
+pub(crate) use self::table::Filed;
+use self::table::Table;
+pub use self::unexpected::MessageId;
+pub(crate) use self::unexpected::{Body, Message, Unexpected};
+use crate::{ANY_SOURCE, ANY_TAG, Context, Envelope, Pattern};
 
-/// Receives that wait for a message, each filed under its own pattern.
-pub(crate) type Posted<R> = Queue<R, 1>;
+const SHAPES: usize = 4;
 
-/// Messages that wait for a receive. Index `n` files each under its pattern of shape `n`.
-pub(crate) type Unexpected<M> = Queue<M, { Pattern::SHAPES }>;
-
-pub(crate) trait Receive: Filed {
-    /// Grows from each receive to the next.
-    fn order(&self) -> u64;
+/// A pattern in the form that is hashed and compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Key {
+    context: u64,
+    /// The tag above the source, as on the wire.
+    address: u64,
 }
 
-impl<R: Receive> Posted<R> {
-    /// The place of the oldest receive that accepts `envelope`.
+impl Key {
     #[inline(always)]
-    pub fn find_receive(&mut self, envelope: &Envelope) -> Option<u32> {
-        match self.walk(|receive| receive.pattern(0).matches(envelope)) {
-            Walk::Found(place) => Some(place),
-            Walk::Absent => None,
-            Walk::TooLong => self.oldest_of_heads(envelope.context, envelope.source, envelope.tag),
+    pub fn pattern(self) -> Pattern {
+        Pattern {
+            context: Context(self.context),
+            source: self.address as i32,
+            tag: (self.address >> 32) as i32,
         }
     }
 
-    #[inline(never)]
-    fn oldest_of_heads(&mut self, context: Context, source: i32, tag: i32) -> Option<u32> {
-        let (envelope, shapes) = (Envelope { context, source, tag, signature: 0 }, self.keep_index(0));
-        if shapes.is_power_of_two() {
-            return self.look_up(0, &Pattern::of(&envelope, shapes.ilog2() as usize));
-        }
-        let heads = (0..Pattern::SHAPES).filter(|shape| shapes & 1 << shape != 0).filter_map(|shape| {
-            let place = self.look_up(0, &Pattern::of(&envelope, shape))?;
-            Some((self[place].order(), place))
-        });
-        heads.min().map(|(_, place)| place)
+    /// Bit 0 is set for any source, and bit 1 for any tag. Only wildcards are negative.
+    #[inline(always)]
+    fn shape(self) -> usize {
+        (self.address >> 31 & 1 | self.address >> 63 << 1) as usize
+    }
+
+    /// The one pattern of `shape` that matches the envelope of which this is the key.
+    #[inline(always)]
+    fn widen(self, shape: usize) -> Self {
+        let Pattern { context, source, tag } = self.pattern();
+        let source = if shape & 1 == 0 { source } else { ANY_SOURCE };
+        Self::from(&Pattern { context, source, tag: if shape & 2 == 0 { tag } else { ANY_TAG } })
+    }
+
+    /// Fibonacci hashing: the high bits are the good ones. The halves of the address are multiplied by the fractions
+    /// of the golden ratio and of the root of 2, which spread runs of sources and of tags evenly.
+    #[inline(always)]
+    fn hash(self) -> u64 {
+        let context = self.context.wrapping_mul(0xd6e8_feb8_6659_fd93);
+        self.address.wrapping_mul(0x9e37_79b9_6a09_e667).wrapping_add(context)
     }
 }
 
-impl<M: Filed> Unexpected<M> {
-    /// The place of the oldest message that `pattern` accepts.
+impl From<&Pattern> for Key {
     #[inline(always)]
-    pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
-        if self.is_empty() { None } else { self.search(pattern.context, pattern.source, pattern.tag) }
+    fn from(&Pattern { context, source, tag }: &Pattern) -> Self {
+        Self { context: context.0, address: u64::from(tag as u32) << 32 | u64::from(source as u32) }
+    }
+}
+
+impl From<&Envelope> for Key {
+    #[inline(always)]
+    fn from(&Envelope { context, source, tag, .. }: &Envelope) -> Self {
+        Self::from(&Pattern { context, source, tag })
+    }
+}
+
+/// A pool of `R`, some of which are receives that wait for a message.
+pub(crate) struct Posted<R> {
+    pub pool: Table<R, 1>,
+    /// A bit for each shape that has been posted since the queue was last empty.
+    shapes: u8,
+    len: usize,
+}
+
+impl<R: Filed> Posted<R> {
+    pub fn new(initial: usize, increment: usize) -> Self {
+        Self { pool: Table::new(initial, increment), shapes: 0, len: 0 }
     }
 
-    /// Takes the pattern apart, so that it is passed in registers.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Queues the entry at `place`, whose key is `key`.
+    #[inline(always)]
+    pub fn push(&mut self, place: u32, key: Key) {
+        self.shapes = if self.len == 0 { 0 } else { self.shapes } | 1 << key.shape();
+        self.len += 1;
+        self.pool.stamp(place);
+        self.pool.file(0, place, key);
+    }
+
+    /// Takes the oldest receive that accepts the envelope with this key out of the queue.
+    #[inline(always)]
+    pub fn pop_match(&mut self, key: Key) -> Option<u32> {
+        if self.len == 0 {
+            return None;
+        }
+        let place = if self.shapes == 1 { self.pool.pop(0, key) } else { self.pop_among_wildcards(key) }?;
+        self.len -= 1;
+        Some(place)
+    }
+
+    pub fn remove(&mut self, place: u32) {
+        self.pool.unfile(0, place, self.pool[place].key());
+        self.len -= 1;
+    }
+
+    /// The queue's places, oldest first. It sorts them.
+    pub fn places(&self) -> Vec<u32> {
+        self.pool.filed_in(0)
+    }
+
     #[inline(never)]
-    fn search(&mut self, context: Context, source: i32, tag: i32) -> Option<u32> {
-        let pattern = Pattern { context, source, tag };
-        let shape = pattern.shape();
-        match self.walk(|message| message.pattern(shape) == pattern) {
-            Walk::Found(place) => Some(place),
-            Walk::Absent => None,
-            Walk::TooLong => {
-                self.keep_index(shape);
-                self.look_up(shape, &pattern)
+    fn pop_among_wildcards(&mut self, key: Key) -> Option<u32> {
+        let mut oldest: Option<(u32, Key)> = None;
+        for shape in 0..SHAPES {
+            if self.shapes & 1 << shape != 0
+                && let Some(place) = self.pool.find(0, key.widen(shape))
+                && oldest.is_none_or(|(other, _)| self.pool.serial(place) < self.pool.serial(other))
+            {
+                oldest = Some((place, key.widen(shape)));
             }
         }
+        oldest.inspect(|&(place, key)| self.pool.unfile(0, place, key)).map(|(place, _)| place)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use dunlin_params::settings::engine::Engine as Settings;
+
     use super::*;
+    use crate::wire::Eager;
+    use crate::{Peer, RequestId};
 
-    /// As a receive, an envelope holds its pattern, and its order as the signature.
-    impl Filed for Envelope {
-        fn pattern(&self, shape: usize) -> Pattern {
-            Pattern::of(self, shape)
+    impl Filed for Key {
+        fn key(&self) -> Key {
+            *self
         }
     }
 
-    impl Receive for Envelope {
-        fn order(&self) -> u64 {
-            self.signature.into()
-        }
+    /// Removes the first entry of a naive queue that `accepts`, and returns its place.
+    fn first<P, T>(model: &mut Vec<(P, T)>, accepts: impl Fn(&T) -> bool) -> Option<P> {
+        model.iter().position(|(_, entry)| accepts(entry)).map(|index| model.remove(index).0)
     }
 
-    /// A queue, and the list that stands for it in the model.
-    struct Both<const N: usize>(Queue<Envelope, N>, Vec<(u32, Envelope)>);
-
-    impl<const N: usize> Both<N> {
-        fn push(&mut self, envelope: Envelope) {
-            self.1.push((self.0.push(envelope), envelope));
-        }
-
-        /// Checks that `found` is the first that `accepts`, and removes it.
-        fn take(&mut self, found: Option<u32>, accepts: impl Fn(&Envelope) -> bool) -> bool {
-            let expected = self.1.iter().position(|(_, envelope)| accepts(envelope));
-            assert_eq!(found, expected.map(|index| self.1.remove(index).0));
-            found.inspect(|&place| self.0.unlink(place)).inspect(|&place| self.0.release(place)).is_some()
-        }
-    }
-
-    /// Bursts of receives, arrivals and cancellations, long enough to build, grow and drop the indexes.
+    /// Bursts of receives, arrivals and cancellations, long enough to grow the tables.
     #[test]
     fn both_queues_agree_with_a_linear_search() {
+        let settings = Settings { free_list_num: 3, free_list_inc: 2, ..Settings::default() };
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut posted, mut unexpected) =
-                (Both(Posted::new(0, 1), vec![]), Both(Unexpected::new(3, 2), vec![]));
-            let (mut bias, spread) = (0.5, random.i32(1..8));
-            for signature in 1..1000 {
-                if signature % 100 == 0 {
+            let (mut posted, mut unexpected) = (Posted::<Key>::new(0, 1), Unexpected::new(&settings));
+            let (mut receives, mut messages) = (Vec::<(u32, Pattern)>::new(), Vec::new());
+            let (mut bias, spread) = (0.5, random.i32(1..30));
+            for step in 1..1000 {
+                if step % 200 == 0 {
                     bias = random.f64();
                 }
                 let (context, source, tag) =
                     (Context(random.u64(0..2)), random.i32(0..spread), random.i32(0..spread));
-                let envelope = Envelope { context, source, tag, signature };
-                if let (0, Some(&(place, cancelled))) = (random.u8(0..20), random.choice(&posted.1)) {
-                    posted.take(Some(place), |receive| *receive == cancelled);
+                let envelope = Envelope { context, source, tag, signature: 0 };
+                if random.u8(0..20) == 0 && !receives.is_empty() {
+                    posted.remove(receives.remove(random.usize(..receives.len())).0);
                 } else if random.f64() < bias {
-                    let pattern = Pattern::of(&envelope, random.usize(0..8).saturating_sub(4));
-                    let found = unexpected.0.find(&pattern);
-                    if !unexpected.take(found, |message| pattern.matches(message)) {
-                        posted.push(Envelope { source: pattern.source, tag: pattern.tag, ..envelope });
+                    let key = Key::from(&envelope).widen(random.usize(0..40).saturating_sub(36));
+                    let found = unexpected.find(&key.pattern());
+                    assert_eq!(found, first(&mut messages, |message| key.pattern().matches(message)));
+                    if let Some(message) = found {
+                        unexpected.dequeue(message);
+                        unexpected.take(message);
+                    } else {
+                        let place = posted.pool.allocate();
+                        posted.pool[place] = key;
+                        posted.push(place, key);
+                        receives.push((place, key.pattern()));
                     }
                 } else {
-                    let found = posted.0.find_receive(&envelope);
-                    if !posted.take(found, |receive| receive.pattern(0).matches(&envelope)) {
-                        unexpected.push(envelope);
+                    let found = posted.pop_match(Key::from(&envelope));
+                    assert_eq!(found, first(&mut receives, |receive| receive.matches(&envelope)));
+                    let eager = Eager { peer: Peer(0), envelope, waiting: RequestId::DONE, data: &[] };
+                    match found {
+                        Some(place) => posted.pool.release(place),
+                        None => messages.push((unexpected.push_eager(eager), envelope)),
                     }
                 }
             }
-            assert!(posted.0.iter().map(|(place, _)| place).eq(posted.1.iter().map(|(place, _)| *place)));
+            assert!(posted.places().into_iter().eq(receives.iter().map(|(place, _)| *place)));
+            assert!(unexpected.iter().map(|(id, _)| id).eq(messages.iter().map(|(id, _)| *id)));
         }
     }
 }

@@ -70,3 +70,21 @@ fn an_idle_senders_credit_goes_to_a_busy_one() {
     });
     assert!(outcome.is_ok());
 }
+
+#[test]
+fn credit_rides_on_replies_however_small_a_ranks_share_is() {
+    const ROUNDS: u64 = 200;
+    for budget in [128 << 20, 1 << 20, 256 << 10] {
+        let settings = Settings { unexpected_budget: budget, ..Settings::default() };
+        let outcome = Simulation::new(64, Weather::CALM, &settings, 1).run(async |rank| {
+            let (other, data, mut room) = (rank.peer().0 ^ 1, [0; 3000], [0; 3000]);
+            for _ in 0..if other < 2 { ROUNDS } else { 0 } {
+                let receive = irecv(rank, pattern(0, other as i32, 0), &mut room);
+                rank.complete(isend(rank, other, 0, 0, &data, Mode::Standard)).await;
+                rank.complete(receive).await;
+            }
+            rank.with(|engine| engine.counters().packets_sent)
+        });
+        assert!(outcome.unwrap().iter().all(|&sent| sent <= ROUNDS + 10), "budget {budget}");
+    }
+}

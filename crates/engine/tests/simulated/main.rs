@@ -4,6 +4,7 @@
 
 mod epochs;
 mod flow;
+mod membership;
 mod offload;
 mod program;
 mod random;

@@ -92,7 +92,7 @@ fn a_receive_in_the_fabric_is_cancelled() {
     let outcome = simulation.run(async |rank| {
         let receive = irecv(rank, pattern(0, 0, 7), &mut []);
         rank.with(|engine| engine.cancel(receive));
-        rank.complete(receive).await.cancelled
+        rank.complete(receive).await.outcome == dunlin_engine::Outcome::Cancelled
     });
     assert_eq!(outcome, Ok(vec![true]));
 }

@@ -35,6 +35,13 @@ pub enum Step {
         expected: Vec<Message>,
         by_probe: bool,
     },
+    /// Like `Receive`, but it ends before the next step, and is posted only after so many polls.
+    BlockingReceive {
+        pattern: Pattern,
+        room: usize,
+        expected: Vec<Message>,
+        attempts: u32,
+    },
     /// For all that the rank has started.
     Wait,
     Compute(u64),
@@ -151,6 +158,10 @@ impl Program {
         let by_probe = self.random.u8(0..5) == 0;
         // A rank that sends to itself cannot wait until it has started every receive.
         let may_wait = expected.iter().all(|message| message.from != rank);
+        if may_wait && self.random.u8(0..3) == 0 {
+            let attempts = self.random.u32(0..30);
+            return self.add(rank, Step::BlockingReceive { pattern, room, expected, attempts });
+        }
         self.add(rank, Step::Receive { pattern, room, expected, by_probe });
         if may_wait && self.random.u8(0..3) == 0 {
             self.add(rank, Step::Wait);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use dunlin_datatype::Buffer;
 use dunlin_engine::sim::{Deadlock, Rank, Simulation, Weather};
-use dunlin_engine::{Host, Mode, Notice, Purpose, RequestId};
+use dunlin_engine::{Host, Mode, Notice, Outcome, Purpose, RequestId, Status};
 use dunlin_params::settings::engine::{Engine as Settings, Matching};
 
 use crate::program::{Message, Program, Step};
@@ -110,6 +110,13 @@ impl Shared {
                     };
                     started.push((id, room, Some(expected)));
                 }
+                Step::BlockingReceive { pattern, room, expected, attempts } => {
+                    let mut room = vec![0xee; *room];
+                    // SAFETY: `room` is kept until the receive is over.
+                    let buffer = unsafe { Buffer::bytes(room.as_mut_ptr(), room.len()) };
+                    let status = rank.recv(*pattern, &buffer, *attempts).await;
+                    self.check(status, &room, expected);
+                }
                 Step::Wait => {
                     for request in started.drain(..) {
                         self.finish(rank, request).await;
@@ -122,7 +129,7 @@ impl Shared {
                     let (id, _data, _) = send(rank, message, Mode::Synchronous);
                     rank.compute(message.serial as u64 % 3).await;
                     rank.with(|engine| engine.cancel(id));
-                    assert!(rank.complete(id).await.cancelled);
+                    assert_eq!(rank.complete(id).await.outcome, Outcome::Cancelled);
                 }
                 Step::Trigger => rank.with(|engine| engine.trigger(Purpose::Recover)),
             }
@@ -135,6 +142,10 @@ impl Shared {
         let status = rank.complete(id).await;
         // Anything that still read a send's buffer would now deliver wrong bytes.
         let Some(expected) = expected else { return memory.fill(0) };
+        self.check(status, &memory, expected);
+    }
+
+    fn check(&self, status: Status, memory: &[u8], expected: &[Message]) {
         let message = expected.iter().find(|message| message.from as i32 == status.source).expect("a sender");
         assert_eq!(
             (status.tag, status.sent, status.len),

@@ -55,8 +55,8 @@ pub(super) struct Shared {
     fenced: Vec<u64>,
     /// By generation, the ranks that have departed.
     departed: HashMap<u32, Vec<Range<u32>>>,
-    /// How many ranks are inside the library.
-    running: usize,
+    /// How many ranks have started the library.
+    started: usize,
     joined: bool,
     /// The process without a launcher that started this agent: its connection, and whether it has finalized.
     singleton: Option<(u64, bool)>,
@@ -65,6 +65,16 @@ pub(super) struct Shared {
 impl RankProcess {
     pub(super) fn is_running(&self) -> bool {
         self.client.is_some() && !self.finalized
+    }
+
+    /// A process that has left the library has no state to show, but helps to drain the network until it exits.
+    fn obeys(&self, order: Order) -> bool {
+        if order == Order::Dump { self.is_running() } else { self.client.is_some() }
+    }
+
+    /// Whether it is in the library or has left it in good order.
+    fn has_started(&self) -> bool {
+        self.client.is_some() || self.finalized
     }
 
     pub(super) fn has_vanished(&self) -> bool {
@@ -146,6 +156,7 @@ impl Node {
         self.shared.departed.insert(generation, ranks);
         let processes = self.slots.iter_mut().filter_map(|slot| slot.process.as_mut());
         processes.for_each(|process| process.lacks_departures |= process.generation == generation);
+        self.tell_departures();
     }
 
     /// A stopped rank's socket may be full. It is then tried again whenever the agent wakes.
@@ -166,7 +177,7 @@ impl Node {
         for slot in self.slots.iter_mut().take(self.ranks) {
             let over = slot.is_over();
             let answer = match &mut slot.process {
-                Some(process) if process.is_running() && !over => {
+                Some(process) if process.obeys(order) && !over => {
                     // One that still owes a dump is stopped: more of them would only pile up.
                     let pending = order == Order::Dump && process.owed.contains(&order);
                     if pending || wire::send(&process.orders, &Directive::Order(order), &[]).is_ok() {
@@ -233,14 +244,13 @@ impl Node {
     /// Changes a process, and tells the root what follows from that.
     fn update(&mut self, index: usize, change: impl FnOnce(&mut RankProcess)) {
         let Some(process) = &mut self.slots[index].process else { return };
-        let was_running = process.is_running();
+        let had_started = process.has_started();
         change(process);
-        let (running, was_all) = (process.is_running(), self.shared.running == self.ranks);
-        if !running {
-            process.owed.clone().into_iter().for_each(|order| self.excuse(index, order));
-        }
-        self.shared.running = self.shared.running + usize::from(running) - usize::from(was_running);
-        if was_all != (self.shared.running == self.ranks) {
+        let (has_started, was_all) = (process.has_started(), self.shared.started == self.ranks);
+        let excused: Vec<_> = process.owed.iter().copied().filter(|&order| !process.obeys(order)).collect();
+        excused.into_iter().for_each(|order| self.excuse(index, order));
+        self.shared.started = self.shared.started + usize::from(has_started) - usize::from(had_started);
+        if was_all != (self.shared.started == self.ranks) {
             self.ups.push(Up::Running(!was_all));
         }
     }

@@ -56,7 +56,7 @@ impl Orders {
     }
 
     /// Concludes the current pending if it can be, and begins the next.
-    pub(super) fn advance(&mut self, all_running: bool, downs: &mut Vec<Down>) {
+    pub(super) fn advance(&mut self, all_started: bool, downs: &mut Vec<Down>) {
         if let Some(pending) =
             self.current.take_if(|pending| pending.missing == 0 || pending.deadline <= Instant::now())
         {
@@ -68,9 +68,7 @@ impl Orders {
             let refusal = match (order, self.suspended) {
                 (Order::Dump | Order::Suspend, true) => "the job is suspended",
                 (Order::Resume, false) => "the job is not suspended",
-                (Order::Suspend, false) if !all_running => {
-                    "not every rank is between MPI_Init and MPI_Finalize"
-                }
+                (Order::Suspend, false) if !all_started => "not every rank has called MPI_Init",
                 _ => {
                     self.begin(asker, order, downs);
                     continue;
@@ -92,7 +90,7 @@ impl Orders {
 
     fn conclude(&mut self, Pending { asker, order, answers, .. }: Pending, downs: &mut Vec<Down>) {
         let answers: Vec<_> = answers.into_iter().map(|answer| answer.unwrap_or(Answer::Silent)).collect();
-        let objection = |(rank, answer)| Some(format!("rank {rank} {}", objection(order, answer)?));
+        let objection = |(rank, answer)| Some(format!("rank {rank} {}", objection(answer)?));
         let objection =
             (order != Order::Dump).then(|| answers.iter().enumerate().find_map(objection)).flatten();
         if order == Order::Suspend {
@@ -104,14 +102,14 @@ impl Orders {
 }
 
 /// Why this answer means that a rank has not suspended or resumed.
-fn objection(order: Order, answer: &Answer) -> Option<String> {
+fn objection(answer: &Answer) -> Option<String> {
     match answer {
         Answer::Json(json) => {
             let answer: serde_json::Value = serde_json::from_str(json).ok()?;
             Some(format!("refused: {}", answer.get("error")?.as_str()?))
         }
-        Answer::Finished if order == Order::Resume => None,
-        Answer::Finished | Answer::NotStarted => Some("has finished".into()),
+        Answer::Finished => None,
+        Answer::NotStarted => Some("has not started".into()),
         Answer::Silent => Some(format!("did not answer in {DRAIN_TIMEOUT:?}")),
     }
 }

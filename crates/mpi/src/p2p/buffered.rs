@@ -116,9 +116,7 @@ impl Pool {
                 room()
             );
         }
-        // SAFETY: a buffer's memory is lent.
-        let send = |data: *mut [u8]| runtime::express::send(peer, &envelope, unsafe { &*data }, Pace::Now);
-        if buffer.as_slice().and_then(send).is_some() {
+        if runtime::enter().try_send(peer, &envelope, buffer, Pace::Now) {
             return Ok(());
         }
         let spare = self.copies.lock().spare.take_if(|spare| spare.len() == len);

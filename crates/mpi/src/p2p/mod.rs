@@ -1,9 +1,9 @@
 //! Point-to-point communication (MPI 5.0, chapter 3).
 //!
-//! A [`Buffer`] stands for a promise that its memory outlives its use, so these calls are safe.
+//! A [`Buffer`] stands for a promise that its memory outlives its use, so these calls are safe. Each is inlined into
+//! every binding, down to the transport: a message that can leave or be taken at once needs no call and no request.
 
 mod buffered;
-mod express;
 mod persistent;
 mod probe;
 mod sendrecv;
@@ -11,15 +11,16 @@ mod sendrecv;
 use std::mem::MaybeUninit;
 
 use dunlin_datatype::Buffer;
-pub use dunlin_engine::SHORT_MESSAGE;
-use dunlin_engine::{Envelope, Mode, Pattern, Peer};
-use dunlin_observer::InSpan;
+use dunlin_engine::{Envelope, Mode, Pace, Pattern, Peer};
 use dunlin_runtime as runtime;
 
 pub use self::buffered::{Attachment, SendBuffer};
+pub use self::persistent::PersistentTransfer;
 pub use self::probe::Message;
 use crate::request::Outcome;
-use crate::{ANY_SOURCE, ANY_TAG, Comm, Completion, Error, PROC_NULL, Request, Result, Status, TAG_UB};
+use crate::{
+    ANY_SOURCE, ANY_TAG, Comm, Completion, Error, PROC_NULL, Request, RequestId, Result, Status, TAG_UB,
+};
 
 /// When a send may complete (section 3.4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,47 +55,19 @@ pub(crate) struct Route {
 impl Comm {
     #[inline(always)]
     pub fn send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: SendMode) -> Result<()> {
-        if self.try_send(buffer, dest, tag, mode, true) {
-            return Ok(());
-        }
-        let Some(route) = self.route(dest, tag)? else { return Ok(()) };
-        dunlin_observer::sent(route.peer.0, buffer.len());
-        if mode == SendMode::Buffered {
-            return self.send_buffered(route, buffer);
-        }
-        runtime::send(route.peer, route.envelope, buffer, self.engine_mode(mode), || {
-            self.blocked(mode.call())
-        });
-        Ok(())
+        let send = self.start_send(self.route(dest, tag)?, buffer, mode, Pace::Now)?;
+        self.finish_send(send, mode.call())
     }
 
     #[inline(always)]
     pub fn isend(&self, buffer: &Buffer, dest: i32, tag: i32, mode: SendMode) -> Result<Request> {
-        if self.try_send(buffer, dest, tag, mode, false) {
-            return Ok(Request::DONE);
-        }
-        self.start_send(self.route(dest, tag)?, buffer, mode).map(Request::Transfer)
+        self.start_send(self.route(dest, tag)?, buffer, mode, Pace::Batched).map(Request::Transfer)
     }
 
     /// The outer error is of the arguments; that in the completion is of the message.
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer, source: i32, tag: i32) -> Result<Completion> {
-        self.recv_in("MPI_Recv", buffer, source, tag)
-    }
-
-    #[inline(always)]
-    fn recv_in(&self, call: &'static str, buffer: &Buffer, source: i32, tag: i32) -> Result<Completion> {
-        if let Some(room) = buffer.as_slice()
-            // SAFETY: a buffer's memory is lent.
-            && let Some(status) = unsafe { self.recv_express(room, source, tag, InSpan) }
-        {
-            return Ok(status.into());
-        }
-        let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC.into()) };
-        let from = (source >= 0).then(|| self.peers().peer(source as usize));
-        let status = runtime::recv(from, pattern, buffer, || self.blocked(call));
-        dunlin_observer::completed(|| Some(self.peers().peer(status.source as usize).0));
-        Ok(Outcome::new(status, || Some(pattern.context)).completion())
+        Ok(self.recv_matching(self.pattern(source, tag)?, buffer, "MPI_Recv"))
     }
 
     #[inline(always)]
@@ -103,23 +76,40 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn try_send(&self, buffer: &Buffer, dest: i32, tag: i32, mode: SendMode, is_blocking: bool) -> bool {
-        let (SendMode::Standard, Some(data)) = (mode, buffer.as_slice()) else { return false };
-        // SAFETY: a buffer's memory is lent.
-        self.send_express(unsafe { &*data }, dest, tag, is_blocking, InSpan).is_some()
+    fn start_send(
+        &self,
+        route: Option<Route>,
+        buffer: &Buffer,
+        mode: SendMode,
+        pace: Pace,
+    ) -> Result<RequestId> {
+        let Some(route @ Route { peer, envelope }) = route else { return Ok(RequestId::DONE) };
+        dunlin_observer::sent(peer.0, buffer.len());
+        if mode == SendMode::Buffered {
+            return self.send_buffered(route, buffer).map(|()| RequestId::DONE);
+        }
+        let mode = self.engine_mode(mode);
+        Ok(runtime::enter().start_send(peer, envelope, buffer, mode, pace))
     }
 
     #[inline(always)]
-    fn start_send(&self, route: Option<Route>, buffer: &Buffer, mode: SendMode) -> Result<crate::RequestId> {
-        route.inspect(|route| dunlin_observer::sent(route.peer.0, buffer.len()));
-        match route {
-            Some(route) if mode == SendMode::Buffered => self.send_buffered(route, buffer)?,
-            Some(Route { peer, envelope }) => {
-                return Ok(runtime::enter().isend(peer, envelope, buffer, self.engine_mode(mode)));
-            }
-            None => {}
+    fn finish_send(&self, send: RequestId, call: &'static str) -> Result<()> {
+        #[inline(never)]
+        fn wait(comm: &Comm, send: RequestId, call: &'static str) -> Result<()> {
+            let status = runtime::complete(send, || comm.blocked(call));
+            Outcome::new(status, || Some(comm.context())).completion().into_result().map(drop)
         }
-        Ok(crate::RequestId::DONE)
+        if send == RequestId::DONE { Ok(()) } else { wait(self, send, call) }
+    }
+
+    #[inline(always)]
+    fn recv_matching(&self, pattern: Option<Pattern>, buffer: &Buffer, call: &'static str) -> Completion {
+        let Some(pattern) = pattern else { return Status::NO_PROC.into() };
+        let peer = |rank: i32| self.peers().get(rank as u32 as usize);
+        dunlin_observer::moving(buffer.len());
+        let status = runtime::recv(peer(pattern.source), pattern, buffer, || self.blocked(call));
+        dunlin_observer::completed(|| Some(peer(status.source)?.0));
+        Outcome::new(status, || Some(pattern.context)).completion()
     }
 
     #[inline(always)]
@@ -130,18 +120,18 @@ impl Comm {
     /// Checks a send's arguments. There is no route to `MPI_PROC_NULL`.
     #[inline(always)]
     pub(crate) fn route(&self, dest: i32, tag: i32) -> Result<Option<Route>> {
-        self.plain_route(dest, tag).map_or_else(|| self.refuse("dest", dest, tag), |route| Ok(Some(route)))
+        self.valid_route(dest, tag).map_or_else(|| self.refuse("dest", dest, tag), |route| Ok(Some(route)))
     }
 
     /// Checks a receive's arguments. There is no pattern for `MPI_PROC_NULL`.
     #[inline(always)]
     pub(crate) fn pattern(&self, source: i32, tag: i32) -> Result<Option<Pattern>> {
         let refuse = || self.refuse("source", source, if tag == ANY_TAG { 0 } else { tag });
-        self.plain_pattern(source, tag).map_or_else(refuse, |pattern| Ok(Some(pattern)))
+        self.valid_pattern(source, tag).map_or_else(refuse, |pattern| Ok(Some(pattern)))
     }
 
     #[inline(always)]
-    fn plain_route(&self, dest: i32, tag: i32) -> Option<Route> {
+    fn valid_route(&self, dest: i32, tag: i32) -> Option<Route> {
         let (peer, source) = (self.peers().get(dest as u32 as usize)?, self.rank() as i32);
         is_tag(tag).then_some(Route {
             peer,
@@ -150,7 +140,7 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn plain_pattern(&self, source: i32, tag: i32) -> Option<Pattern> {
+    fn valid_pattern(&self, source: i32, tag: i32) -> Option<Pattern> {
         let is_source = (source as u32 as usize) < self.peers().len() || source == ANY_SOURCE;
         (is_source && (is_tag(tag) || tag == ANY_TAG)).then_some(Pattern {
             context: self.context(),

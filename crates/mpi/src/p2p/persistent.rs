@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::Pattern;
+use dunlin_engine::{Pace, Pattern};
 
 use super::{Route, SendMode, start_recv};
-use crate::request::{Operation, RequestRef, State};
-use crate::{Comm, Completion, Request, RequestId, Result};
+use crate::request::RequestRef;
+use crate::{Comm, Request, RequestId, Result};
 
 impl Comm {
     pub fn send_init(
@@ -26,7 +26,8 @@ impl Comm {
     }
 }
 
-struct PersistentTransfer {
+/// A send or receive that can be started many times.
+pub struct PersistentTransfer {
     comm: Arc<Comm>,
     buffer: Buffer,
     direction: Direction,
@@ -44,49 +45,20 @@ enum Direction {
 
 impl PersistentTransfer {
     fn request(comm: &Arc<Comm>, buffer: Buffer, direction: Direction) -> Request {
-        Request::custom(Self { comm: comm.clone(), buffer, direction, active: AtomicU32::new(INACTIVE) })
+        Request::Persistent(Arc::new(Self {
+            comm: comm.clone(),
+            buffer,
+            direction,
+            active: AtomicU32::new(INACTIVE),
+        }))
     }
 
-    fn active(&self) -> Option<RequestRef<'static>> {
-        match self.active.load(Relaxed) {
-            INACTIVE => None,
-            NO_PROC => Some(RequestRef::NoProc),
-            id => Some(RequestRef::Transfer(RequestId::from_raw(id))),
-        }
-    }
-
-    fn deactivate(&self) -> Option<RequestRef<'static>> {
-        let active = self.active();
-        self.active.store(INACTIVE, Relaxed);
-        active
-    }
-}
-
-impl Operation for PersistentTransfer {
-    fn state(&self) -> State {
-        self.active().map_or(State::Inactive, RequestRef::state)
-    }
-
-    fn peek(&self) -> Completion {
-        self.active().map_or(Completion::EMPTY, RequestRef::peek)
-    }
-
-    fn finish(&self) -> Completion {
-        self.deactivate().and_then(RequestRef::poll).unwrap_or(Completion::EMPTY)
-    }
-
-    fn describe(&self) -> String {
-        format!("on {}", self.comm)
-    }
-
-    fn is_persistent(&self) -> bool {
-        true
-    }
-
-    fn start(&self) -> Result<()> {
+    #[inline(always)]
+    pub(crate) fn start(&self) -> Result<()> {
+        ensure!(self.active().is_none(), Request, "the request on {} is already active", self.comm);
         let active = match self.direction {
             Direction::Send(route, mode) => {
-                let started = self.comm.start_send(route, &self.buffer, mode);
+                let started = self.comm.start_send(route, &self.buffer, mode, Pace::Batched);
                 started.map_err(|error| error.on(self.comm.identity()))?.to_raw()
             }
             Direction::Recv(pattern) => match start_recv(pattern, &self.buffer) {
@@ -98,15 +70,18 @@ impl Operation for PersistentTransfer {
         Ok(())
     }
 
-    fn transfer(&self) -> Option<RequestId> {
-        if let RequestRef::Transfer(id) = self.active()? { Some(id) } else { None }
+    /// What the latest start has started, until it is completed.
+    #[inline(always)]
+    pub(crate) fn active(&self) -> Option<RequestRef<'static>> {
+        match self.active.load(Relaxed) {
+            id @ ..NO_PROC => Some(RequestRef::Transfer(RequestId::from_raw(id))),
+            NO_PROC => Some(RequestRef::NoProc),
+            INACTIVE => None,
+        }
     }
 
-    fn cancel(&self) -> Result<()> {
-        self.active().map_or(Ok(()), RequestRef::cancel)
-    }
-
-    fn free(&self) -> Result<()> {
-        self.deactivate().map_or(Ok(()), RequestRef::free)
+    #[inline(always)]
+    pub(crate) fn deactivate(&self) {
+        self.active.store(INACTIVE, Relaxed);
     }
 }

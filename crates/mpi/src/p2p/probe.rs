@@ -32,6 +32,7 @@ impl Message {
 }
 
 impl Comm {
+    #[inline(always)]
     pub fn probe(&self, source: i32, tag: i32) -> Result<Status> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC) };
         let why = || self.blocked_probing("MPI_Probe", source, tag);
@@ -42,10 +43,14 @@ impl Comm {
         )))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn iprobe(&self, source: i32, tag: i32) -> Result<Option<Status>> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Some(Status::NO_PROC)) };
-        Ok(runtime::test(|| runtime::enter().probe(pattern)).map(found))
+        Ok(runtime::test_for_input(
+            #[inline(always)]
+            |engine| engine.probe(pattern),
+        )
+        .map(found))
     }
 
     pub fn mprobe(&self, source: i32, tag: i32) -> Result<(Message, Status)> {
@@ -60,7 +65,7 @@ impl Comm {
 
     pub fn improbe(&self, source: i32, tag: i32) -> Result<Option<(Message, Status)>> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Some(NOBODY)) };
-        Ok(runtime::test(|| runtime::enter().claim(pattern)).map(claimed))
+        Ok(runtime::test_for_input(|engine| engine.claim(pattern)).map(claimed))
     }
 
     /// A probe leaves nothing in the engine for a report to show, so this tells what it looks for.

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use dunlin_datatype::Buffer;
+use dunlin_engine::Pace;
+use dunlin_runtime as runtime;
 
 use super::{Packed, SendMode, start_recv};
-use crate::{Comm, Completion, Request, Result};
+use crate::{Comm, Completion, Request, RequestId, Result};
 
 impl Comm {
     /// `to` and `from` are each a rank and a tag.
-    #[inline]
+    #[inline(always)]
     pub fn sendrecv(
         &self,
         out: &Buffer,
@@ -17,32 +19,28 @@ impl Comm {
         into: &Buffer,
         from: (i32, i32),
     ) -> Result<Completion> {
-        if self.plain_pattern(from.0, from.1).is_some()
-            && self.try_send(out, to.0, to.1, SendMode::Standard, true)
-        {
-            return self.recv_in("MPI_Sendrecv", into, from.0, from.1);
-        }
-        let (send, recv) = self.start_exchange(out, to, into, from)?;
-        let completion = recv.wait("MPI_Sendrecv");
-        let _ = send.wait("MPI_Sendrecv");
-        Ok(completion)
+        const CALL: &str = "MPI_Sendrecv";
+        let (route, pattern) = (self.route(to.0, to.1)?, self.pattern(from.0, from.1)?);
+        let send = self.start_send(route, out, SendMode::Standard, Pace::Now)?;
+        let completion = self.recv_matching(pattern, into, CALL);
+        self.finish_send(send, CALL).map(|()| completion)
     }
 
     /// The message goes by way of a copy only if the send does not end at once.
     pub fn sendrecv_replace(&self, buffer: &Buffer, to: (i32, i32), from: (i32, i32)) -> Result<Completion> {
         const CALL: &str = "MPI_Sendrecv_replace";
-        let (route, _) = (self.route(to.0, to.1)?, self.pattern(from.0, from.1)?);
+        let (route, pattern) = (self.route(to.0, to.1)?, self.pattern(from.0, from.1)?);
         // Taken first, since a send that has begun cannot be taken back.
         let copy = Packed::room(buffer.len())?;
-        let send = Request::Transfer(self.start_send(route, buffer, SendMode::Standard)?);
-        if send.as_ref().poll().is_some() {
-            return self.recv_in(CALL, buffer, from.0, from.1);
-        }
+        let send = self.start_send(route, buffer, SendMode::Standard, Pace::Now)?;
+        let is_sent = send == RequestId::DONE || runtime::enter().take_success(send).is_some();
         // SAFETY: the receive is over before the copy is dropped.
-        let room = unsafe { copy.buffer() };
-        let completion = self.recv_in(CALL, &room, from.0, from.1)?;
-        let _ = send.wait(CALL);
-        buffer.copy_from(&room, completion.status.bytes);
+        let room = if is_sent { buffer.clone() } else { unsafe { copy.buffer() } };
+        let completion = self.recv_matching(pattern, &room, CALL);
+        if !is_sent {
+            self.finish_send(send, CALL)?;
+            buffer.copy_from(&room, completion.status.bytes);
+        }
         Ok(completion)
     }
 
@@ -78,12 +76,12 @@ impl Comm {
         (source, recv_tag): (i32, i32),
     ) -> Result<(Request, Request)> {
         let (route, pattern) = (self.route(dest, send_tag)?, self.pattern(source, recv_tag)?);
-        let send = Request::Transfer(self.start_send(route, out, SendMode::Standard)?);
+        let send = Request::Transfer(self.start_send(route, out, SendMode::Standard, Pace::Batched)?);
         Ok((send, start_recv(pattern, into)))
     }
 
     fn join(self: &Arc<Self>, (send, recv): (Request, Request), copy: Option<Packed>) -> Request {
-        if matches!(send, Request::Transfer(crate::RequestId::DONE)) {
+        if matches!(send, Request::Transfer(RequestId::DONE)) {
             return recv;
         }
         self.spawn("MPI_Isendrecv", async move {

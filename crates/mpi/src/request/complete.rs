@@ -1,8 +1,8 @@
 //! Waiting for and testing many requests (MPI 5.0, sections 3.7.5 and 3.7.6).
 
-use dunlin_runtime::{self as runtime, Blocked};
+use dunlin_runtime::{self as runtime, Blocked, Engine};
 
-use super::{RequestId, RequestRef, State, is_over, wait_if_pending};
+use super::{RequestRef, State};
 use crate::{Completion, Error, Status};
 
 /// An array of requests, some of them null, in whatever form the caller keeps them.
@@ -15,18 +15,13 @@ pub trait RequestList {
     /// It may be called under the engine's lock.
     fn get(&self, index: usize) -> Option<RequestRef<'_>>;
 
-    /// The request, if it is a plain send or receive.
-    fn transfer(&self, index: usize) -> Option<RequestId> {
-        if let RequestRef::Transfer(id) = self.get(index)? { Some(id) } else { None }
-    }
+    /// Makes null a request that is over.
+    fn release(&mut self, index: usize);
 
-    /// Like [`release`](Self::release), for a plain send or receive. It is called under the engine's lock.
+    /// Like [`release`](Self::release), for a send or receive that is not persistent. It is called under the engine's lock.
     fn release_transfer(&mut self, index: usize) {
         self.release(index);
     }
-
-    /// Makes null a request that is over.
-    fn release(&mut self, index: usize);
 }
 
 /// The errors of a call that completes many requests, each with the position of its status.
@@ -44,24 +39,23 @@ pub struct Requests<L>(pub L);
 
 impl<L: RequestList> Requests<L> {
     /// Waits for every request, in time linear in their number, and reports each status with its index.
-    #[inline]
+    #[inline(always)]
     pub fn wait_all(mut self, mut report: impl FnMut(usize, Status)) -> Failures {
         let (mut index, mut failures) = (0, Failures::new());
-        loop {
-            index = self.finish_plain(index, &mut report);
-            if index == self.0.count() {
-                return failures;
-            }
-            let why = || self.blocked("MPI_Waitall", index);
-            if !self.0.transfer(index).is_some_and(|id| wait_if_pending(id, &why)) {
-                report(index, self.wait_slowly(index, &mut failures));
+        while let Some((next, is_pending)) = self.finish_successes(index, &mut report) {
+            index = next;
+            if is_pending {
+                self.await_transfer(index);
+            } else {
+                report(index, self.wait_for_any_kind(index, &mut failures));
                 index += 1;
             }
         }
+        failures
     }
 
     /// Completes all of the requests, or none.
-    pub fn test_all(mut self, mut report: impl FnMut(usize, Status)) -> Option<Failures> {
+    pub fn test_all(self, report: impl FnMut(usize, Status)) -> Option<Failures> {
         let mut next = 0;
         runtime::test(|| match self.find(next, |state| state == State::Pending) {
             Some(pending) => {
@@ -70,11 +64,10 @@ impl<L: RequestList> Requests<L> {
             }
             None => Some(()),
         })?;
-        let mut failures = Failures::new();
-        (0..self.0.count()).for_each(|index| report(index, self.finish_done(index, index, &mut failures)));
-        Some(failures)
+        Some(self.wait_all(report))
     }
 
+    #[inline]
     pub fn wait_any(mut self) -> AnyDone {
         let first = runtime::wait(|| self.blocked("MPI_Waitany", 0), || self.first_done());
         self.finish_any(first)
@@ -100,27 +93,54 @@ impl<L: RequestList> Requests<L> {
         }
     }
 
-    /// Completes a run of transfers that have ended without incident, and returns the index after it.
-    #[inline(never)]
-    fn finish_plain(&mut self, mut index: usize, report: &mut impl FnMut(usize, Status)) -> usize {
+    /// Completes the sends and receives from `index` on for as long as they have succeeded. Returns the index of the
+    /// request that stopped it, if one did, and whether that is a pending send or receive.
+    #[inline(always)]
+    fn finish_successes(
+        &mut self,
+        index: usize,
+        report: &mut impl FnMut(usize, Status),
+    ) -> Option<(usize, bool)> {
         let mut engine = runtime::enter();
-        while index < self.0.count()
-            && let Some(id) = self.0.transfer(index)
-            && let Some(status) = engine.take_plain(id)
-        {
-            self.0.release_transfer(index);
-            report(index, status.into());
-            index += 1;
+        for index in index..self.0.count() {
+            match self.attempt(index, &mut engine) {
+                Some(Some(status)) => report(index, status),
+                other => return Some((index, other.is_none())),
+            }
         }
-        index
+        None
+    }
+
+    /// [`RequestRef::attempt`], which also makes null a request that is over.
+    #[inline(always)]
+    fn attempt(&mut self, index: usize, engine: &mut Engine) -> Option<Option<Status>> {
+        let Some(request) = self.0.get(index) else { return Some(Some(Status::EMPTY)) };
+        if !L::COMPLETES {
+            return Some(None);
+        }
+        let attempt = request.attempt(engine);
+        if matches!(attempt, Some(Some(_))) && !matches!(request, RequestRef::Persistent(_)) {
+            self.0.release_transfer(index);
+        }
+        attempt
+    }
+
+    #[inline(always)]
+    fn await_transfer(&self, index: usize) {
+        if let Some(RequestRef::Transfer(id)) = self.0.get(index).and_then(RequestRef::current) {
+            let why = || self.blocked("MPI_Waitall", index);
+            runtime::wait_for_input(
+                &why,
+                #[inline(always)]
+                |engine| (!engine.is_pending(id)).then_some(()),
+            );
+        }
     }
 
     #[inline(never)]
-    fn wait_slowly(&mut self, index: usize, failures: &mut Failures) -> Status {
+    fn wait_for_any_kind(&mut self, index: usize, failures: &mut Failures) -> Status {
         let is_pending = || self.0.get(index).is_some_and(|request| request.state() == State::Pending);
-        let why = || self.blocked("MPI_Waitall", index);
-        self.0.get(index).inspect(|request| request.await_transfer(&why));
-        runtime::wait(why, || (!is_pending()).then_some(()));
+        runtime::wait(|| self.blocked("MPI_Waitall", index), || (!is_pending()).then_some(()));
         self.finish_done(index, index, failures)
     }
 
@@ -132,7 +152,14 @@ impl<L: RequestList> Requests<L> {
     }
 
     /// Completes one request, unless it is pending.
+    #[inline(always)]
     fn finish(&mut self, index: usize) -> Option<Completion> {
+        let attempt = self.attempt(index, &mut runtime::enter())?;
+        attempt.map_or_else(|| self.finish_any_kind(index), |status| Some(status.into()))
+    }
+
+    #[inline(never)]
+    fn finish_any_kind(&mut self, index: usize) -> Option<Completion> {
         let Some(request) = self.0.get(index) else { return Some(Completion::EMPTY) };
         if !L::COMPLETES {
             return request.look();
@@ -144,6 +171,7 @@ impl<L: RequestList> Requests<L> {
         Some(completion)
     }
 
+    #[inline(always)]
     fn finish_any(&mut self, index: Option<usize>) -> AnyDone {
         let Some(index) = index else { return AnyDone::NoneActive };
         AnyDone::One(index, self.finish(index).expect("a request that is done stays done"))
@@ -164,6 +192,7 @@ impl<L: RequestList> Requests<L> {
     }
 
     /// The first request that is done, or `Some(None)` if none is active, or `None` if all must be awaited.
+    #[inline(always)]
     fn first_done(&self) -> Option<Option<usize>> {
         let mut pending = false;
         let done = self.find(0, |state| {
@@ -173,21 +202,26 @@ impl<L: RequestList> Requests<L> {
         (done.is_some() || !pending).then_some(done)
     }
 
-    /// The first request from `start` on whose state is `wanted`. A run of transfers takes the lock once.
+    /// The first request from `start` on whose state is `wanted`. A run of sends and receives takes the lock once.
+    #[inline(always)]
     fn find(&self, start: usize, mut wanted: impl FnMut(State) -> bool) -> Option<usize> {
-        let mut engine = None;
-        (start..self.0.count()).find(|&index| match self.0.get(index) {
-            None => false,
-            Some(RequestRef::Transfer(RequestId::DONE) | RequestRef::NoProc) => wanted(State::Done),
-            Some(RequestRef::Transfer(id)) => {
-                let done = is_over(engine.get_or_insert_with(runtime::enter), id);
-                wanted(if done { State::Done } else { State::Pending })
+        let mut engine = runtime::enter();
+        for index in start..self.0.count() {
+            let Some(request) = self.0.get(index) else { continue };
+            let state = match request.state_in(&engine) {
+                Some(state) => state,
+                None => {
+                    drop(engine);
+                    let state = request.state();
+                    engine = runtime::enter();
+                    state
+                }
+            };
+            if wanted(state) {
+                return Some(index);
             }
-            Some(RequestRef::Operation(operation)) => {
-                engine = None;
-                wanted(operation.state())
-            }
-        })
+        }
+        None
     }
 
     #[cold]

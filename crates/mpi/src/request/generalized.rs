@@ -2,6 +2,9 @@
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use dunlin_runtime::{Outside, expect_outside};
+use parking_lot::Mutex;
+
 use super::{Operation, State};
 use crate::{Completion, Result};
 
@@ -16,6 +19,8 @@ pub struct Generalized {
     callbacks: Box<dyn GeneralizedCallbacks>,
     /// Whoever sets the second of the two bits calls `free`.
     flags: AtomicU8,
+    /// Any thread or signal handler may complete the request, so until then no deadlock can be proven.
+    outside: Mutex<Option<Outside>>,
 }
 
 const COMPLETE: u8 = 1;
@@ -24,7 +29,11 @@ const FREED: u8 = 2;
 impl Generalized {
     pub fn new(callbacks: impl GeneralizedCallbacks) -> Result<Self> {
         crate::world::require_running()?;
-        Ok(Self { callbacks: Box::new(callbacks), flags: AtomicU8::new(0) })
+        Ok(Self {
+            callbacks: Box::new(callbacks),
+            flags: AtomicU8::new(0),
+            outside: Mutex::new(Some(expect_outside())),
+        })
     }
 
     /// Marks the operation as done, from any thread. Returns the result of the free callback if the request
@@ -32,6 +41,7 @@ impl Generalized {
     pub fn complete(&self) -> Option<Result<()>> {
         let ended = self.set(COMPLETE);
         dunlin_runtime::wake(crate::me());
+        drop(self.outside.lock().take());
         ended
     }
 

@@ -1,6 +1,7 @@
 //! Requests: operations in flight (MPI 5.0, sections 3.7 to 3.9).
 //!
-//! A plain send or receive is only the engine's id, so it costs no allocation. Everything else is an
+//! A plain send or receive is only the engine's id, so it costs no allocation, and a persistent one
+//! holds such an id while it is active. Everything else is an
 //! [`Operation`], which other chapters make with [`Request::spawn`] and [`Request::persistent`].
 
 mod complete;
@@ -12,13 +13,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 pub use dunlin_engine::RequestId;
-use dunlin_runtime::{self as runtime, Blocked};
+use dunlin_runtime::{self as runtime, Blocked, Engine};
 
 pub use self::complete::{AnyDone, Failures, RequestList, Requests};
 pub use self::generalized::{Generalized, GeneralizedCallbacks};
 pub use self::kinds::Invalid;
 pub(crate) use self::outcome::Outcome;
-use self::outcome::{is_over, wait_if_pending, wait_plain};
+use crate::p2p::PersistentTransfer;
 use crate::{Comm, Completion, Result, Status};
 
 /// The most steps of progress that a cancel makes, so that a stream of other messages cannot hold it up.
@@ -27,12 +28,14 @@ const CANCEL_STEPS: usize = 256;
 /// An operation that has been started, or a persistent one that can be.
 ///
 /// Dropping a request does nothing: complete it or [`free`](RequestRef::free) it.
+#[derive(Clone)]
 #[must_use]
 pub enum Request {
     /// A send or receive of the engine's.
     Transfer(RequestId),
     /// A receive from `MPI_PROC_NULL`.
     NoProc,
+    Persistent(Arc<PersistentTransfer>),
     Operation(Arc<dyn Operation>),
 }
 
@@ -41,6 +44,7 @@ pub enum Request {
 pub enum RequestRef<'a> {
     Transfer(RequestId),
     NoProc,
+    Persistent(&'a PersistentTransfer),
     Operation(&'a dyn Operation),
 }
 
@@ -79,11 +83,6 @@ pub trait Operation: Any + Send + Sync {
         Err(error!(Request, "the request is not persistent"))
     }
 
-    /// The send or receive whose end is all that the operation waits for, if there is one.
-    fn transfer(&self) -> Option<RequestId> {
-        None
-    }
-
     /// Asks the operation to end early, which it need not do.
     fn cancel(&self) -> Result<()> {
         Ok(())
@@ -103,11 +102,12 @@ impl Request {
         Self::Operation(Arc::new(operation))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn as_ref(&self) -> RequestRef<'_> {
         match self {
             Self::Transfer(id) => RequestRef::Transfer(*id),
             Self::NoProc => RequestRef::NoProc,
+            Self::Persistent(transfer) => RequestRef::Persistent(transfer),
             Self::Operation(operation) => RequestRef::Operation(&**operation),
         }
     }
@@ -123,58 +123,90 @@ impl<'a> RequestRef<'a> {
     #[inline]
     pub fn state(self) -> State {
         match self {
-            Self::Transfer(id) if id == RequestId::DONE || is_over(&runtime::enter(), id) => State::Done,
-            Self::Transfer(_) => State::Pending,
-            Self::NoProc => State::Done,
             Self::Operation(operation) => operation.state(),
+            _ => self.state_in(&runtime::enter()).expect("only an operation has a state of its own"),
         }
     }
 
     /// Whether the request outlives its completion.
-    #[inline]
+    #[inline(always)]
     pub fn is_persistent(self) -> bool {
-        matches!(self, Self::Operation(operation) if operation.is_persistent())
+        match self {
+            Self::Transfer(_) | Self::NoProc => false,
+            Self::Persistent(_) => true,
+            Self::Operation(operation) => operation.is_persistent(),
+        }
     }
 
     /// Blocks in `call` until the request is complete. It is then over, unless it is persistent.
     #[inline(always)]
     pub fn wait(self, call: &'static str) -> Completion {
-        if let Self::Transfer(id) = self
-            && let Some(status) = wait_plain(id, || self.blocked(call))
-        {
-            return status.into();
-        }
-        self.wait_slowly(call)
-    }
-
-    #[inline(never)]
-    fn wait_slowly(self, call: &'static str) -> Completion {
         let why = || self.blocked(call);
-        self.await_transfer(&why);
-        runtime::wait(why, || self.poll())
-    }
-
-    /// Waits for the transfer behind an operation, if there is one, in the tighter loop that those have.
-    #[inline]
-    fn await_transfer(self, why: &dyn Fn() -> Blocked) {
-        if let Self::Operation(operation) = self
-            && let Some(id) = operation.transfer().filter(|&id| id != RequestId::DONE)
-        {
-            wait_if_pending(id, why);
-        }
+        let attempt = runtime::wait_for_input(
+            &why,
+            #[inline(always)]
+            |engine| self.attempt(engine),
+        );
+        attempt.map_or_else(|| self.wait_for_any_kind(&why), Completion::from)
     }
 
     /// Like [`wait`](Self::wait), after one step of progress at most.
-    #[inline]
+    #[inline(always)]
     pub fn test(self) -> Option<Completion> {
-        runtime::test(|| self.poll())
+        let attempt = runtime::test_for_input(
+            #[inline(always)]
+            |engine| self.attempt(engine),
+        )?;
+        attempt.map_or_else(|| self.test_any_kind(), |status| Some(status.into()))
     }
 
-    /// A [`test`](Self::test) that finds a transfer pending, by the express path.
+    /// Completes a send or receive that has succeeded. `None` if one is pending, and `Some(None)` if the request must be
+    /// completed outside the engine's lock: it is an operation, or ends with an error.
     #[inline(always)]
-    pub fn test_in_vain(self) -> Option<()> {
-        let Self::Transfer(id) = self else { return None };
-        runtime::express::test_in_vain(id)
+    fn attempt(self, engine: &mut Engine) -> Option<Option<Status>> {
+        let status = match self.current() {
+            None => Status::EMPTY,
+            Some(Self::Transfer(id)) => {
+                dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
+                let Some(status) = engine.take_success(id) else {
+                    return (!engine.is_pending(id)).then_some(None);
+                };
+                status.into()
+            }
+            Some(Self::NoProc) => Status::NO_PROC,
+            Some(_) => return Some(None),
+        };
+        if let Self::Persistent(transfer) = self {
+            transfer.deactivate();
+        }
+        Some(Some(status))
+    }
+
+    /// The state, unless the request is an operation, which must not be asked under the engine's lock.
+    #[inline(always)]
+    fn state_in(self, engine: &Engine) -> Option<State> {
+        match self.current() {
+            None => Some(State::Inactive),
+            Some(Self::Transfer(id)) if engine.is_pending(id) => Some(State::Pending),
+            Some(Self::Operation(_)) => None,
+            Some(_) => Some(State::Done),
+        }
+    }
+
+    /// What a persistent transfer has started, if anything; any other request itself.
+    #[inline(always)]
+    fn current(self) -> Option<Self> {
+        if let Self::Persistent(transfer) = self { transfer.active() } else { Some(self) }
+    }
+
+    #[inline(never)]
+    fn wait_for_any_kind(self, why: &dyn Fn() -> Blocked) -> Completion {
+        runtime::wait(why, || self.poll())
+    }
+
+    #[inline(never)]
+    fn test_any_kind(self) -> Option<Completion> {
+        runtime::test(|| self.poll())
     }
 
     /// Like [`test`](Self::test), but leaves the request as it is.
@@ -192,6 +224,10 @@ impl<'a> RequestRef<'a> {
                 outcome.map(Outcome::completion)
             }
             Self::NoProc => Some(Status::NO_PROC.into()),
+            Self::Persistent(transfer) => transfer
+                .active()
+                .map_or(Some(Completion::EMPTY), RequestRef::poll)
+                .inspect(|_| transfer.deactivate()),
             Self::Operation(operation) => match operation.state() {
                 State::Inactive => Some(Completion::EMPTY),
                 State::Pending => None,
@@ -206,8 +242,13 @@ impl<'a> RequestRef<'a> {
         self.poll().expect("a request that is done stays done")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(self) -> Result<()> {
+        if let Self::Persistent(transfer) = self { transfer.start() } else { self.start_operation() }
+    }
+
+    #[inline(never)]
+    fn start_operation(self) -> Result<()> {
         let Self::Operation(operation) = self else {
             return Err(error!(Request, "the request is not persistent"));
         };
@@ -233,6 +274,7 @@ impl<'a> RequestRef<'a> {
                     }
                 }
             }
+            Self::Persistent(transfer) => transfer.active().map_or(Ok(()), RequestRef::cancel)?,
             Self::Operation(operation) => operation.cancel()?,
         }
         Ok(())
@@ -243,6 +285,9 @@ impl<'a> RequestRef<'a> {
         match self {
             Self::Transfer(RequestId::DONE) | Self::NoProc => {}
             Self::Transfer(id) => outcome::live(id)?.detach(id),
+            Self::Persistent(transfer) => {
+                transfer.active().map_or(Ok(()), RequestRef::free).inspect(|()| transfer.deactivate())?
+            }
             Self::Operation(operation) => operation.free()?,
         }
         Ok(())
@@ -272,6 +317,7 @@ impl<'a> RequestRef<'a> {
                 outcome.expect("a request that is done stays done").completion()
             }
             Self::NoProc => Status::NO_PROC.into(),
+            Self::Persistent(transfer) => transfer.active().map_or(Completion::EMPTY, RequestRef::peek),
             Self::Operation(operation) => operation.peek(),
         }
     }
@@ -286,6 +332,7 @@ impl<'a> RequestRef<'a> {
                     .and_then(Comm::find)
                     .map_or_else(|| "on a freed communicator".into(), |comm| format!("on {comm}"))
             }
+            Self::Persistent(transfer) => transfer.active().map(RequestRef::describe).unwrap_or_default(),
             Self::Operation(operation) => operation.describe(),
         }
     }

@@ -1,7 +1,7 @@
 //! From the engine's view of a finished transfer to MPI's.
 
-use dunlin_engine::{Context, RequestId};
-use dunlin_runtime::{self as runtime, Blocked, Guard};
+use dunlin_engine::{Context, Outcome as Ending, RequestId};
+use dunlin_runtime::{self as runtime, Engine, Guard};
 
 use crate::{Comm, Completion, Error, Result, Status};
 
@@ -14,7 +14,8 @@ pub(crate) struct Outcome {
 
 #[derive(Clone, Copy)]
 enum Fault {
-    Truncated(Option<Context>),
+    /// The message was truncated, or its peer has failed.
+    OfMessage(Option<Context>),
     /// The id came from a handle that the program had no right to use.
     Stale,
 }
@@ -22,11 +23,12 @@ enum Fault {
 impl Outcome {
     #[inline(always)]
     pub(crate) fn new(status: dunlin_engine::Status, context: impl FnOnce() -> Option<Context>) -> Self {
-        Self { status, fault: (status.sent > status.len).then(|| Fault::Truncated(context())) }
+        let is_faulty = status.sent > status.len || matches!(status.outcome, Ending::Failed(_));
+        Self { status, fault: is_faulty.then(|| Fault::OfMessage(context())) }
     }
 
     #[inline(always)]
-    pub(super) fn peek(engine: &Guard, id: RequestId) -> Option<Self> {
+    pub(super) fn peek(engine: &Engine, id: RequestId) -> Option<Self> {
         if !engine.is_live(id) {
             return Some(Self { status: dunlin_engine::Status::EMPTY, fault: Some(Fault::Stale) });
         }
@@ -34,7 +36,7 @@ impl Outcome {
     }
 
     #[inline(always)]
-    pub(super) fn take(engine: &mut Guard, id: RequestId) -> Option<Self> {
+    pub(super) fn take(engine: &mut Engine, id: RequestId) -> Option<Self> {
         let outcome = Self::peek(engine, id)?;
         if !matches!(outcome.fault, Some(Fault::Stale)) {
             dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
@@ -57,57 +59,32 @@ impl Outcome {
 
 impl From<dunlin_engine::Status> for Status {
     #[inline(always)]
-    fn from(dunlin_engine::Status { source, tag, len, cancelled, .. }: dunlin_engine::Status) -> Self {
-        Self { source, tag, bytes: len, cancelled }
+    fn from(dunlin_engine::Status { source, tag, len, outcome, .. }: dunlin_engine::Status) -> Self {
+        Self { source, tag, bytes: len, cancelled: outcome == Ending::Cancelled }
     }
 }
 
 impl Fault {
     #[cold]
-    fn error(self, dunlin_engine::Status { source, tag, len, sent, .. }: dunlin_engine::Status) -> Error {
-        let Self::Truncated(context) = self else { return stale() };
-        let error = error!(
-            Truncate,
-            "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {len}"
-        );
+    fn error(
+        self,
+        dunlin_engine::Status { source, tag, len, sent, outcome, .. }: dunlin_engine::Status,
+    ) -> Error {
+        let Self::OfMessage(context) = self else { return stale() };
+        let error = match outcome {
+            Ending::Failed(peer) => {
+                error!(ProcAborted, "process {} failed before the message had moved", peer.0)
+            }
+            _ => error!(
+                Truncate,
+                "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {len}"
+            ),
+        };
         match context.and_then(Comm::find) {
             Some(comm) => error.on(comm.identity()),
             None => error,
         }
     }
-}
-
-/// Waits for a transfer, and completes it if it has ended without incident.
-#[inline(always)]
-pub(super) fn wait_plain(id: RequestId, why: impl Fn() -> Blocked) -> Option<Status> {
-    if id == RequestId::DONE {
-        return Some(Status::EMPTY);
-    }
-    wait_if_pending(id, &why);
-    runtime::enter().take_plain(id).map(Status::from)
-}
-
-/// Waits until a transfer is over, and tells whether it was still pending.
-#[inline(never)]
-pub(super) fn wait_if_pending(id: RequestId, why: &dyn Fn() -> Blocked) -> bool {
-    let mut looks = 0_u64;
-    runtime::wait_for_input(
-        why,
-        #[inline(always)]
-        |engine| {
-            looks += 1;
-            is_over(engine, id).then(|| {
-                dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
-                looks > 1
-            })
-        },
-    )
-}
-
-/// Whether completing a transfer would not have to wait.
-#[inline(always)]
-pub(super) fn is_over(engine: &Guard, id: RequestId) -> bool {
-    !engine.is_live(id) || engine.is_done(id)
 }
 
 /// The engine, if it knows `id`.

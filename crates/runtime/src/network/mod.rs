@@ -17,7 +17,7 @@ use std::sync::Arc;
 use dunlin_boot::Boot;
 use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
-use dunlin_transport::shm::{Inbox, Node, Ring, Shm};
+use dunlin_transport::shm::{Node, Shm};
 use dunlin_transport::{
     Access, Busy, Component, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Presence, Refusal, Region,
     Started, Transfer, Transport,
@@ -31,10 +31,14 @@ pub use self::report::{Route, fallback, route_to};
 pub(crate) use self::watch::{Watch, longest_nap};
 use crate::{Error, memory};
 
+/// After so many packets in a row from shared memory, the other transports are polled first.
+const LOCAL_STREAK: u32 = 1024;
+
 pub struct Network {
     shm: Shm,
     /// `None` for as long as shared memory reaches every peer.
     remote: Option<Box<Remote>>,
+    local_streak: u32,
     /// Of the transports that were taken, the highest priority first.
     names: Vec<&'static str>,
 }
@@ -49,7 +53,7 @@ impl Network {
         let is_needed = spans_hosts || selection.shm.verdict.is_err();
         let remote = is_needed.then(|| Remote::open(&mut selection.networks)).transpose().map_err(Error)?;
         let taken = selection.components().filter(|each| each.verdict.is_ok());
-        Ok(Self { shm, remote, names: taken.map(|each| each.name).collect() })
+        Ok(Self { shm, remote, local_streak: 0, names: taken.map(|each| each.name).collect() })
     }
 
     #[inline]
@@ -84,6 +88,26 @@ impl Network {
         self.remote.as_mut().map_or(Ok(()), |remote| remote.rejoin().map_err(Error))
     }
 
+    /// Polls shared memory, which costs no system call, and the rest if that has nothing or has long had its turn.
+    #[inline(never)]
+    fn poll_all(&mut self, likeliest: Option<Peer>) -> Option<Event> {
+        let remote = self.remote.as_mut()?;
+        if self.local_streak < LOCAL_STREAK
+            && let Some(event) = self.shm.poll()
+        {
+            self.local_streak += 1;
+            remote.note_local_traffic();
+            return Some(event);
+        }
+        let had_streak = std::mem::take(&mut self.local_streak) == LOCAL_STREAK;
+        let event = match likeliest.filter(|&peer| !self.shm.is_linked(peer) && remote.serves(peer)) {
+            Some(peer) => remote.poll_from(peer),
+            None if had_streak || remote.is_due() => remote.poll(),
+            None => None,
+        };
+        event.or_else(|| had_streak.then(|| self.shm.poll())?)
+    }
+
     /// The transport for a peer that has been linked.
     fn way_to(&mut self, peer: Peer) -> &mut dyn Transport {
         match &mut self.remote {
@@ -108,8 +132,8 @@ impl Transport for Network {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        if !self.shm.is_linked(peer)
-            && let Some(remote) = &mut self.remote
+        if let Some(remote) = &mut self.remote
+            && !self.shm.is_linked(peer)
         {
             return remote.send(peer, head, payload, pace);
         }
@@ -117,53 +141,18 @@ impl Transport for Network {
     }
 
     #[inline(always)]
+    fn has_input(&mut self) -> bool {
+        self.shm.has_input() || self.remote.as_mut().is_some_and(|remote| remote.is_due())
+    }
+
+    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        if let Some(remote) = &mut self.remote
-            && remote.is_due()
-            && let Some(event) = remote.poll()
-        {
-            return Some(event);
-        }
-        let event = self.shm.poll()?;
-        if let Some(remote) = &mut self.remote {
-            remote.note_local_traffic();
-        }
-        Some(event)
+        if self.remote.is_none() { self.shm.poll() } else { self.poll_all(None) }
     }
 
     #[inline(always)]
     fn poll_from(&mut self, peer: Peer) -> Option<Event> {
-        match &mut self.remote {
-            Some(remote) if !self.shm.is_linked(peer) && remote.serves(peer) => remote.poll_from(peer),
-            _ => self.poll(),
-        }
-    }
-
-    #[inline(always)]
-    fn is_silent(&self) -> bool {
-        self.remote.is_none() && self.shm.is_silent()
-    }
-
-    #[inline(always)]
-    fn send_express(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> bool {
-        self.shm.send_express(peer, head, data, pace)
-    }
-
-    #[inline(always)]
-    fn rings(&self) -> &[Ring] {
-        self.shm.rings()
-    }
-
-    #[inline(always)]
-    fn ring_from(&mut self, peer: Peer) -> Option<Inbox<'_>> {
-        if let Some(remote) = &mut self.remote {
-            remote.note_local_traffic();
-        }
-        self.shm.ring_from(peer)
-    }
-
-    fn tidy(&mut self, peer: Peer) {
-        self.shm.tidy(peer);
+        if self.remote.is_none() { self.shm.poll() } else { self.poll_all(Some(peer)) }
     }
 
     #[inline(always)]
@@ -175,14 +164,14 @@ impl Transport for Network {
         token: u64,
     ) -> Result<(), Refusal> {
         self.remote.as_ref().ok_or(Refusal::Failed)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the chosen transport has the same contract.
         unsafe { self.way_to(peer).send_zero_copy(peer, head, payload, token) }
     }
 
     #[inline(always)]
     unsafe fn expect(&mut self, peer: Peer, head: Head, place: Region) {
         if self.remote.is_some() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the chosen transport has the same contract.
             unsafe { self.way_to(peer).expect(peer, head, place) }
         }
     }
@@ -192,7 +181,7 @@ impl Transport for Network {
     }
 
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the chosen transport has the same contract.
         unsafe { self.way_to(peer).expose(peer, region, access) }
     }
 
@@ -202,7 +191,7 @@ impl Transport for Network {
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         dunlin_observer::moving(transfer.local.len);
-        // SAFETY: the caller's promise.
+        // SAFETY: the chosen transport has the same contract.
         unsafe { self.way_to(peer).transfer(peer, transfer) }
     }
 
@@ -210,7 +199,7 @@ impl Transport for Network {
         self.remote.as_mut()?.way_to(Peer(0)).matcher()
     }
 
-    fn presence(&mut self, peer: Peer, key: &Key, len: usize) -> Presence {
-        self.way_to(peer).presence(peer, key, len)
+    fn presence(&mut self, peer: Peer, key: &Key, len: usize, polls: usize) -> Presence {
+        self.way_to(peer).presence(peer, key, len, polls)
     }
 }

@@ -1,6 +1,6 @@
 //! Flow control, and jobs that stand still.
 
-use dunlin_tests::{Job, Program, mpi};
+use dunlin_tests::{Job, Program, mpi, scratch, tool};
 
 const MIB_IN_KIB: u64 = 1024;
 
@@ -113,7 +113,7 @@ fn strict_mode_exposes_a_program_that_leans_on_buffering() {
 fn a_deadlocked_job_can_be_kept_for_a_debugger() {
     let mut job = hasty("wrong_tag", 2).set("deadlock", "keep").spawn();
     job.wait_for("kept for a debugger: rank 0 is process", 1);
-    let state = dunlin_tests::tool("dunlin").args(["dump", &job.id().to_string()]).run();
+    let state = tool("dunlin").args(["dump", &job.id().to_string()]).run();
     state.assert_prints("rank 1: in MPI_Recv");
 }
 
@@ -135,11 +135,95 @@ fn a_job_that_another_thread_could_free_is_only_called_stuck() {
 fn a_dump_shows_the_queues_of_a_rank_that_computes() {
     let mut job = stall("on_show", 2).spawn();
     job.wait_for("ready", 1);
-    let dump = || dunlin_tests::tool("dunlin").args(["dump", &job.id().to_string()]);
+    let dump = || tool("dunlin").args(["dump", &job.id().to_string()]);
     dump()
         .run()
         .assert_prints("rank 0: computing\n      waits to receive up to 4 bytes from rank 1 with tag 11")
         .assert_prints("holds an unreceived message of 4 bytes from rank 1 with tag 12")
         .assert_prints("rank 1: in MPI_Ssend");
     dump().arg("--json").run().assert_prints("\"unexpected_bytes\"");
+}
+
+fn bystander(case: &str, stall_time: &str) -> dunlin_tests::Outcome {
+    let job = mpi("flow/bystander.c", 4).set("unexpected_budget", "16K").set("stall_time", stall_time);
+    let folder = scratch();
+    job.arg(case).arg(folder.path().join("received")).run()
+}
+
+#[test]
+fn the_budget_is_raised_although_a_rank_stays_outside_the_library() {
+    for case in ["waits_for_the_sender", "waits_through_another", "probes_slowly"] {
+        let outcome = bystander(case, "20ms");
+        assert_eq!(outcome.stderr.matches("the budget is raised").count(), 1, "{outcome}");
+    }
+}
+
+#[test]
+fn the_budget_is_not_raised_for_a_short_wait_on_a_third_rank() {
+    bystander("waits_for_a_slow_rank", "400ms").assert_no_stderr();
+}
+
+#[test]
+fn a_generalized_request_may_be_completed_by_a_signal_handler() {
+    bystander("waits_for_a_signal", "10ms").assert_no_stderr();
+}
+
+/// A case of `leaving.c` on shared memory and on TCP.
+fn leaving(case: &str, ranks: usize) -> [Job; 2] {
+    ["shm", "tcp"].map(|transport| {
+        mpi("flow/leaving.c", ranks)
+            .set("transports", transport)
+            .set("tcp_interfaces", "lo")
+            .limit(30)
+            .arg(case)
+    })
+}
+
+#[test]
+fn nothing_waits_for_a_rank_that_has_ended_its_session() {
+    for job in ["dealer_exits", "dealer_lives_on"].into_iter().flat_map(|case| leaving(case, 6)) {
+        let folder = scratch();
+        job.arg(folder.path().join("ended"))
+            .set("shm_slots", 8)
+            .set("unexpected_budget", "1300K")
+            .run()
+            .assert_no_stderr();
+    }
+}
+
+#[test]
+fn finalize_ends_with_transfers_that_nobody_waited_for() {
+    for kind in 0..6 {
+        leaving("finalize_pending", 2).into_iter().for_each(|job| _ = job.arg(kind.to_string()).run());
+    }
+}
+
+#[test]
+fn a_deadlock_is_reported_after_ranks_have_exited() {
+    for job in leaving("deadlock_after_exits", 4) {
+        let outcome = job.set("stall_time", "10ms").outcome();
+        outcome.assert_failed_with("Rank 2 waits for rank 3").assert_failed_with("ranks 0-1: exited");
+    }
+}
+
+#[test]
+fn a_job_is_suspended_after_ranks_have_ended_their_sessions() {
+    for job in leaving("talk_after_exits", 4) {
+        let folder = scratch();
+        let stop = folder.path().join("stop");
+        let mut job = job.arg(&stop).spawn();
+        job.wait_for("ready", 3);
+        for order in ["suspend", "resume"] {
+            tool("dunlin").args([order, &job.id().to_string()]).run();
+        }
+        std::fs::write(stop, "").unwrap();
+        let outcome = job.wait();
+        assert!(outcome.status.success(), "{outcome}");
+    }
+}
+
+#[test]
+fn a_freed_receive_that_is_truncated_ends_the_job() {
+    let job = mpi("flow/leaving.c", 1).arg("freed_receive_is_truncated");
+    job.outcome().assert_failed_with("tag 6 has 8 bytes, but the buffer holds only 4");
 }

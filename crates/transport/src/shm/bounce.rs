@@ -1,22 +1,22 @@
 //! Buffers that change hands with the data in them.
 //!
 //! A CPU that has read a line which another wrote now holds that line, and writes it without asking anybody.
-//! So the reader of a long payload keeps the buffer that it came in, a *parcel*, for its own next payload. Where
+//! So the reader of a long payload keeps the buffer that it came in, a *bounce buffer*, for its own next payload. Where
 //! data flows both ways, each line then crosses between caches once, and not twice as a ring's does.
 //!
-//! BouncePool are never waited for: a rank that has none writes to the ring.
+//! They are never waited for: a rank that has none writes to the ring.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Node;
 
-/// The capacity of a parcel, which no payload exceeds.
+/// The capacity of a buffer, which no payload exceeds.
 pub const SIZE: usize = 32 << 10;
 /// A shorter payload is quicker in the ring, where its reader can fetch it together with the slot.
 pub const WORTHWHILE: usize = 384;
 
-/// To a far CPU, a payload of this size or more is quicker by way of memory, even than in a parcel.
+/// To a far CPU, a payload of this size or more is quicker by way of memory, even than in a buffer.
 pub const FAR_LIMIT: usize = 7 << 10;
 
 /// [`SIZE`] bytes of the node's memory, which belong to whoever has this value.
@@ -30,17 +30,17 @@ impl BounceBuffer {
     }
 }
 
-/// The parcels that one rank holds.
+/// The buffers that one rank holds.
 pub struct BouncePool {
     node: Arc<Node>,
     /// Each with the number of bytes that this rank read from it; the most recent last.
     warm: Vec<(BounceBuffer, usize)>,
     /// That of the last long packet, whose payload may still be in use.
     in_hand: Option<(BounceBuffer, usize)>,
-    /// How many bytes this rank may write to parcels that are not warm. It earns them by reading long payloads that came
+    /// How many bytes this rank may write to buffers that are not warm. It earns them by reading long payloads that came
     /// without one, so a rank that only sends never uses any.
     allowance: usize,
-    /// A bit for each of this rank's own parcels that has memory behind it.
+    /// A bit for each of this rank's own buffers that has memory behind it.
     reserved: u64,
 }
 
@@ -49,13 +49,7 @@ impl BouncePool {
         Self { node, warm: Vec::new(), in_hand: None, allowance: 0, reserved: 0 }
     }
 
-    /// Whether [`take`](Self::take) is sure to give none.
-    #[inline(always)]
-    pub(super) fn is_bare(&self) -> bool {
-        self.warm.is_empty() && self.allowance < WORTHWHILE
-    }
-
-    /// A parcel for a payload of `len` bytes, if that is likely to pay.
+    /// A buffer for a payload of `len` bytes, if that is likely to pay.
     #[inline]
     pub fn take(&mut self, len: usize) -> Option<BounceBuffer> {
         let newest =
@@ -64,28 +58,28 @@ impl BouncePool {
             return Some(self.warm.remove(index).0);
         }
         self.allowance = self.allowance.checked_sub(len)?;
-        let spare = (self.warm.len() > self.node.parcels / 2).then(|| self.warm.remove(0).0);
-        spare.or_else(|| self.node.draw_parcel(&mut self.reserved))
+        let spare = (self.warm.len() > self.node.bounce_buffers / 2).then(|| self.warm.remove(0).0);
+        spare.or_else(|| self.node.draw_bounce_buffer(&mut self.reserved))
     }
 
-    /// Follows reading a long payload of `len` bytes to its end, out of `parcel` if it came in one.
+    /// Follows reading a long payload of `len` bytes to its end, out of `buffer` if it came in one.
     #[inline]
-    pub fn keep(&mut self, parcel: Option<BounceBuffer>, len: usize) {
-        match parcel {
-            Some(parcel) if self.warm.len() < self.node.parcels => self.warm.push((parcel, len)),
-            Some(parcel) => self.node.return_parcel(parcel),
-            None => self.allowance = (self.allowance + len).min(self.node.parcels * SIZE),
+    pub fn keep(&mut self, buffer: Option<BounceBuffer>, len: usize) {
+        match buffer {
+            Some(buffer) if self.warm.len() < self.node.bounce_buffers => self.warm.push((buffer, len)),
+            Some(buffer) => self.node.return_bounce_buffer(buffer),
+            None => self.allowance = (self.allowance + len).min(self.node.bounce_buffers * SIZE),
         }
     }
 
     /// Like [`keep`](Self::keep), for a payload that stays in use until the next has come.
     #[inline(never)]
-    pub(super) fn receive(&mut self, parcel: Option<BounceBuffer>, len: usize) {
+    pub(super) fn receive(&mut self, buffer: Option<BounceBuffer>, len: usize) {
         if let Some((earlier, read)) = self.in_hand.take() {
             self.keep(Some(earlier), read);
         }
-        match parcel {
-            Some(parcel) => self.in_hand = Some((parcel, len)),
+        match buffer {
+            Some(buffer) => self.in_hand = Some((buffer, len)),
             None => self.keep(None, len),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A packet takes one slot, a cache line that holds its stamp, its head and up to [`INLINE`] bytes. A longer
 //! payload goes into a ring of bytes beside the slots, at a place that both ends work out alike, or else into a
-//! [parcel](super::bounce) that the slot points to. Memory that is all zeros is an empty channel.
+//! [bounce buffer](super::bounce) that the slot points to. Memory that is all zeros is an empty channel.
 
 use std::ptr;
 
@@ -14,7 +14,7 @@ use super::sync::{AtomicU64, Ordering, UnsafeCell};
 use crate::{Busy, Head, Pace, Payload};
 
 /// The longest payload that travels in its slot.
-pub const INLINE: usize = 32;
+const INLINE: usize = 32;
 pub(super) const LINE: usize = 64;
 /// The reader reports its position each time it has read this fraction of the slots or the bytes.
 const REPORTS: u32 = 8;
@@ -22,7 +22,7 @@ const REPORTS: u32 = 8;
 const RESERVED: u32 = 2;
 const STAMP_MASK: u32 = (1 << 23) - 1;
 /// In a label: the slot holds the distance from itself to the payload.
-const PARCEL: u64 = 1 << 23;
+const BOUNCED: u64 = 1 << 23;
 
 /// Where a channel lies in this process.
 #[derive(Clone, Copy)]
@@ -44,6 +44,11 @@ impl Shape {
     /// The memory that a channel takes.
     pub fn size(self) -> usize {
         size_of::<Cursors>() + self.slots as usize * size_of::<Slot>() + self.bytes as usize
+    }
+
+    /// The most packets that a reader takes between two reports.
+    pub fn packets_per_report(self) -> usize {
+        (self.slots / REPORTS) as usize
     }
 
     /// The longest payload. A drained channel has room for it, however stale the last report: that leaves
@@ -192,9 +197,9 @@ impl Writer {
         Ok(())
     }
 
-    /// Like [`push`](Self::push), with the payload in the parcel that `take` gives, if it gives one.
+    /// Like [`push`](Self::push), with the payload in the bounce buffer that `take` gives, if it gives one.
     #[inline(always)]
-    pub fn push_parcel(
+    pub fn push_bounced(
         &mut self,
         head: Head,
         payload: Payload<'_>,
@@ -202,17 +207,17 @@ impl Writer {
         take: impl FnOnce() -> Option<BounceBuffer>,
     ) -> Option<Result<(), Busy>> {
         let Ok((_, next)) = self.vacancy(0, pace) else { return Some(Err(Busy)) };
-        let (parcel, slot) = (take()?, self.channel.slot(self.at));
-        let distance = parcel.as_ptr().addr().wrapping_sub(ptr::from_ref(slot).addr());
-        // SAFETY: the parcel is ours and holds any payload; we are the only writer, and the slot is vacant.
+        let (buffer, slot) = (take()?, self.channel.slot(self.at));
+        let distance = buffer.as_ptr().addr().wrapping_sub(ptr::from_ref(slot).addr());
+        // SAFETY: the buffer is ours and holds any payload; we are the only writer, and the slot is vacant.
         unsafe {
-            payload.copy_to(parcel.as_ptr());
+            payload.copy_to(buffer.as_ptr());
             slot.body.with_mut(|body| {
                 (*body).words = head.words;
                 (*body).inline.as_mut_ptr().cast::<usize>().write(distance);
             });
         }
-        slot.label.store(self.at.label(head, payload.len) | PARCEL, Ordering::Release);
+        slot.label.store(self.at.label(head, payload.len) | BOUNCED, Ordering::Release);
         self.advance(next, pace);
         Some(Ok(()))
     }
@@ -243,9 +248,17 @@ impl Writer {
         }
     }
 
+    /// Fetches the lines for an answer in kind to `burst`.
+    ///
+    /// Most packets are soon answered so. The peer's cache holds those lines, and taking them over costs as much as the
+    /// way back to the program and into the next send, which now happens at the same time.
     #[inline(always)]
-    pub fn reply(&self) -> Reply {
-        Reply { slot: self.channel.slot_after(self.at, 0), bytes: self.channel.payload_at(self.at) }
+    pub fn expect_reply(&self, burst: Burst) {
+        prefetch_for_write(self.channel.slot_after(self.at, 0));
+        if burst.packets > 1 {
+            prefetch_for_write(self.channel.slot_after(self.at, 1));
+        }
+        burst.for_each_line(self.channel.payload_at(self.at), prefetch_for_write);
     }
 
     /// Whether the reader's CPU shares no cache with ours. It is measured whenever a packet of `len` bytes
@@ -266,53 +279,21 @@ impl Writer {
     }
 }
 
-/// Packets that come together.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Burst {
-    pub packets: usize,
-    /// Of all their payloads.
-    pub bytes: usize,
+/// Packets that were read in one batch. A peer's next batch, and the answer to it, are usually much the same.
+#[derive(Clone, Copy)]
+pub(super) struct Burst {
+    packets: u32,
+    /// What their payloads took of the ring.
+    bytes: u32,
 }
 
 impl Burst {
+    /// Visits the lines that such payloads would take from `start` on, if they are few enough to fetch ahead.
     #[inline(always)]
-    pub fn one(len: usize) -> Self {
-        Self { packets: 1, bytes: len }
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, len: usize) {
-        (self.packets, self.bytes) = (self.packets + 1, self.bytes + len);
-    }
-
-    /// About how many bytes it takes of the ring, if those are few enough to fetch ahead.
-    #[inline(always)]
-    fn in_ring(self) -> usize {
-        if self.bytes > self.packets * INLINE && self.bytes < bounce::WORTHWHILE { self.bytes } else { 0 }
-    }
-}
-
-/// Where a writer's next packet will go.
-#[derive(Clone, Copy)]
-pub(super) struct Reply {
-    slot: *const u8,
-    bytes: *const u8,
-}
-
-impl Reply {
-    pub(super) const NOWHERE: Self = Self { slot: ptr::null(), bytes: ptr::null() };
-
-    /// Fetches the lines for an answer to `burst`, which has just come.
-    ///
-    /// Most packets are soon answered in kind. The peer's cache holds those lines, so taking them over costs
-    /// as much as the way back to the caller and into the next send, and now happens at the same time.
-    #[inline(always)]
-    pub fn prefetch(self, burst: Burst) {
-        prefetch_for_write(self.slot);
-        if burst.packets > 1 {
-            prefetch_for_write(self.slot.wrapping_add(LINE));
+    fn for_each_line(self, start: *const u8, visit: impl Fn(*const u8)) {
+        if (1..=bounce::WORTHWHILE as u32).contains(&self.bytes) {
+            (0..self.bytes as usize).step_by(LINE).for_each(|at| visit(start.wrapping_add(at)));
         }
-        (0..burst.in_ring()).step_by(LINE).for_each(|at| prefetch_for_write(self.bytes.wrapping_add(at)));
     }
 }
 
@@ -320,18 +301,19 @@ impl Reply {
 pub(super) struct Reader {
     channel: Channel,
     at: Position,
+    /// Where the latest burst began.
+    burst_start: Position,
     /// Once `at` has reached this in either count, the writers should be told.
     report_at: Position,
-    /// What the writer sent last, and so may well send next.
-    pub expected: Burst,
 }
 
 /// A packet in a channel.
-pub struct Arrival {
+pub(super) struct Arrival {
     pub head: Head,
     pub payload: *const [u8],
-    pub(super) from: u16,
-    pub(super) is_parcel: bool,
+    /// The writer, in a channel that has many.
+    pub from: u16,
+    pub is_bounced: bool,
     next: Position,
 }
 
@@ -340,7 +322,7 @@ impl Reader {
     /// The channel has no other reader, and its last one [reported](Self::report) all that it read.
     pub unsafe fn new(channel: Channel) -> Self {
         let at = channel.reported();
-        Self { channel, at, report_at: at, expected: Burst::default() }
+        Self { channel, at, burst_start: at, report_at: at }
     }
 
     #[inline(always)]
@@ -350,27 +332,27 @@ impl Reader {
 
     #[inline(always)]
     pub fn peek(&self) -> Option<Arrival> {
-        self.peek_within(usize::MAX)
+        self.peek_below(usize::MAX)
     }
 
-    /// The next packet, unless its payload is longer than `limit`.
+    /// The next packet, if its payload is shorter than `limit`.
     #[inline(always)]
-    pub fn peek_within(&self, limit: usize) -> Option<Arrival> {
+    pub fn peek_below(&self, limit: usize) -> Option<Arrival> {
         let (at, slot) = (self.at, self.channel.slot(self.at));
         // Pairs with the release in `Channel::write`.
         let label = slot.label.load(Ordering::Acquire);
         if label as u32 & STAMP_MASK != at.stamp() {
             return None;
         }
-        let len = Some(usize::from((label >> 32) as u16)).filter(|&len| len <= limit)?;
-        let is_parcel = len > INLINE && label & PARCEL != 0;
-        let (offset, next) = self.channel.place(at, if is_parcel { 0 } else { len });
+        let len = Some(usize::from((label >> 32) as u16)).filter(|&len| len < limit)?;
+        let is_bounced = len >= bounce::WORTHWHILE && label & BOUNCED != 0;
+        let (offset, next) = self.channel.place(at, if is_bounced { 0 } else { len });
         // SAFETY: the stamp says that the writer is done, and we have not reported this slot as read.
         let (words, inline) = slot.body.with(|body| unsafe { ((*body).words, (*body).inline.as_ptr()) });
         let start = match len {
             ..=INLINE => inline,
-            _ if is_parcel => {
-                // SAFETY: as above.
+            _ if is_bounced => {
+                // SAFETY: the slot is ours to read, and a bounced packet's holds an aligned word.
                 let distance = unsafe { inline.cast::<usize>().read() };
                 ptr::from_ref(slot).cast::<u8>().wrapping_add(distance)
             }
@@ -378,7 +360,7 @@ impl Reader {
         };
         let (head, payload) =
             (Head { kind: (label >> 24) as u8, words }, ptr::slice_from_raw_parts(start, len));
-        Some(Arrival { head, payload, from: (label >> 48) as u16, is_parcel, next })
+        Some(Arrival { head, payload, from: (label >> 48) as u16, is_bounced, next })
     }
 
     /// Moves past the packet last peeked at. Its payload stays in place until the next report.
@@ -387,22 +369,23 @@ impl Reader {
         self.at = arrival.next;
     }
 
-    /// Once a packet has come, fetches the rest of the expected burst, so that those misses overlap. A line that is
-    /// not in use yet is left to the writer, which may have taken it over already.
+    /// While nothing has come, fetches the next payloads if they are like the last. They then come with their slot,
+    /// and not after it.
     #[inline(always)]
-    pub fn look_ahead(&self) {
-        if self.expected.packets > 1 {
-            prefetch(self.channel.slot_after(self.at, 1));
-        }
-        self.watch_payload(self.expected);
+    pub fn watch_payload(&self) {
+        self.last_burst().for_each_line(self.channel.payload_at(self.at), prefetch);
     }
 
-    /// Fetches the start of the next payloads, if those of `burst` would lie in the ring.
+    /// Once a packet has come, fetches the rest of a burst like the last, so that those misses overlap. Returns that burst.
     #[inline(always)]
-    pub fn watch_payload(&self, burst: Burst) {
-        const WATCHED: usize = 4 * LINE;
-        let payload = self.channel.payload_at(self.at);
-        (0..burst.in_ring().min(WATCHED)).step_by(LINE).for_each(|at| prefetch(payload.wrapping_add(at)));
+    pub fn begin_burst(&mut self) -> Burst {
+        let burst = self.last_burst();
+        if burst.packets > 1 {
+            prefetch(self.channel.slot_after(self.at, 1));
+        }
+        self.watch_payload();
+        self.burst_start = self.at;
+        burst
     }
 
     /// The number of packets read, modulo 2^32.
@@ -424,6 +407,12 @@ impl Reader {
             byte: at.byte.wrapping_add(bytes / REPORTS),
         };
         self.channel.cursors().read.0.store(at.bits(), Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn last_burst(&self) -> Burst {
+        let (at, start) = (self.at, self.burst_start);
+        Burst { packets: at.slot.wrapping_sub(start.slot), bytes: at.byte.wrapping_sub(start.byte) }
     }
 }
 
@@ -475,7 +464,7 @@ struct Apart(AtomicU64);
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Slot {
-    /// From the lowest bit: stamp (23), [`PARCEL`], kind (8), payload length (16), the writer of a shared channel (16).
+    /// From the lowest bit: stamp (23), [`BOUNCED`], kind (8), payload length (16), the writer of a shared channel (16).
     label: AtomicU64,
     body: UnsafeCell<Body>,
 }

@@ -1,5 +1,7 @@
 //! Shared memory as a component. It has no endpoint to open or close, and what was sent outlives its sender.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Shm;
 use crate::{Component, Peer};
 
@@ -10,5 +12,14 @@ impl Component for Shm {
 
     fn reaches(&self, peer: Peer, _card: &str) -> bool {
         self.local(peer).is_some()
+    }
+
+    fn leave(&mut self) -> bool {
+        self.node.own().has_left.store(true, Relaxed);
+        true
+    }
+
+    fn rejoin(&mut self) {
+        self.node.own().has_left.store(false, Relaxed);
     }
 }

@@ -1,6 +1,6 @@
 //! The layout of a node's shared memory, and what each rank shows the others there.
 //!
-//! The file holds a header, a control block for each rank, each rank's channels, each rank's parcels, and then the
+//! The file holds a header, a control block for each rank, each rank's channels, each rank's bounce buffers, and then the
 //! [`Heap`]. All zeros is the starting state, so no rank waits for another to set it up.
 
 use std::os::fd::OwnedFd;
@@ -11,17 +11,19 @@ use std::time::Duration;
 
 use dunlin_params::settings::shm::Shm as Settings;
 use dunlin_sys::memory::{Mapping, page_size};
-use dunlin_sys::{futex, process};
+use dunlin_sys::topology::{Level, Topology};
+use dunlin_sys::{CpuSet, cpu, futex};
 
-use super::Error;
 use super::bounce::{self, BounceBuffer};
 use super::channel::{Channel, Shape};
 use super::heap::Heap;
+use super::{Error, QUEUE, sleep};
+use crate::{Busy, Head, Pace, Payload};
 
 /// Changes with the layout of anything in shared memory.
-const VERSION: u64 = 2;
-/// As many as an affinity mask holds.
-const CPUS: usize = 1024;
+const VERSION: u64 = 3;
+/// The node tells so many CPUs apart. Higher numbers wrap around, which can only make ranks yield sooner.
+const CPUS: usize = 4096;
 
 /// A rank's place among those of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +42,8 @@ pub struct Node {
     channel_size: usize,
     channels_start: usize,
     /// How many each rank contributes.
-    pub(super) parcels: usize,
-    parcels_start: usize,
+    pub(super) bounce_buffers: usize,
+    bounce_start: usize,
 }
 
 impl Node {
@@ -57,9 +59,9 @@ impl Node {
         let (rings, channel_size) = (settings.rings, shape.size().next_multiple_of(page_size()));
         let channels_start =
             (size_of::<Header>() + ranks * size_of::<ControlBlock>()).next_multiple_of(page_size());
-        let (parcels, parcels_start) =
+        let (bounce_buffers, bounce_start) =
             (settings.parcels, channels_start + ranks * (1 + rings) * channel_size);
-        let size = (parcels_start + ranks * parcels * bounce::SIZE).next_multiple_of(page_size());
+        let size = (bounce_start + ranks * bounce_buffers * bounce::SIZE).next_multiple_of(page_size());
         let mapping = Mapping::new(&file, 0, size).map_err(|cause| Error::Memory { size, cause })?;
         let heap = Heap::new(file, size as u64);
         heap.reserve(0, channels_start)?;
@@ -73,11 +75,11 @@ impl Node {
             shape,
             channel_size,
             channels_start,
-            parcels,
-            parcels_start,
+            bounce_buffers,
+            bounce_start,
         };
 
-        let plan = [shape.slots.ilog2(), shape.bytes.ilog2(), rings as u32, parcels as u32];
+        let plan = [shape.slots.ilog2(), shape.bytes.ilog2(), rings as u32, bounce_buffers as u32];
         let plan = plan.into_iter().fold(VERSION, |plan, byte| plan << 8 | u64::from(byte));
         if node.header().plan.compare_exchange(0, plan, Relaxed, Relaxed).is_err_and(|theirs| theirs != plan)
         {
@@ -108,13 +110,18 @@ impl Node {
         self.ranks as u32 > header.cpus.load(Relaxed).wrapping_add(header.resting.load(Relaxed))
     }
 
+    /// True for the first rank of the node to call it, which then tells the user that the budget was raised.
+    pub fn is_first_to_raise_budget(&self) -> bool {
+        !self.header().has_raised_budget.swap(true, Relaxed)
+    }
+
     /// Whether any rank of the node sleeps.
     #[inline]
     pub fn has_sleepers(&self) -> bool {
         self.header().resting.load(Relaxed) != 0
     }
 
-    /// Says which CPU this rank is on, and moves it to a free one if another rank that is awake has that.
+    /// Says which CPU this rank is on, and moves it to a free one of that package if another rank that is awake has that.
     ///
     /// The scheduler may put two ranks together after a wake-up, or beside another process, and see no
     /// reason to part them. Each would then spin away the time that the other needs.
@@ -127,9 +134,10 @@ impl Node {
             let control_block = self.control_block(other);
             other != self.me && control_block.cpu.load(Relaxed) as usize == cpu && !control_block.is_asleep()
         };
-        let mut cpu = process::current_cpu();
+        let mut cpu = cpu::current_cpu();
         if is_taken(&cpu) {
-            let Some(free) = process::allowed_cpus().into_iter().find(|cpu| !is_taken(cpu)) else { return };
+            let near = Topology::host().near(cpu, Level::Package, &CpuSet::allowed());
+            let Some(free) = near.iter().find(|cpu| !is_taken(cpu)) else { return };
             cpu = free;
         }
         if occupants[cpu % CPUS].load(Relaxed) != self.me.0 + 1 || self.own().cpu.load(Relaxed) != cpu as u32
@@ -137,8 +145,8 @@ impl Node {
             self.own().cpu.store(cpu as u32, Relaxed);
             occupants[cpu % CPUS].store(self.me.0 + 1, Relaxed);
         }
-        if cpu != process::current_cpu() {
-            process::move_to(cpu);
+        if cpu != cpu::current_cpu() {
+            cpu::move_to(cpu);
         }
     }
 
@@ -162,9 +170,7 @@ impl Node {
     /// Announces a sleep. Look for work once more before [`sleep`](Self::sleep), and [`wake`](Self::wake)
     /// this rank when the wait is over.
     pub fn prepare_sleep(&self) {
-        if self.own().asleep.0.swap(1, SeqCst) == 0 {
-            self.header().resting.fetch_add(1, Relaxed);
-        }
+        sleep::announce(&self.own().asleep.0, &self.header().resting);
     }
 
     pub fn sleep(&self, limit: Duration) {
@@ -174,8 +180,7 @@ impl Node {
     #[cold]
     pub(super) fn rouse(&self, rank: Local) {
         let asleep = &self.control_block(rank).asleep.0;
-        if asleep.swap(0, SeqCst) != 0 {
-            self.header().resting.fetch_sub(1, Relaxed);
+        if sleep::cancel(asleep, &self.header().resting) {
             futex::wake(asleep);
         }
     }
@@ -185,6 +190,13 @@ impl Node {
         let memory = self.mapping.as_ptr().wrapping_add(self.channel_offset(owner, index));
         // SAFETY: the range is page-aligned and this channel's alone; its users hold the node.
         unsafe { Channel::new(memory, self.shape) }
+    }
+
+    /// Sends one of the transport's own packets through a rank's queue.
+    pub(super) fn notify(&self, to: Local, head: Head) -> Result<(), Busy> {
+        self.channel(to, QUEUE).push_shared(self.me.0, head, Payload::NONE, Pace::Control)?;
+        self.wake(to);
+        Ok(())
     }
 
     /// Makes sure that there is memory behind a rank's queue, even if that rank has not started.
@@ -217,45 +229,45 @@ impl Node {
         self.control_block(owner).claimed_rings.0.fetch_and(!(1 << (index - 1)), Release);
     }
 
-    /// One of this rank's own parcels that nobody holds. `reserved` has a bit for each with memory behind it.
+    /// One of this rank's own bounce buffers that nobody holds. `reserved` has a bit for each with memory behind it.
     #[inline(never)]
-    pub(super) fn draw_parcel(&self, reserved: &mut u64) -> Option<BounceBuffer> {
-        let drawn = &self.own().drawn_parcels.0;
-        // Only this rank sets bits. Pairs with the release in `return_parcel`.
-        let index =
-            Some(drawn.load(Acquire).trailing_ones() as usize).filter(|&index| index < self.parcels)?;
-        let number = usize::from(self.me.0) * self.parcels + index;
+    pub(super) fn draw_bounce_buffer(&self, reserved: &mut u64) -> Option<BounceBuffer> {
+        let drawn = &self.own().drawn_buffers.0;
+        // Only this rank sets bits. Pairs with the release in `return_bounce_buffer`.
+        let index = Some(drawn.load(Acquire).trailing_ones() as usize)
+            .filter(|&index| index < self.bounce_buffers)?;
+        let number = usize::from(self.me.0) * self.bounce_buffers + index;
         if *reserved & 1 << index == 0 {
-            self.heap.reserve((self.parcels_start + number * bounce::SIZE) as u64, bounce::SIZE).ok()?;
+            self.heap.reserve((self.bounce_start + number * bounce::SIZE) as u64, bounce::SIZE).ok()?;
             *reserved |= 1 << index;
         }
         drawn.fetch_or(1 << index, Relaxed);
         // SAFETY: nobody held it.
-        Some(unsafe { self.parcel(number) })
+        Some(unsafe { self.bounce_buffer(number) })
     }
 
-    /// Gives a parcel back to the rank that contributed it.
+    /// Gives a bounce buffer back to the rank that contributed it.
     #[inline(never)]
-    pub(super) fn return_parcel(&self, parcel: BounceBuffer) {
-        let number = self.number_of(&parcel);
-        let home = self.control_block(Local((number / self.parcels) as u16));
-        home.drawn_parcels.0.fetch_and(!(1 << (number % self.parcels)), Release);
+    pub(super) fn return_bounce_buffer(&self, buffer: BounceBuffer) {
+        let number = self.number_of(&buffer);
+        let home = self.control_block(Local((number / self.bounce_buffers) as u16));
+        home.drawn_buffers.0.fetch_and(!(1 << (number % self.bounce_buffers)), Release);
     }
 
-    /// What names a parcel to every rank of the node.
+    /// What names a bounce buffer to every rank of the node.
     #[inline]
-    pub fn number_of(&self, parcel: &BounceBuffer) -> usize {
-        (parcel.as_ptr().addr() - self.mapping.as_ptr().addr() - self.parcels_start) / bounce::SIZE
+    pub fn number_of(&self, buffer: &BounceBuffer) -> usize {
+        (buffer.as_ptr().addr() - self.mapping.as_ptr().addr() - self.bounce_start) / bounce::SIZE
     }
 
     /// # Safety
-    /// Whoever held the parcel with this number has handed it to the caller.
+    /// Whoever held the bounce buffer with this number has handed it to the caller.
     #[inline]
-    pub unsafe fn parcel(&self, number: usize) -> BounceBuffer {
-        assert!(number < self.ranks * self.parcels);
+    pub unsafe fn bounce_buffer(&self, number: usize) -> BounceBuffer {
+        assert!(number < self.ranks * self.bounce_buffers);
         // SAFETY: it lies within the mapping.
         BounceBuffer(unsafe {
-            NonNull::new_unchecked(self.mapping.as_ptr().add(self.parcels_start + number * bounce::SIZE))
+            NonNull::new_unchecked(self.mapping.as_ptr().add(self.bounce_start + number * bounce::SIZE))
         })
     }
 
@@ -277,14 +289,14 @@ impl Node {
     /// Ranks may each be bound to other CPUs, so the node has the union of theirs.
     fn add_cpus(&self) {
         let header = self.header();
-        for cpu in process::allowed_cpus() {
-            let (word, bit) = (&header.cpu_mask[cpu / 64], 1 << (cpu % 64));
+        for cpu in CpuSet::allowed().iter() {
+            let (word, bit) = (&header.cpu_mask[cpu % CPUS / 64], 1 << (cpu % 64));
             if word.load(SeqCst) & bit == 0 {
                 word.fetch_or(bit, SeqCst);
             }
         }
         let cpus: u32 = header.cpu_mask.iter().map(|word| word.load(SeqCst).count_ones()).sum();
-        header.cpus.fetch_max(process::cpu_quota().map_or(cpus, |quota| cpus.min(quota as u32)), Relaxed);
+        header.cpus.fetch_max(cpu::cpu_quota().map_or(cpus, |quota| cpus.min(quota as u32)), Relaxed);
     }
 }
 
@@ -297,6 +309,7 @@ pub(super) struct Header {
     plan: AtomicU64,
     /// The bytes of the heap that some rank has taken.
     pub heap_taken: AtomicU64,
+    has_raised_budget: AtomicBool,
     cpu_mask: [AtomicU64; CPUS / 64],
     /// For each CPU, one more than the rank that last said it was there.
     occupants: [AtomicU16; CPUS],
@@ -312,10 +325,12 @@ pub struct ControlBlock {
     /// Likewise, but counts the calls that poll without waiting.
     tests: Line<AtomicU32>,
     claimed_rings: Line<AtomicU64>,
-    /// A bit for each of the rank's parcels that some rank holds.
-    drawn_parcels: Line<AtomicU64>,
+    /// A bit for each of the rank's bounce buffers that some rank holds.
+    drawn_buffers: Line<AtomicU64>,
     queue_reserved: AtomicBool,
     summoned: AtomicBool,
+    /// Set while the rank has no session, and may exit.
+    pub(super) has_left: AtomicBool,
     cpu: AtomicU32,
     pub(super) pid: AtomicU32,
     /// The address, in that process, of a word that tells it from any other with the same id.
@@ -337,6 +352,10 @@ impl ControlBlock {
     #[inline]
     pub fn set_waiting(&self, waiting: bool) {
         self.waiting.0.store(waiting, Relaxed);
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.has_left.load(Relaxed)
     }
 
     #[inline]

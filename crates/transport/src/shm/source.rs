@@ -11,19 +11,6 @@ pub(super) trait Source: Copy {
     unsafe fn copy_to(self, to: *mut u8);
 }
 
-impl Source for &[u8] {
-    #[inline(always)]
-    fn len(self) -> usize {
-        <[u8]>::len(self)
-    }
-
-    #[inline(always)]
-    unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { dunlin_sys::copy(to, self.as_ptr(), self.len()) }
-    }
-}
-
 impl Source for Payload<'_> {
     #[inline(always)]
     fn len(self) -> usize {

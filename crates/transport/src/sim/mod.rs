@@ -80,7 +80,7 @@ struct State {
 enum InFlight {
     Packet(Peer, Head, Box<[u8]>),
     /// A packet whose payload is read only when it arrives, and the news of that for its sender.
-    Lent(Peer, Head, Region, u64),
+    ZeroCopy(Peer, Head, Region, u64),
     Returned(u64),
     Transfer(Transfer),
     Tagged(matcher::Tagged),
@@ -206,8 +206,15 @@ impl Transport for Sim {
         if !state.chance(2.0 * state.weather.refusals) {
             return Err(Refusal::Failed);
         }
-        state.launch(peer, InFlight::Lent(self.me, head, payload, token));
+        state.launch(peer, InFlight::ZeroCopy(self.me, head, payload, token));
         Ok(())
+    }
+
+    fn has_input(&mut self) -> bool {
+        let state = self.world.0.borrow();
+        state.inboxes[self.me.index()]
+            .first_key_value()
+            .is_some_and(|(&(arrival, _), _)| arrival <= state.now)
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -229,7 +236,7 @@ impl Transport for Sim {
                     }
                     Event::Packet(Packet { peer, head, payload })
                 }
-                InFlight::Lent(peer, head, Region { base, len }, token) => {
+                InFlight::ZeroCopy(peer, head, Region { base, len }, token) => {
                     // SAFETY: the caller of `send_zero_copy` keeps the payload valid until it hears of this.
                     self.current = unsafe { std::slice::from_raw_parts(base, len) }.into();
                     state.launch(peer, InFlight::Returned(token));
@@ -282,10 +289,12 @@ impl Transport for Sim {
         Some(self)
     }
 
-    fn presence(&mut self, peer: Peer, key: &Key, _len: usize) -> Presence {
-        if key.is_mapped() {
-            return Presence::Needless;
+    fn presence(&mut self, peer: Peer, key: &Key, _len: usize, polls: usize) -> Presence {
+        match peer.index() % 4 {
+            _ if key.is_mapped() => Presence::Absent,
+            2.. if polls < 3 => Presence::Expected,
+            0 | 2 => Presence::Present,
+            _ => Presence::Absent,
         }
-        [Presence::Polling, Presence::Computing, Presence::Absent, Presence::Testing][peer.index() % 4]
     }
 }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use dunlin_datatype::Buffer;
 
 /// The most data that a message's descriptor can hold.
-pub(crate) const INLINE: usize = 40;
+pub(super) const INLINE: usize = 40;
 /// Covers a descriptor, its entries in the indexes, and inline data.
 const OVERHEAD: usize = 256;
 /// The most memory that is kept for later messages.
@@ -18,9 +18,8 @@ pub(crate) fn charge(len: usize) -> usize {
     if len <= INLINE { OVERHEAD } else { OVERHEAD + len.next_power_of_two() }
 }
 
-pub(crate) struct Storage {
-    /// Data up to this size, which is at most [`INLINE`], needs no block.
-    pub inline_limit: usize,
+#[derive(Default)]
+pub(super) struct Storage {
     /// By the logarithm of their size.
     spare: [Vec<Block>; 32],
     spare_bytes: usize,
@@ -35,10 +34,6 @@ pub(crate) struct Block {
 unsafe impl Send for Block {}
 
 impl Storage {
-    pub fn new(inline_limit: usize) -> Self {
-        Self { inline_limit, spare: Default::default(), spare_bytes: 0 }
-    }
-
     pub fn allocate(&mut self, len: usize) -> Block {
         let size = len.next_power_of_two().max(16);
         if let Some(block) = self.spare[size.ilog2() as usize].pop() {
@@ -52,9 +47,7 @@ impl Storage {
         Block { base, layout }
     }
 
-    /// Copies the first `len` bytes of a block to `buffer`, and takes the block back.
-    pub fn empty_into(&mut self, block: Block, buffer: &Buffer, len: usize) {
-        buffer.copy_from(&block.buffer(len), len);
+    pub fn recycle(&mut self, block: Block) {
         let size = block.layout.size();
         if self.spare_bytes + size <= SPARE_LIMIT {
             self.spare_bytes += size;
@@ -64,10 +57,14 @@ impl Storage {
 }
 
 impl Block {
-    /// The first `len` bytes. The engine stops using the result before it drops the block.
-    pub fn buffer(&self, len: usize) -> Buffer {
+    /// The first `len` bytes.
+    ///
+    /// # Safety
+    /// The result is not used once the block is dropped or recycled.
+    #[inline]
+    pub unsafe fn buffer(&self, len: usize) -> Buffer {
         assert!(len <= self.layout.size());
-        // SAFETY: see above; the memory does not move with the block.
+        // SAFETY: the block owns these bytes, and they do not move with it.
         unsafe { Buffer::bytes(self.base.as_ptr(), len) }
     }
 }

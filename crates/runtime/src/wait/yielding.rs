@@ -18,12 +18,12 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 static PAUSE: AtomicU64 = AtomicU64::new(0);
 static PAUSED_UNTIL: AtomicU64 = AtomicU64::new(0);
 
-/// Yields, or says that the caller had better sleep.
-pub(crate) fn try_yield(now: Instant) -> Option<()> {
+/// Yields, or returns false if the caller had better sleep.
+pub(super) fn try_yield(now: Instant) -> bool {
     let micros = |time: Instant| time.saturating_duration_since(*START).as_micros() as u64;
     let (before, paused_until) = (micros(now), PAUSED_UNTIL.load(Relaxed));
     if before < paused_until {
-        return None;
+        return false;
     }
     std::thread::yield_now();
     let after = micros(Instant::now());
@@ -33,5 +33,5 @@ pub(crate) fn try_yield(now: Instant) -> Option<()> {
         PAUSE.store(pause, Relaxed);
         PAUSED_UNTIL.store(after + pause, Relaxed);
     }
-    Some(())
+    true
 }

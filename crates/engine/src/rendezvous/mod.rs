@@ -1,0 +1,132 @@
+//! Moving data that the sender kept: by copy, by get or by put.
+//!
+//! The receiver decides, range by range. A failed get becomes a put, and a put that keeps failing a copy.
+
+mod receiver;
+mod sender;
+
+use std::collections::VecDeque;
+
+use dunlin_params::settings::engine::Engine as Settings;
+use dunlin_transport::{Key, Region};
+use hashbrown::HashMap;
+
+use self::receiver::Want;
+pub(crate) use self::sender::Put;
+use crate::endpoint::Endpoints;
+use crate::pool::Pool;
+use crate::request::{Phase, Request, Requests};
+use crate::wire::Range;
+use crate::{Peer, RequestId, Transport};
+
+/// The token of a get is its place among the pieces. These mark that of a put, and the request of a zero-copy send.
+const PUT: u64 = 1 << 32;
+const ZERO_COPY: u64 = 1 << 33;
+
+pub(crate) struct Rendezvous {
+    me: Peer,
+    settings: Settings,
+    /// Ranges that this rank wants and has not yet asked for.
+    wanted: VecDeque<Want>,
+    /// Gets under way, and puts asked for.
+    pieces: Pool<Want>,
+    /// Puts under way. A pool shared with `pieces` could be filled by ranks that wait for each other.
+    puts: Pool<Put>,
+    /// The gets, puts and zero-copy sends that the transport is carrying out for this rank.
+    under_way: usize,
+    /// The keys of the sends whose buffers are exposed.
+    keys: HashMap<RequestId, Key>,
+    /// Where the latest RTS went.
+    last_destination: Peer,
+}
+
+impl Rendezvous {
+    pub fn new(me: Peer, settings: &Settings) -> Self {
+        Self {
+            me,
+            settings: settings.clone(),
+            wanted: VecDeque::new(),
+            pieces: Pool::new(settings, settings.free_list_max),
+            puts: Pool::new(settings, settings.free_list_max),
+            under_way: 0,
+            keys: HashMap::new(),
+            last_destination: me,
+        }
+    }
+
+    pub fn has_wanted(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    pub fn has_transfers_under_way(&self) -> bool {
+        self.under_way > 0
+    }
+
+    pub fn handle_transferred<T: Transport>(
+        &mut self,
+        endpoints: &mut Endpoints<T>,
+        requests: &mut Requests,
+        token: u64,
+        succeeded: bool,
+    ) {
+        self.under_way -= 1;
+        if token & ZERO_COPY != 0 {
+            let id = RequestId::from_raw(token as u32);
+            endpoints.counters.transfers += 1;
+            requests[id].transfers -= 1;
+            requests.complete(id);
+        } else if token & PUT != 0 {
+            let put = self.puts.remove((token ^ PUT) as usize);
+            requests[put.range.send].transfers -= 1;
+            self.end_put(endpoints, requests, put, succeeded);
+        } else {
+            self.end_piece(endpoints, requests, token as usize, succeeded).expect("a get has its piece");
+        }
+    }
+
+    /// Copies the first `len` bytes of one of this rank's sends straight to the receive that it has matched.
+    pub fn copy_locally<T: Transport>(
+        &mut self,
+        endpoints: &mut Endpoints<T>,
+        requests: &mut Requests,
+        receive: RequestId,
+        send: RequestId,
+        len: usize,
+    ) {
+        let (to, from) = (&requests[receive].buffer, &requests[send].buffer);
+        to.copy_from(from, len.min(to.len()));
+        endpoints.counters.transfers += 1;
+        requests.account(receive, requests[receive].pending);
+        self.account_send(endpoints, requests, send, len);
+    }
+
+    /// Fails the requests that are under way with `peer`. One whose memory the transport is still using fails when
+    /// that has ended.
+    pub fn fail<T: Transport>(&mut self, endpoints: &mut Endpoints<T>, requests: &mut Requests, peer: Peer) {
+        self.wanted.retain(|want| want.peer != peer);
+        for piece in self
+            .pieces
+            .iter()
+            .filter(|(_, piece)| piece.peer == peer && !piece.is_get())
+            .map(|(place, _)| place)
+            .collect::<Vec<_>>()
+        {
+            self.end_piece(endpoints, requests, piece, false);
+        }
+        let is_stranded = |request: &Request| {
+            let has_peer = request.is_under_way() || request.is_send() && request.phase == Phase::Waiting;
+            has_peer && request.peer == peer && request.transfers == 0
+        };
+        for id in
+            requests.iter().filter(|(_, request)| is_stranded(request)).map(|(id, _)| id).collect::<Vec<_>>()
+        {
+            self.abort(endpoints, requests, id, Phase::Failed);
+        }
+    }
+}
+
+fn region(request: &Request, range: Range) -> Region {
+    let base = request.buffer.contiguous().expect("only contiguous buffers are got or put");
+    assert!(range.offset <= request.buffer.len() && range.len <= request.buffer.len() - range.offset);
+    Region { base: base.wrapping_add(range.offset), len: range.len }
+}

@@ -1,0 +1,185 @@
+//! The channels that a rank reads: its queue, and the rings that are open to it.
+
+use std::ptr::NonNull;
+
+use super::bounce::{self, BounceBuffer};
+use super::channel::{Arrival, Reader};
+use super::{CLOSE, Local, Node, OPEN, QUEUE, RECALL, Shm};
+use crate::{Event, Head, Packet, Peer};
+
+/// This many rings cost too little to poll to be worth recalling.
+const FEW_RINGS: usize = 2;
+
+pub(super) struct Inbox {
+    queue: Reader,
+    rings: Vec<Ring>,
+    /// The ring that a poll looks at first.
+    turn: usize,
+    /// Whether the queue has had a turn since the rings last had one.
+    is_queue_served: bool,
+    /// Reports of room since idle rings were last looked for, in the packets that they stand for.
+    unreviewed: usize,
+}
+
+struct Ring {
+    reader: Reader,
+    peer: Peer,
+    writer: Local,
+    /// Its index among this rank's channels.
+    channel: usize,
+    /// The reader's count at the last review.
+    reviewed: Option<u32>,
+    is_recalled: bool,
+}
+
+impl Inbox {
+    pub fn new(node: &Node) -> Self {
+        // SAFETY: each rank reads only its own queue.
+        let queue = unsafe { Reader::new(node.channel(node.me, QUEUE)) };
+        Self { queue, rings: Vec::new(), turn: 0, is_queue_served: false, unreviewed: 0 }
+    }
+
+    /// Gives the turn to the next ring that has a packet, if one has. The ring that had the turn comes last.
+    #[inline(never)]
+    fn pass_turn(&mut self) -> bool {
+        let (earlier, later) = self.rings.split_at((self.turn + 1).min(self.rings.len()));
+        let is_ready = |ring: &Ring| ring.reader.is_ready();
+        let ready = later.iter().position(is_ready).map(|index| earlier.len() + index);
+        ready.or_else(|| earlier.iter().position(is_ready)).map(|index| self.turn = index).is_some()
+    }
+}
+
+impl Shm {
+    /// Whether any channel has a packet. If a ring has, this fetches the lines that its burst and the answer will take.
+    #[inline(always)]
+    pub(super) fn look_for_input(&mut self) -> bool {
+        let inbox = &mut self.inbox;
+        if let Some(ring) = inbox.rings.get(inbox.turn) {
+            let is_ready = ring.reader.is_ready() || {
+                ring.reader.watch_payload();
+                inbox.rings.len() > 1 && inbox.pass_turn()
+            };
+            if is_ready {
+                let ring = &mut inbox.rings[inbox.turn];
+                let burst = ring.reader.begin_burst();
+                self.ports
+                    .get(ring.peer)
+                    .and_then(|port| port.ring.as_ref())
+                    .inspect(|reply| reply.expect_reply(burst));
+                return true;
+            }
+        }
+        inbox.queue.is_ready()
+    }
+
+    /// The next packet. A short one from the ring that has the turn needs no call.
+    #[inline(always)]
+    pub(super) fn next_packet(&mut self) -> Option<Event> {
+        if let Some(Ring { reader, peer, .. }) = self.inbox.rings.get_mut(self.inbox.turn)
+            && !reader.is_report_due()
+            && let Some(arrival @ Arrival { head, payload, .. }) = reader.peek_below(bounce::WORTHWHILE)
+            && head.kind < Head::RESERVED_KINDS
+        {
+            reader.advance(&arrival);
+            return Some(Event::Packet(Packet { peer: *peer, head, payload }));
+        }
+        self.next_packet_of_any_channel().map(Event::Packet)
+    }
+
+    #[inline(never)]
+    fn next_packet_of_any_channel(&mut self) -> Option<Packet> {
+        loop {
+            let (arrival, peer, writer) = self.take()?;
+            let Arrival { head, payload, is_bounced, .. } = arrival;
+            if payload.len() >= bounce::WORTHWHILE {
+                let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
+                self.bounce_pool.receive(buffer.map(BounceBuffer), payload.len());
+            }
+            match head.kind {
+                OPEN => self.open_inbound(head.words[0] as usize, peer, writer),
+                RECALL => self.close_outbound(peer),
+                CLOSE => self.close_inbound(),
+                _ => return Some(Packet { peer, head, payload }),
+            }
+        }
+    }
+
+    /// Takes a packet from the channel whose turn it is. A ring keeps its turn until it is empty or has reported room, so
+    /// one that is never empty starves no other.
+    #[inline(always)]
+    fn take(&mut self) -> Option<(Arrival, Peer, Local)> {
+        let mut keeps_turn = false;
+        if let Some(Ring { reader, writer, .. }) = self.inbox.rings.get_mut(self.inbox.turn) {
+            if reader.is_report_due() {
+                reader.report();
+                self.node.wake(*writer);
+                self.review_rings();
+            } else {
+                keeps_turn = reader.is_ready();
+            }
+        }
+        let inbox = &mut self.inbox;
+        if !keeps_turn {
+            let is_queue_ready = inbox.queue.is_ready();
+            let is_rings_turn = (inbox.is_queue_served || !is_queue_ready) && inbox.pass_turn();
+            inbox.is_queue_served = !is_rings_turn;
+            if !is_rings_turn {
+                return is_queue_ready.then(|| self.take_from_queue())?;
+            }
+        }
+        let ring = &mut inbox.rings[inbox.turn];
+        if ring.reader.is_report_due() {
+            ring.reader.report();
+            self.node.wake(ring.writer);
+        }
+        let arrival = ring.reader.peek()?;
+        ring.reader.advance(&arrival);
+        Some((arrival, ring.peer, ring.writer))
+    }
+
+    fn take_from_queue(&mut self) -> Option<(Arrival, Peer, Local)> {
+        let arrival = self.inbox.queue.peek()?;
+        let writer = Local(arrival.from);
+        if self.inbox.queue.is_report_due() {
+            self.inbox.queue.report();
+            self.node.wake(writer);
+            self.review_rings();
+        }
+        self.inbox.queue.advance(&arrival);
+        Some((arrival, self.peers[usize::from(writer.0)], writer))
+    }
+
+    /// Follows a report of room. Now and then it recalls the rings that have carried nothing since the last time.
+    #[inline(never)]
+    fn review_rings(&mut self) {
+        let (open, inbox) = (self.inbox.rings.len(), &mut self.inbox);
+        inbox.unreviewed += self.node.shape.packets_per_report();
+        if inbox.unreviewed < self.settings.ring_idle {
+            return;
+        }
+        inbox.unreviewed = 0;
+        for ring in inbox.rings.iter_mut().filter(|_| open > FEW_RINGS || open >= self.node.rings) {
+            let (count, recall) = (Some(ring.reader.count()), Head { kind: RECALL, words: [0; 3] });
+            // The writer has sent to this rank, so it has started and its queue is reserved.
+            ring.is_recalled =
+                count == ring.reviewed && (ring.is_recalled || self.node.notify(ring.writer, recall).is_ok());
+            ring.reviewed = count;
+        }
+    }
+
+    #[cold]
+    fn open_inbound(&mut self, channel: usize, peer: Peer, writer: Local) {
+        self.node.populate(self.node.me, channel);
+        // SAFETY: each rank reads only its own channels, and reports when it closes one.
+        let reader = unsafe { Reader::new(self.node.channel(self.node.me, channel)) };
+        self.inbox.rings.push(Ring { reader, peer, writer, channel, reviewed: None, is_recalled: false });
+    }
+
+    /// Closes the ring that has the turn, whose last packet has been read.
+    #[cold]
+    fn close_inbound(&mut self) {
+        let mut ring = self.inbox.rings.remove(std::mem::take(&mut self.inbox.turn));
+        ring.reader.report();
+        self.node.release_ring(self.node.me, ring.channel);
+    }
+}
