@@ -112,7 +112,7 @@ pub enum Generate {
 
 /// All of `dunlin`.
 pub fn dunlin() -> clap::Command {
-    Cli::command().subcommand(launcher("run").display_order(0))
+    Cli::command().subcommand(launcher("run").display_order(0)).subcommand(crate::selftest::command())
 }
 
 /// The launcher under `name`. It only describes: the launcher reads its flags itself, since clap has no

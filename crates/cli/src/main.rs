@@ -6,6 +6,7 @@ mod env;
 mod generate;
 mod info;
 mod jobs;
+mod selftest;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -47,6 +48,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
     // These take other programs' flags, which clap must not read.
     match words.get(1).and_then(|word| word.to_str()) {
         Some("run") => return launch("dunlin run", &words[2..]),
+        Some("selftest") => return selftest::run(&words[2..]),
         Some(name) if let Some(wrapper) = Wrapper::called(name) => return wrapper.run(&words[2..]),
         _ => {}
     }

@@ -16,5 +16,6 @@ mod profile;
 mod programs;
 mod rma;
 mod runtime;
+mod selftest;
 mod shmem;
 mod tools;
