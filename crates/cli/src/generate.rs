@@ -57,7 +57,8 @@ fn launcher_manual(command: &clap::Command, page: &mut File) -> std::io::Result<
     manual.render_name_section(page)?;
     writeln!(page, ".SH SYNOPSIS\n.B {}\n{}", command.get_name(), commands::LAUNCHER_USAGE)?;
     manual.render_description_section(page)?;
-    manual.render_options_section(page)
+    manual.render_options_section(page)?;
+    page.write_all(include_bytes!("mpiexec.man"))
 }
 
 fn create(path: &Path) -> Result<File> {

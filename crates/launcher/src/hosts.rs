@@ -1,14 +1,13 @@
-//! Where host names come from: lists, host files, rank files and batch systems.
+//! Where host names come from: lists, host files and rank files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dunlin_sys::topology::{Level, Topology};
 use serde::{Deserialize, Serialize};
 
-use crate::binding::CpuList;
+use crate::binding::{Binding, CpuList, Policy};
 
 /// The most ranks, hosts or CPUs that any count or list may come to.
 pub const MOST: u32 = 1 << 24;
@@ -28,6 +27,8 @@ pub struct Host {
     pub slots: u32,
     /// How many ranks it takes at most.
     pub limit: Option<u32>,
+    /// A value of `-bind-to` for its ranks.
+    pub binding: Option<String>,
 }
 
 /// What a host file means by a name with no count.
@@ -60,27 +61,69 @@ impl Host {
         };
         ensure!(plain(name), "{name:?} is not a host name");
         ensure!(user.is_none_or(plain), "{:?} is not a user name", user.unwrap_or_default());
-        Ok(Self { name: name.into(), user: user.map(String::from), slots, limit: None })
+        Ok(Self { name: name.into(), user: user.map(String::from), slots, limit: None, binding: None })
     }
 }
 
 /// Reads `a:4,b,user@c`.
 pub fn parse_list(list: &str) -> Result<Vec<Host>> {
-    let entries = list.split([',', ' ']).filter(|entry| !entry.is_empty());
-    let host = |entry| split_count(entry).and_then(|(name, slots)| Host::new(name, slots.unwrap_or(1)));
-    let hosts: Vec<_> = entries.map(host).collect::<Result<_>>()?;
+    select(list, &[], 1, || Binding::default().count_cores())
+}
+
+/// Reads a list that may also hold `n[01-04]`, `a:*` for a slot for each of the `cores`, and Open MPI's
+/// references to `known` hosts: `+n2` for the third, and `+e:3` for three that the list does not name.
+///
+/// A name that has no count gets `bare_slots`.
+pub(crate) fn select(
+    list: &str,
+    known: &[Host],
+    bare_slots: u32,
+    cores: impl Fn() -> u32,
+) -> Result<Vec<Host>> {
+    let mut distinct = HashSet::new();
+    let known: Vec<_> = known.iter().filter(|host| distinct.insert(host.name.to_lowercase())).collect();
+    let (mut hosts, mut open) = (Vec::new(), Vec::new());
+    for entry in split_outside_brackets(list).filter(|entry| !entry.is_empty()) {
+        let starred = entry.strip_suffix(":*").or(entry.strip_suffix(":auto"));
+        let (name, slots) = split_count(starred.unwrap_or(entry))?;
+        let slots = slots.or_else(|| starred.map(|_| cores()));
+        if name.eq_ignore_ascii_case("+e") {
+            open.push((hosts.len(), slots));
+        } else if let Some(place) = relative(name) {
+            let host = known.get(place).with_context(|| format!("the job has no host {name}"))?;
+            hosts.push(Host { slots: slots.unwrap_or(host.slots), ..(*host).clone() });
+        } else {
+            for name in expand(name, MOST_HOSTS.saturating_sub(hosts.len()))? {
+                hosts.push(Host::new(&name, slots.unwrap_or(bare_slots))?);
+            }
+        }
+    }
+    let named: HashSet<_> = hosts.iter().map(|host| host.name.to_lowercase()).collect();
+    let mut empty = known.into_iter().filter(|host| !named.contains(&host.name.to_lowercase()));
+    let mut added = 0;
+    for (at, wanted) in open {
+        let found: Vec<_> = empty.by_ref().take(wanted.unwrap_or(MOST) as usize).cloned().collect();
+        ensure!(found.len() >= wanted.unwrap_or(1) as usize, "the job has too few other hosts for +e");
+        let at = at + added;
+        added += found.len();
+        hosts.splice(at..at, found);
+    }
     ensure!(!hosts.is_empty(), "the list names no host");
     Ok(hosts)
 }
 
-/// Reads a host file's text: `host slots=N max_slots=M` or `host:N user=NAME` on each line.
+/// Reads a host file's text: `host slots=N max_slots=M` or `host:N user=NAME` on each line, or `^host` to
+/// leave a host out.
 pub fn parse_file(text: &str, bare_slots: impl Fn() -> u32) -> Result<Vec<Host>> {
+    let (excluded, lines): (Vec<_>, Vec<_>) =
+        dunlin_params::lines(text).partition(|(_, line)| line.starts_with('^'));
+    let excluded: HashSet<_> = excluded.iter().map(|(_, line)| line[1..].trim().to_lowercase()).collect();
     let line = |(number, line)| parse_line(line).with_context(|| format!("line {number}"));
-    let entries: Vec<(Host, bool)> = dunlin_params::lines(text).map(line).collect::<Result<_>>()?;
+    let mut entries: Vec<(Host, bool)> = lines.into_iter().map(line).collect::<Result<_>>()?;
+    entries.retain(|(host, _)| !excluded.contains(&host.name.to_lowercase()));
     ensure!(!entries.is_empty(), "it names no host");
-    let mut mentions = HashMap::<_, u32>::new();
-    entries.iter().for_each(|(host, _)| *mentions.entry(host.name.to_lowercase()).or_default() += 1);
-    let repeats = mentions.len() < entries.len();
+    let names: HashSet<_> = entries.iter().map(|(host, _)| host.name.to_lowercase()).collect();
+    let repeats = names.len() < entries.len();
     let bare = std::cell::LazyCell::new(|| if repeats { 1 } else { bare_slots() });
     Ok(entries
         .into_iter()
@@ -103,15 +146,7 @@ pub fn parse_ranks(text: &str) -> Result<Vec<Rank>> {
 
 /// Expands Slurm's `node[01-03,7],gpu[1-2]x[1-2]`, and gives each host its count from `2(x3),1`.
 pub fn parse_slurm(nodes: &str, tasks: &str) -> Result<Vec<Host>> {
-    let mut inside = false;
-    let between = |c| {
-        inside = c == '[' || inside && c != ']';
-        c == ',' && !inside
-    };
-    let mut names = Vec::new();
-    for pattern in nodes.split(between) {
-        names.extend(expand(pattern, MOST_HOSTS - names.len())?);
-    }
+    let names = expand_list(nodes)?;
     let mut counts = Vec::new();
     for run in tasks.split(',') {
         let (each, times) = run.trim_end_matches(')').split_once("(x").unwrap_or((run, "1"));
@@ -127,36 +162,33 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 }
 
 pub(crate) fn read_file(path: &Path, dialect: Dialect) -> Result<Vec<Host>> {
-    let cores = || Topology::host().groups(Level::Core, &Topology::host().usable()).count() as u32;
-    let bare_slots = || if dialect == Dialect::OpenMpi { cores() } else { 1 };
+    read_file_with(path, || if dialect == Dialect::OpenMpi { Binding::default().count_cores() } else { 1 })
+}
+
+pub(crate) fn read_file_with(path: &Path, bare_slots: impl Fn() -> u32) -> Result<Vec<Host>> {
     parse_file(&read(path)?, bare_slots).with_context(|| path.display().to_string())
 }
 
-/// The hosts that a batch system has granted, if the launcher runs inside an allocation.
-pub(crate) fn allocation(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Vec<Host>>> {
-    let counted = |name: Option<&str>, slots: Option<&str>| {
-        Host::new(name.unwrap_or_default(), count(slots.unwrap_or_default())?)
-    };
-    let hosts = if let Some(nodes) = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")) {
-        let tasks = variable("SLURM_TASKS_PER_NODE").or_else(|| variable("SLURM_JOB_CPUS_PER_NODE"));
-        parse_slurm(&nodes, tasks.as_deref().unwrap_or("1")).context("Slurm's node list")?
-    } else if let Some(path) = variable("PBS_NODEFILE") {
-        read_file(path.as_ref(), Dialect::Hydra).context("PBS_NODEFILE")?
-    } else if let Some(pairs) = variable("LSB_MCPU_HOSTS") {
-        let mut words = pairs.split_whitespace();
-        let hosts = std::iter::from_fn(|| Some(counted(Some(words.next()?), words.next())));
-        hosts.collect::<Result<_>>().context("LSB_MCPU_HOSTS")?
-    } else if let Some(path) = variable("PE_HOSTFILE") {
-        let text = read(path.as_ref())?;
-        let lines = dunlin_params::lines(&text).map(|(_, line)| line.split_whitespace());
-        lines
-            .map(|mut words| counted(words.next(), words.next()))
-            .collect::<Result<_>>()
-            .context("PE_HOSTFILE")?
-    } else {
-        return Ok(None);
-    };
-    Ok(Some(hosts))
+/// The names in a list such as `node[01-03,7],login`.
+pub(crate) fn expand_list(list: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for pattern in split_outside_brackets(list) {
+        names.extend(expand(pattern, MOST_HOSTS - names.len())?);
+    }
+    Ok(names)
+}
+
+/// The K of `+nK`, which stands for the K-th of the job's hosts.
+pub(crate) fn relative(name: &str) -> Option<usize> {
+    name.to_lowercase().strip_prefix("+n")?.parse().ok()
+}
+
+fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    list.split(move |c: char| {
+        inside = c == '[' || inside && c != ']';
+        (c == ',' || c.is_whitespace()) && !inside
+    })
 }
 
 /// Whether `name` means the host called `this`. No name is resolved, since that can take seconds or fail.
@@ -251,12 +283,15 @@ fn parse_line(line: &str) -> Result<(Host, bool)> {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
         match key.to_lowercase().replace('-', "_").as_str() {
             "slots" | "cpu" | "cpus" | "count" => slots = Some(count(value)?),
-            "max_slots" | "slots_max" => host.limit = Some(count(value)?),
-            "user" | "username" => host.user = Host::new(&format!("{value}@{}", host.name), 1)?.user,
-            "binding" | "ifhn" | "port" => {
-                bail!("cannot honour {word}; use --bind-to, -iface or ssh's own settings")
+            "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => {
+                host.limit = Some(count(value)?)
             }
-            _ => bail!("expected slots=, max_slots= or user=, not {word:?}"),
+            "user" | "username" | "user_name" => {
+                host.user = Host::new(&format!("{value}@{}", host.name), 1)?.user
+            }
+            "binding" => host.binding = Some(Policy::default().bind_to(value).map(|_| value.into())?),
+            "ifhn" | "port" => bail!("cannot honour {word}; use -iface, or ssh's own settings"),
+            _ => bail!("expected slots=, max_slots=, user= or binding=, not {word:?}"),
         }
     }
     let slots = slots.or(host.limit);
@@ -265,7 +300,12 @@ fn parse_line(line: &str) -> Result<(Host, bool)> {
 
 fn parse_rank(line: &str) -> Result<(u32, Rank)> {
     let parts = || {
-        let [word, placement, slot] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
+        // A rank with no slot may use all of its host.
+        let ([word, placement, slot] | [word, placement, slot, "slot=*"]) =
+            line.split(' ').chain(["slot=*"]).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
         let ((rank, host), (key, cpus)) = (placement.split_once('=')?, slot.split_once('=')?);
         let named = word.eq_ignore_ascii_case("rank") && key.to_lowercase().trim_end_matches('s') == "slot";
         named.then_some((rank.parse().ok()?, host, cpus))
@@ -331,6 +371,15 @@ mod tests {
             summary(parse_list("10.0.0.1:2,fd00::1,[fd00::2]:3,me@d")),
             "10.0.0.1:2 fd00::1:1 fd00::2:3 d:1"
         );
+    }
+
+    #[test]
+    fn a_list_takes_ranges_and_refers_to_known_hosts() {
+        let known = parse_file("a:2\nb:3\nc:4\nd:5\n^C\n", || 1).unwrap();
+        let selected = |list| summary(select(list, &known, 1, || 8));
+        assert_eq!(selected("n[1-2]:2,x:*"), "n1:2 n2:2 x:8");
+        assert_eq!(selected("+e:1,+n0:6,+e"), "b:3 a:6 d:5");
+        assert_eq!(selected("+n3"), "the job has no host +n3");
     }
 
     #[test]

@@ -7,6 +7,7 @@
 //! Any program that links this crate can act as the launcher and its agents: see [`mpiexec`].
 
 mod agent;
+mod allocation;
 mod binding;
 pub mod hosts;
 mod link;
@@ -16,6 +17,7 @@ mod placement;
 mod plan;
 mod redirect;
 mod remote;
+mod report;
 mod roles;
 mod root;
 mod signals;
@@ -44,6 +46,10 @@ pub fn run(options: Options) -> anyhow::Result<u8> {
     let (plan, warnings) = plan::Plan::new(&options)?;
     for warning in warnings {
         eprintln!("dunlin: {warning}");
+    }
+    options.report.make(&plan)?;
+    if options.report.instead_of_launch {
+        return Ok(0);
     }
     let root = root::Root::new(&plan, options.output, options.timeout)?;
     agent::Agent::at_root(plan, root)?.run()

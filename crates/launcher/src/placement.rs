@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dunlin_params::settings::launch::Launcher;
 use dunlin_sys::topology::Level;
 
+use crate::allocation;
 use crate::binding::Binding;
 use crate::hosts::{self, Host, MOST};
 use crate::options::Options;
@@ -16,10 +17,18 @@ pub(crate) struct Mapping {
     pub order: Order,
     /// This many ranks for each group of this level, whatever the hosts' slots.
     pub per: Option<(u32, Level)>,
-    /// Whether each host's ranks are to be consecutive, however they were dealt.
-    pub renumber: bool,
-    /// Each rank's host, from a rank file.
+    /// How ranks are numbered once each host has its share.
+    pub numbering: Numbering,
+    /// Each rank's host, from a rank file or a rank map.
     pub listed: Vec<String>,
+    /// Whether ranks beyond `listed` go round it again.
+    pub listed_repeats: bool,
+    /// Whether to sort the hosts by their slots, and if so, whether the most come first.
+    pub most_slots_first: Option<bool>,
+    /// How many of the hosts to use.
+    pub most_hosts: Option<u32>,
+    /// Whether to disregard the batch system's hosts.
+    pub ignore_allocation: bool,
     pub avoid_local: bool,
     /// Whether to refuse more ranks than slots.
     pub strict: bool,
@@ -37,6 +46,18 @@ pub(crate) enum Order {
     Balanced,
     /// One for each entry, whatever its count.
     Listed,
+}
+
+/// The order of ranks among hosts.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Numbering {
+    /// As they were dealt.
+    #[default]
+    Dealt,
+    /// Each host's are consecutive.
+    ByHost,
+    /// Hosts take turns, with one rank for each object of this level.
+    Span(Level),
 }
 
 /// Where the ranks run.
@@ -62,17 +83,16 @@ type Entry = (usize, u32);
 
 impl Placement {
     pub(crate) fn new(options: &Options, launcher: Launcher) -> Result<Self> {
-        let variable = |name: &str| Some(options.variable(name)?.to_string_lossy().into_owned());
         let this = dunlin_sys::host_name().to_owned();
-        let local_names = [Some(this.clone()), variable("SLURMD_NODENAME")].into_iter().flatten();
+        let local_names = [Some(this.clone()), options.text("SLURMD_NODENAME")].into_iter().flatten();
         let mut roster = Roster {
-            hosts: vec![Host { name: this, user: None, slots: 0, limit: None }],
+            hosts: vec![Host { name: this, user: None, slots: 0, limit: None, binding: None }],
             indexes: HashMap::from([("localhost".into(), 0)]),
             local_names: local_names.filter(|_| launcher != Launcher::Fork).collect(),
         };
         let usual = match options.programs.first() {
             Some(first) if !first.hosts.is_empty() => first.hosts.clone(),
-            _ => hosts::allocation(variable)?.map_or_else(|| this_host_alone(options), Ok)?,
+            _ => unnamed_hosts(options)?,
         };
         let usual = roster.enter(&usual);
         let (mut ranks, mut counts) = (Vec::new(), Vec::new());
@@ -86,7 +106,8 @@ impl Placement {
             let alone = options.programs.len() == 1;
             let count = program.count.map_or(if alone { round.len() } else { 1 }, |count| count as usize);
             let skipped = if own.is_some() { 0 } else { usual_taken };
-            let lenient = !options.mapping.strict && options.mapping.listed.is_empty();
+            let Mapping { strict, listed, listed_repeats, .. } = &options.mapping;
+            let lenient = !strict && (listed.is_empty() || *listed_repeats);
             ensure!(
                 lenient || skipped + count <= round.len(),
                 "{} ranks want {} slots",
@@ -96,8 +117,10 @@ impl Placement {
             ensure!(ranks.len() + count <= MOST as usize, "a job has at most {MOST} ranks");
             let first = ranks.len();
             ranks.extend((skipped..skipped + count).map(|slot| round[slot % round.len()]));
-            if options.mapping.renumber || options.mapping.order == Order::Balanced {
-                group(&mut ranks[first..]);
+            match (options.mapping.numbering, options.mapping.order) {
+                (Numbering::Span(level), _) => renumber(&mut ranks[first..], options.binding.count(level)),
+                (Numbering::ByHost, _) | (_, Order::Balanced) => renumber(&mut ranks[first..], MOST),
+                (Numbering::Dealt, _) => {}
             }
             usual_taken += if own.is_some() { 0 } else { count };
             counts.push(count as u32);
@@ -124,6 +147,14 @@ impl Mapping {
         let mut entries: Vec<Entry> =
             entries.iter().copied().filter(|(host, _)| *host != 0 || !self.avoid_local).collect();
         ensure!(!entries.is_empty(), "--nolocal leaves no host");
+        if let Some(most_first) = self.most_slots_first {
+            entries = merged(&entries);
+            entries.sort_by_key(|(_, slots)| if most_first { !*slots } else { *slots });
+        }
+        if let Some(most) = self.most_hosts {
+            entries = merged(&entries);
+            entries.truncate(most as usize);
+        }
         if self.per.is_some() || matches!(self.order, Order::Node | Order::Balanced) {
             entries = merged(&entries);
         }
@@ -133,16 +164,11 @@ impl Mapping {
         }
         let slots: u64 = entries.iter().map(|(_, slots)| u64::from(*slots)).sum();
         ensure!(slots <= MOST.into(), "the hosts have {slots} slots, and a job at most {MOST}");
-        let mut round = Vec::new();
-        while !entries.is_empty() {
-            entries.retain_mut(|(host, slots)| {
-                let taken = if self.order == Order::Slot { *slots } else { 1 };
-                round.extend(std::iter::repeat_n(*host, taken as usize));
-                *slots -= taken;
-                *slots > 0 && self.order != Order::Listed
-            });
-        }
-        Ok(round)
+        Ok(match self.order {
+            Order::Slot => deal(entries, MOST),
+            Order::Node | Order::Balanced => deal(entries, 1),
+            Order::Listed => entries.into_iter().map(|(host, _)| host).collect(),
+        })
     }
 }
 
@@ -158,6 +184,7 @@ impl Roster {
             });
             let known = &mut self.hosts[index];
             (known.slots, known.limit) = (known.slots.saturating_add(host.slots), host.limit.or(known.limit));
+            known.binding = host.binding.clone().or(known.binding.take());
             (index, host.slots)
         };
         hosts.iter().map(entry).collect()
@@ -165,7 +192,7 @@ impl Roster {
 
     /// The host that a rank file names.
     fn find(&mut self, name: &str, usual: &[Entry]) -> Result<usize> {
-        match name.strip_prefix("+n").and_then(|place| place.parse::<usize>().ok()) {
+        match hosts::relative(name) {
             Some(place) => {
                 Ok(merged(usual).get(place).with_context(|| format!("the job has no host {name}"))?.0)
             }
@@ -174,11 +201,17 @@ impl Roster {
     }
 }
 
-fn this_host_alone(options: &Options) -> Result<Vec<Host>> {
+/// The hosts of a job that names none: the allocation's, or this one.
+pub(crate) fn unnamed_hosts(options: &Options) -> Result<Vec<Host>> {
+    if !options.mapping.ignore_allocation
+        && let Some(hosts) = allocation::hosts(|name| options.text(name))?
+    {
+        return Ok(hosts);
+    }
     // Counting cores reads a file for each, so it is done only where the count decides something.
     let decides = options.mapping.strict || options.programs.iter().any(|program| program.count.is_none());
-    let slots = options.binding.count(if decides { options.binding.unit() } else { Level::Thread });
-    Ok(vec![Host::new("localhost", (slots / options.binding.width.unwrap_or(1)).max(1))?])
+    let unit = if decides { options.binding.unit() } else { Level::Thread };
+    Ok(vec![Host::new("localhost", options.binding.slots(unit))?])
 }
 
 /// One entry for each host, in the order of first mention.
@@ -190,11 +223,24 @@ fn merged(entries: &[Entry]) -> Vec<Entry> {
     entries.iter().filter_map(|(host, _)| totals.remove_entry(host)).collect()
 }
 
-/// Makes each host's ranks consecutive.
-fn group(ranks: &mut [usize]) {
-    let entries = merged(&ranks.iter().map(|host| (*host, 1)).collect::<Vec<_>>());
-    let grouped = entries.into_iter().flat_map(|(host, count)| std::iter::repeat_n(host, count as usize));
-    ranks.iter_mut().zip(grouped).for_each(|(rank, host)| *rank = host);
+/// The host of each slot, when the entries take turns with `hand` slots each.
+fn deal(mut entries: Vec<Entry>, hand: u32) -> Vec<usize> {
+    let mut hosts = Vec::new();
+    while !entries.is_empty() {
+        entries.retain_mut(|(host, slots)| {
+            let taken = hand.min(*slots);
+            hosts.extend(std::iter::repeat_n(*host, taken as usize));
+            *slots -= taken;
+            *slots > 0
+        });
+    }
+    hosts
+}
+
+/// Deals the ranks again, `hand` at a time, and leaves each host as many as it has.
+fn renumber(ranks: &mut [usize], hand: u32) {
+    let loads = merged(&ranks.iter().map(|host| (*host, 1)).collect::<Vec<_>>());
+    ranks.copy_from_slice(&deal(loads, hand));
 }
 
 #[cfg(test)]
@@ -204,7 +250,7 @@ mod tests {
 
     fn placed_in(environment: &[(&str, &str)], line: &str) -> String {
         let environment = environment.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let parsed = Parser::new(environment).unwrap().parse(line.split(' ').map(Into::into));
+        let parsed = Parser::new(environment).parse(line.split(' ').map(Into::into));
         let Ok(Invocation::Job(options)) = parsed else { panic!("{line}") };
         match Placement::new(&options, Launcher::Fork) {
             Ok(placement) => placement.ranks.iter().map(|host| placement.hosts[*host].name.clone()).collect(),

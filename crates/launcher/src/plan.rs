@@ -1,6 +1,6 @@
 //! The plan of a job: all that an agent needs to start its share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::ops::Range;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dunlin_boot::{Job, NodeMap};
+use dunlin_params::settings::launch::NonzeroStatus;
 use dunlin_params::{Resolved, Warning};
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,7 @@ pub(crate) struct Plan {
     /// The slots left over, for spawned jobs.
     pub spare: Vec<Host>,
     pub binding: Binding,
-    /// The rank that reads standard input.
-    pub reader: Option<u32>,
+    pub readers: Readers,
     /// Whether the launcher prints to a terminal, so that the ranks should seem to.
     pub terminal: bool,
     pub method: Method,
@@ -51,6 +51,34 @@ pub(crate) struct Plan {
     pub launch_timeout: Duration,
     pub host_timeout: Duration,
     pub kill_grace: Duration,
+    /// What the ranks get at the time limit.
+    pub timeout_signal: i32,
+    /// Whether a rank's nonzero exit status ends the job, and whether it becomes the job's.
+    pub status_aborts: bool,
+    pub status_counts: bool,
+}
+
+/// The ranks that read standard input.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Readers {
+    All,
+    Only(BTreeSet<u32>),
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self::Only(BTreeSet::new())
+    }
+}
+
+impl Readers {
+    pub(crate) fn contains(&self, rank: u32) -> bool {
+        !matches!(self, Self::Only(ranks) if !ranks.contains(&rank))
+    }
+
+    pub(crate) fn are_several(&self) -> bool {
+        !matches!(self, Self::Only(ranks) if ranks.len() < 2)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,10 +119,17 @@ impl Plan {
         let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
         let slots = placement.hosts.iter().map(|host| host.slots).fold(0, u32::saturating_add);
         job.universe = options.universe.unwrap_or(slots).max(job.size);
-        let reader = options.reader;
-        ensure!(reader.is_none_or(|rank| rank < job.size), "--stdin names a rank that the job does not have");
+        if let Readers::Only(ranks) = &options.readers {
+            ensure!(
+                ranks.iter().all(|rank| *rank < job.size),
+                "--stdin names a rank that the job does not have"
+            );
+        }
+        if let Some(refusal) = &options.only_on_this_host {
+            ensure!(placement.ranks.iter().all(|host| *host == 0), "{refusal}");
+        }
 
-        let (mut programs, mut warnings, mut first) = (Vec::new(), Vec::new(), 0);
+        let (mut programs, mut warnings, mut first) = (Vec::new(), options.warnings.clone(), 0);
         for ((program, resolved), count) in options.programs.iter().zip(&resolved).zip(&placement.counts) {
             programs.push(Program::new(options, program, resolved, first..first + count)?);
             first += count;
@@ -107,13 +142,14 @@ impl Plan {
         };
         let mut sites = sites(&placement, &job.nodes);
         let method = Method::choose(settings, options, &mut sites)?;
+        let binding = options.binding.placed(&placement, options.openmp())?;
         let plan = Self {
             programs,
             spare: placement.hosts.iter().zip(placement.loads()).filter_map(left_over).collect(),
             sites,
             job,
-            binding: options.binding.clone(),
-            reader,
+            binding,
+            readers: options.readers.clone(),
             terminal: std::io::stdout().is_terminal(),
             method,
             ports,
@@ -124,6 +160,9 @@ impl Plan {
             launch_timeout: settings.launch_timeout,
             host_timeout: settings.host_timeout,
             kill_grace: settings.kill_grace,
+            timeout_signal: options.timeout_signal.unwrap_or(libc::SIGTERM),
+            status_aborts: settings.nonzero_status == NonzeroStatus::Abort,
+            status_counts: settings.nonzero_status != NonzeroStatus::Ignore,
         };
         Ok((plan, warnings))
     }
@@ -135,6 +174,17 @@ impl Plan {
     pub(crate) fn agent_of(&self, rank: u32) -> u32 {
         let node = Some(self.job.nodes.node_of(rank));
         self.sites.iter().position(|site| site.node == node).unwrap_or(0) as u32
+    }
+
+    /// The agents that have a rank which reads standard input.
+    pub(crate) fn reading_agents(&self) -> Vec<u32> {
+        let agents: BTreeSet<u32> = match &self.readers {
+            Readers::All => {
+                (0..).zip(&self.sites).filter_map(|(agent, site)| site.node.map(|_| agent)).collect()
+            }
+            Readers::Only(ranks) => ranks.iter().map(|rank| self.agent_of(*rank)).collect(),
+        };
+        agents.into_iter().collect()
     }
 
     /// The number of the program that `rank` runs.
@@ -158,6 +208,8 @@ impl Program {
         let passes = |name: &OsStr| {
             let begins = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
             !WITHHELD.iter().any(begins)
+                && !own.withholds(name)
+                && !shared.withholds(name)
                 && match own.inherit.as_ref().or(shared.inherit.as_ref()) {
                     None | Some(Inherit::All) => true,
                     Some(Inherit::Only(names)) => {
@@ -172,7 +224,13 @@ impl Program {
             }
             _ => std::env::current_dir().context("cannot find the current directory")?,
         };
-        let mut given: BTreeMap<_, _> = shared.variables.iter().chain(&own.variables).cloned().collect();
+        let mut given: BTreeMap<_, _> = shared
+            .variables
+            .iter()
+            .filter(|(name, _)| !own.withholds(name))
+            .chain(&own.variables)
+            .cloned()
+            .collect();
         given.extend(resolved.variables().into_iter().map(|(name, value)| (name.into(), value.into())));
         let directory =
             own.directory.as_ref().or(shared.directory.as_ref()).map(|given| launched_from.join(given));
@@ -180,7 +238,7 @@ impl Program {
             given.insert("PWD".into(), directory.into());
         }
         Ok(Self {
-            words: program.words.clone(),
+            words: options.exec_agent.iter().chain(&program.words).cloned().collect(),
             ranks,
             directory: directory.unwrap_or_else(|| launched_from.clone()),
             launched_from,

@@ -23,7 +23,7 @@ pub enum Up {
         #[serde(with = "serde_bytes")]
         bytes: Vec<u8>,
     },
-    /// The rank that reads standard input has room for more.
+    /// A host's readers of standard input have room for more.
     InputWanted,
     /// One of the agent's ranks has started the library.
     Joined,

@@ -51,15 +51,13 @@ pub enum Error {
     TooLate(&'static str),
 }
 
-/// A name that no parameter has. The job goes on without it.
+/// A setting that the job goes on without.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Warning {
-    /// The name as it was given.
+    /// The parameter as it was given, if no parameter has that name.
     pub name: String,
-    /// Where it was given.
-    pub origin: Source,
-    /// The parameter most like it.
-    pub nearest: &'static str,
+    /// What is wrong, and where it was given.
+    pub message: String,
 }
 
 /// The candidate that the fewest edits turn `word` into.
@@ -69,11 +67,6 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, origin, nearest } = self;
-        write!(f, "unknown parameter {name}, from {origin}; the nearest name is ")?;
-        match origin {
-            Source::Variable(_) => write!(f, "DUNLIN_{}", nearest.to_ascii_uppercase()),
-            _ => f.write_str(nearest),
-        }
+        f.write_str(&self.message)
     }
 }

@@ -5,7 +5,7 @@
 
 use crate::declare::{Param, params};
 use crate::error::{Error, Result};
-use crate::kind::parse_size;
+use crate::kind::{Form, parse_size};
 use crate::resolve::{Resolved, Source};
 
 /// Open MPI's byte transports, by the transport that does their work here.
@@ -15,15 +15,14 @@ const BTLS: [(&str, &[&str]); 3] = [
     ("ofi", &["ofi", "openib", "uct", "ugni", "usnic", "portals4"]),
 ];
 
-/// Switches, the position in which each cannot be honoured, and why.
-const REFUSED: [(&str, bool, &str); 7] = [
-    ("mpi_ft_enable", true, "a failed rank always ends the job"),
-    ("orte_enable_recovery", true, "a failed rank always ends the job"),
-    ("orte_abort_on_non_zero_status", false, "a failed rank always ends the job"),
-    ("orte_allowed_exit_without_sync", true, "a rank that exits without MPI_Finalize has failed"),
-    ("opal_cuda_support", true, "buffers in GPU memory are not supported"),
-    ("mpi_cuda_support", true, "buffers in GPU memory are not supported"),
-    ("pml_monitoring_enable", true, "use the launcher's --profile, or MPI_T"),
+/// Switches that cannot be honoured when they are on, and why.
+const REFUSED: [(&str, &str); 6] = [
+    ("mpi_ft_enable", "a failed rank always ends the job"),
+    ("orte_enable_recovery", "a failed rank always ends the job"),
+    ("orte_allowed_exit_without_sync", "a rank that exits without MPI_Finalize has failed"),
+    ("opal_cuda_support", "buffers in GPU memory are not supported"),
+    ("mpi_cuda_support", "buffers in GPU memory are not supported"),
+    ("pml_monitoring_enable", "use the launcher's --profile, or MPI_T"),
 ];
 
 impl Resolved {
@@ -31,21 +30,33 @@ impl Resolved {
     pub fn set_mca(&mut self, name: &str, value: &str, origin: Source) -> Result<()> {
         let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
         if let Some((.., reason)) =
-            REFUSED.iter().find(|(refused, on, _)| *refused == name && *on == is_on(value))
+            REFUSED.iter().find(|(refused, _)| *refused == name && switch(value) == Some(true))
         {
             return Err(Error::Refused { name, value: value.into(), origin, reason });
         }
+        self.mca.insert(name.clone(), (value.into(), origin.clone()));
         if name == "btl" {
             return self.set_btl(value, origin);
         }
         if name == "pml" {
             return self.set_pml(&value.to_ascii_lowercase(), origin);
         }
-        if name == "plm_rsh_no_tree_spawn" && is_on(value) {
+        if name.ends_with("rte_abort_on_non_zero_status") && switch(value) == Some(false) {
+            return self.set("nonzero_status", "report", origin);
+        }
+        if name == "state_base_error_non_zero_exit" && switch(value) == Some(false) {
+            return self.set("nonzero_status", "ignore", origin);
+        }
+        if name.ends_with("sh_no_tree_spawn") && switch(value) == Some(true) {
             return self.set("launch_fanout", "1048576", origin);
         }
-        // Open MPI writes "no limit" and "automatic" as -1, and the defaults here mean just that.
-        let mut counterparts = params().filter(|param| param.mca.contains(&name.as_str()) && value != "-1");
+        // Open MPI writes "no limit" and "automatic" in these ways, and the defaults here mean just that.
+        let is_default = |param: &Param| match param.form {
+            Form::Text | Form::List => false,
+            _ => ["-1", "auto", ""].contains(&value.to_ascii_lowercase().as_str()),
+        };
+        let mut counterparts =
+            params().filter(|param| param.mca.contains(&name.as_str()) && !is_default(param));
         counterparts.try_for_each(|param| self.set(param.name, &fitted(param, value), origin.clone()))
     }
 
@@ -72,12 +83,20 @@ impl Resolved {
     }
 }
 
-fn is_on(value: &str) -> bool {
-    !["0", "false", "no"].contains(&value.to_ascii_lowercase().as_str())
+/// Reads on or off as other MPIs write them, where any number but 0 is on.
+pub fn switch(value: &str) -> Option<bool> {
+    match value.trim().to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "enable" | "enabled" => Some(true),
+        "false" | "f" | "no" | "n" | "off" | "disable" | "disabled" => Some(false),
+        number => number.parse::<i64>().ok().map(|number| number != 0),
+    }
 }
 
 /// A number that suits Open MPI's pools and fragments becomes the nearest that suits ours.
 fn fitted(param: &Param, value: &str) -> String {
+    if let (Form::Flag, Some(on)) = (param.form, switch(value)) {
+        return on.to_string();
+    }
     let number =
         value.strip_prefix("0x").map_or_else(|| parse_size(value), |hex| usize::from_str_radix(hex, 16).ok());
     match (number, param.range) {

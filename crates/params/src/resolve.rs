@@ -1,5 +1,6 @@
 //! Settings together with where each value came from.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -27,8 +28,12 @@ pub enum Source {
 pub struct Resolved {
     /// The values.
     pub settings: Settings,
-    /// The names given that no parameter has.
+    /// The settings that were passed over.
     pub warnings: Vec<Warning>,
+    /// The last value of each of Open MPI's parameters. The launcher obeys those that stand for its flags.
+    pub mca: BTreeMap<String, (String, Source)>,
+    /// The values of `-x` in Open MPI's parameter files.
+    pub exports: Vec<String>,
     /// Every assignment, oldest first.
     assigned: Vec<(&'static Param, Source)>,
     /// Whether Open MPI's `pml` names a layer that uses no `btl`.
@@ -60,7 +65,12 @@ impl Resolved {
 
 pub(crate) fn unknown(name: &str, origin: Source) -> Warning {
     let nearest = nearest(&canonical(name), params().map(|param| param.name)).unwrap_or_default();
-    Warning { name: name.to_owned(), origin, nearest }
+    let nearest = match origin {
+        Source::Variable(_) => format!("DUNLIN_{}", nearest.to_ascii_uppercase()),
+        _ => nearest.to_owned(),
+    };
+    let message = format!("unknown parameter {name}, from {origin}; the nearest name is {nearest}");
+    Warning { name: name.to_owned(), message }
 }
 
 impl fmt::Display for Source {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
+use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use crate::declare::params;
@@ -14,6 +15,12 @@ pub const CHECKED: &str = "_DUNLIN_CHECKED";
 
 /// Names a settings file, read after the usual ones.
 const CONFIG: &str = "DUNLIN_CONFIG";
+
+/// Begin the variables of Open MPI's run-time layer and of Open MPI itself, the weaker first.
+const MCA_PREFIXES: [&str; 2] = ["PRTE_MCA_", "OMPI_MCA_"];
+/// Open MPI's parameters that name more parameter files, the weakest first. The last two are `--am` and `--tune`.
+const MCA_FILES: [&str; 3] =
+    ["mca_base_param_files", "mca_base_param_file_prefix", "mca_base_envar_file_prefix"];
 
 /// A setting given on the launcher's command line.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,10 +56,15 @@ impl Resolved {
         if !environment.contains_key(CHECKED) {
             resolved.read_files(&environment)?;
         }
+        for flag in flags.iter().filter(|flag| flag.mca && MCA_FILES.contains(&flag.name.as_str())) {
+            resolved.read_mca_files(&flag.value, read)?;
+        }
         // An empty variable is how shells and CI systems say "not set".
         let given = || environment.iter().filter(|(_, value)| !value.is_empty());
-        for (variable, value) in given() {
-            if let Some(name) = variable.strip_prefix("OMPI_MCA_") {
+        for (prefix, (variable, value)) in
+            MCA_PREFIXES.into_iter().flat_map(|prefix| repeat(prefix).zip(given()))
+        {
+            if let Some(name) = variable.strip_prefix(prefix) {
                 resolved.set_mca(name, value, Source::Variable(variable.clone()))?;
             }
         }
@@ -64,7 +76,8 @@ impl Resolved {
             set(&mut resolved, name, value, Source::Flag(flag.clone()))?;
         }
         if let Some(reported) = environment.get(CHECKED) {
-            resolved.warnings.retain(|warning| !reported.split(',').any(|name| name == warning.name));
+            let is_reported = |name: &str| !name.is_empty() && reported.split(',').any(|known| known == name);
+            resolved.warnings.retain(|warning| !is_reported(&warning.name));
         }
         Ok(resolved)
     }
@@ -82,18 +95,16 @@ impl Resolved {
     fn read_files(&mut self, environment: &Environment) -> Result<()> {
         let path = |name| environment.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let home = path("HOME");
-        let mca = home.as_ref().map(|home| home.join(".openmpi/mca-params.conf"));
+        let usual =
+            [".prte", ".openmpi"].map(|folder| Some(home.as_ref()?.join(folder).join("mca-params.conf")));
         let user = path("XDG_CONFIG_HOME").or(home.map(|home| home.join(".config")));
         let user = user.map(|folder| folder.join("dunlin/settings.toml"));
 
-        if let Some(path) = mca
-            && let Some(text) = read_if_present(&path)?
-        {
-            self.read_mca(&path, &text)?;
+        for path in usual.into_iter().flatten() {
+            self.read_mca(&path, &read_if_present(&path)?.unwrap_or_default());
         }
-        let named = environment.get("OMPI_MCA_mca_base_param_files").map_or("", String::as_str);
-        for path in named.rsplit([',', ':']).filter(|path| !path.is_empty()).map(Path::new) {
-            self.read_mca(path, &read(path)?)?;
+        for list in MCA_FILES.iter().filter_map(|name| environment.get(&format!("OMPI_MCA_{name}"))) {
+            self.read_mca_files(list, |path| Ok(read_if_present(path)?.unwrap_or_default()))?;
         }
         for path in [Some("/etc/dunlin/settings.toml".into()), user].into_iter().flatten() {
             if let Some(text) = read_if_present(&path)? {
@@ -103,13 +114,10 @@ impl Resolved {
         path(CONFIG).map_or(Ok(()), |path| self.read_toml(&path, &read(&path)?))
     }
 
-    fn read_mca(&mut self, path: &Path, text: &str) -> Result<()> {
-        for (number, line) in lines(text) {
-            let malformed = || file_error(path, format!("line {number} is not of the form name = value"));
-            let (name, value) = line.split_once('=').ok_or_else(malformed)?;
-            self.set_mca(name.trim(), value.trim().trim_matches(['"', '\'']), Source::File(path.into()))?;
-        }
-        Ok(())
+    /// Reads a list of files, of which the first has the last word.
+    fn read_mca_files(&mut self, list: &str, read: fn(&Path) -> Result<String>) -> Result<()> {
+        let mut paths = list.rsplit([',', ':']).filter(|path| !path.is_empty()).map(Path::new);
+        paths.try_for_each(|path| read(path).map(|text| self.read_mca(path, &text)))
     }
 
     fn read_toml(&mut self, path: &Path, text: &str) -> Result<()> {
@@ -127,7 +135,8 @@ impl Resolved {
 }
 
 fn relevant<S: AsRef<OsStr>>(environment: impl IntoIterator<Item = (S, S)>) -> Environment {
-    const PREFIXES: [&str; 5] = ["DUNLIN_", "OMPI_MCA_", CHECKED, "HOME", "XDG_CONFIG_HOME"];
+    const PREFIXES: [&str; 6] =
+        ["DUNLIN_", MCA_PREFIXES[0], MCA_PREFIXES[1], CHECKED, "HOME", "XDG_CONFIG_HOME"];
     let text = |text: S| text.as_ref().to_string_lossy().into_owned();
     let wanted = |name: &S| {
         PREFIXES.iter().any(|prefix| name.as_ref().as_encoded_bytes().starts_with(prefix.as_bytes()))

@@ -71,6 +71,35 @@ fn flags_outrank_variables_and_variables_outrank_files() {
 }
 
 #[test]
+fn no_line_of_open_mpis_file_stops_a_job() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(home.path().join(".openmpi")).unwrap();
+    let read = |text: &str| {
+        std::fs::write(home.path().join(".openmpi/mca-params.conf"), text).unwrap();
+        gather(&[("HOME", home.path().to_str().unwrap())], &[]).unwrap()
+    };
+    let silent = read(
+        "// a comment\n/* btl = tcp\n */ /**/ btl_tcp_links = 0x2\nmpi_leave_pinned = auto\nopal_leave_pinned = enabled\n\
+         btl_tcp_eager_limit =\nmca_base_env_list = A=/d/*#1 # mine\n-x B=c --mca btl_tcp_if_include 'e0, e1'\n",
+    );
+    assert_eq!(silent.warnings, []);
+    let Settings { tcp, runtime, .. } = &silent.settings;
+    assert_eq!((tcp.connections, tcp.interfaces.len(), runtime.transports.len()), (2, 2, 0));
+    assert_eq!(
+        (silent.mca["mca_base_env_list"].0.as_str(), silent.exports.concat().as_str()),
+        ("A=/d/*#1", "B=c")
+    );
+    for (line, complaint) in [
+        ("orte_allowed_exit_without_sync = 1", "cannot honour"),
+        ("btl_tcp_links = many", "bad value"),
+        ("lonely", "line 1"),
+        ("b\0t\0l\0", "UTF-8"),
+    ] {
+        assert!(read(line).warnings[0].message.contains(complaint), "{line}");
+    }
+}
+
+#[test]
 fn an_unknown_name_is_reported_once_with_the_nearest() {
     let warnings = gather(&[("DUNLIN_VERBOS", "1")], &[]).unwrap().warnings;
     let expected = "unknown parameter DUNLIN_VERBOS, from the variable DUNLIN_VERBOS; the nearest name is DUNLIN_VERBOSE";

@@ -3,6 +3,7 @@
 mod branch;
 mod clients;
 mod command;
+mod input;
 mod node;
 mod store;
 mod task;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::process::Stdio;
 use std::rc::Rc;
@@ -17,9 +17,9 @@ use rustix::process::{Pid, WaitStatus};
 
 use super::clients::{Client, RankProcess};
 use super::command::Template;
+use super::input::Input;
 use super::task::{self, Start, Task};
 use crate::binding::Assignment;
-use crate::link::Backlog;
 use crate::plan::Plan;
 use crate::signals;
 use crate::tree::{Down, Failure, Source, Stream, Up};
@@ -54,7 +54,7 @@ pub(super) struct Node {
     ends_detached: bool,
     /// The next step in ending it.
     escalation: Option<(Instant, i32)>,
-    feed: Option<Feed>,
+    input: Input,
     idle: bool,
 }
 
@@ -73,13 +73,6 @@ pub(super) struct Slot {
     reported: bool,
     /// When to stop waiting for the rest, once some part of the task has ended.
     deadline: Option<Instant>,
-}
-
-/// The standard input of the rank that reads it.
-struct Feed {
-    pipe: OwnedFd,
-    backlog: Backlog,
-    ended: bool,
 }
 
 impl Slot {
@@ -132,7 +125,7 @@ impl Node {
             ending: false,
             ends_detached: false,
             escalation: None,
-            feed: None,
+            input: Input::default(),
             idle: false,
         })
     }
@@ -170,9 +163,7 @@ impl Node {
         for (id, client) in &self.clients {
             client.link.watch(watch, Event::Client(*id));
         }
-        if let Some(feed) = self.feed.as_ref().filter(|feed| feed.backlog.len() > 0) {
-            watch.writable(&feed.pipe, Event::Feed);
-        }
+        self.input.watch(watch);
         watch.readable(&self.listener, Event::Listener);
         watch.until(self.escalation.map(|(when, _)| when));
     }
@@ -185,7 +176,7 @@ impl Node {
             Event::Inherited(index) => self.receive_client(index),
             Event::Listener => self.accept_client(),
             Event::Client(id) => self.read_client(id),
-            Event::Feed => self.feed(),
+            Event::Feed => self.ups.extend(self.input.flush()),
             _ => {}
         }
     }
@@ -201,11 +192,8 @@ impl Node {
                 self.tick();
             }
             Down::Input { bytes, .. } => {
-                if let Some(feed) = &mut self.feed {
-                    feed.ended = bytes.is_empty();
-                    feed.backlog.push(&bytes);
-                    self.feed();
-                }
+                self.input.push(&bytes);
+                self.ups.extend(self.input.flush());
             }
             Down::Fenced => self.release_fence(),
             Down::Departed { generation, ranks } => self.note_departures(generation, ranks),
@@ -273,6 +261,7 @@ impl Node {
                 self.start_rank(&template, rank, &assignment).with_context(|| failed(rank))?;
             }
         }
+        self.ups.extend(self.input.flush());
         Ok(())
     }
 
@@ -302,28 +291,16 @@ impl Node {
         Ok(())
     }
 
-    /// A rank beside the launcher takes its input as it is, unless that is a terminal, which a process
+    /// A sole reader beside the launcher takes its input as it is, unless that is a terminal, which a process
     /// in another group may not read.
-    fn input_of(&mut self, rank: u32) -> Result<Stdio> {
-        if self.plan.reader != Some(rank) {
-            return Ok(Stdio::null());
-        }
-        if self.agent == 0 && !std::io::stdin().is_terminal() {
-            return Ok(Stdio::inherit());
-        }
-        let (theirs, pipe) = task::open_pipe()?;
-        rustix::io::ioctl_fionbio(&pipe, true)?;
-        self.feed = Some(Feed { pipe, backlog: Backlog::default(), ended: false });
-        self.ups.push(Up::InputWanted);
-        Ok(theirs.into())
-    }
-
-    fn feed(&mut self) {
-        let Some(feed) = &mut self.feed else { return };
-        match (feed.backlog.flush(&feed.pipe), feed.backlog.len(), feed.ended) {
-            (Err(_), ..) | (_, 0, true) => self.feed = None,
-            (_, 0, false) => self.ups.push(Up::InputWanted),
-            _ => {}
+    fn input_of(&mut self, rank: u32) -> std::io::Result<Stdio> {
+        let readers = &self.plan.readers;
+        if !readers.contains(rank) {
+            Ok(Stdio::null())
+        } else if !readers.are_several() && self.agent == 0 && !std::io::stdin().is_terminal() {
+            Ok(Stdio::inherit())
+        } else {
+            self.input.open(readers.are_several())
         }
     }
 
@@ -362,9 +339,13 @@ impl Node {
         let (rank, process) = (slot.source.rank, slot.process.as_ref());
         let finalized = process.is_some_and(|process| process.finalized);
         let signal = slot.exit.and_then(WaitStatus::terminating_signal);
+        // A rank that leaves while it is in the library would keep the others waiting.
+        let may_leave = slot.source.spawned == 0 && signal.is_none() && (finalized || process.is_none());
         let (status, what) = match (signal, slot.exit.and_then(WaitStatus::exit_status)) {
             (Some(signal), _) => (128 + signal, format!("was killed by {}", signals::describe(signal))),
-            (_, Some(status @ 1..)) => (status, format!("exited with status {status}")),
+            (_, Some(status @ 1..)) if self.plan.status_counts || !may_leave => {
+                (status, format!("exited with status {status}"))
+            }
             _ if finalized || slot.source.spawned != 0 => return,
             _ if process.is_some() => (1, "ended without calling MPI_Finalize".into()),
             _ => return self.ups.push(Up::Absent { rank }),
@@ -376,7 +357,10 @@ impl Node {
             // That launcher has said why.
             (_, None) => String::new(),
         };
-        let fatal = !finalized && !slot.is_detached;
+        let fatal = !finalized && !slot.is_detached && (self.plan.status_aborts || !may_leave);
         self.ups.push(Up::Failed(Failure { status: status as u8, message, fatal }));
+        if may_leave && !finalized && !fatal {
+            self.ups.push(Up::Absent { rank });
+        }
     }
 }

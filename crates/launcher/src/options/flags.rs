@@ -1,9 +1,10 @@
 //! The table of `mpiexec`'s flags. The parser, the help, the manual and the completions all read it.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use dunlin_sys::topology::Level;
 
 use super::{Inherit, Invocation, Parser};
+use crate::binding::intel;
 use crate::hosts::{self, Dialect};
 use crate::placement::Order;
 
@@ -34,35 +35,35 @@ macro_rules! flags {
 }
 
 flags! {
-    "n" | "np" | "c" <COUNT>, "Run this many ranks of the program. Without it, one for each slot",
-        |p| p.program.count = Some(p.count()?);
-    "host" | "H" | "hosts" | "hostlist" <HOSTS>, "Run on these hosts, such as a:4,b:4",
-        |p| p.program.hosts = hosts::parse_list(&p.text()?)?;
+    "n" | "np" | "c" <COUNT>, "Run this many ranks of the program. Without it, or with 0, one for each slot", |p| p.ranks()?;
+    "host" | "H" | "hosts" | "hostlist" <HOSTS>, "Run on these hosts, such as a:4,b:4 or n[01-16]:*", |p| p.host_list()?;
     "hostfile" | "machinefile" | "f" | "default-hostfile" <FILE>, "Run on the hosts in this file", |p| {
         let dialect = if p.flag.starts_with("--") { Dialect::OpenMpi } else { Dialect::Hydra };
-        p.program.hosts = hosts::read_file(p.value()?.as_ref(), dialect)?
+        p.section.hosts.file = Some((p.value()?.into(), dialect))
     };
-    "ppn" | "N" | "npernode" | "perhost" <COUNT>, "Put this many ranks on each host",
-        |p| p.options.mapping.per = Some((p.count()?, Level::Node));
-    "map-by" <POLICY>, "Deal ranks by slot, node, seq, package, numa or core, or as ppr:COUNT:OBJECT; add :PE=COUNT for several cores each",
+    "ppn" | "N" | "npernode" | "perhost" | "grr" <COUNT>, "Put this many ranks on each host", |p| p.per_host()?;
+    "map-by" | "mapby" <POLICY>, "Deal ranks by slot, node, seq, package, numa or core, or as ppr:COUNT:OBJECT; add :PE=COUNT for several cores each",
         |p| p.map_by()?;
-    "rank-by" <POLICY>, "Number ranks by slot or by node", |p| p.rank_by()?;
-    "bind-to" | "binding" <OBJECT>, "Bind each rank to a hwthread, core, l1cache, l2cache, l3cache, numa or package; to user:0,1,..; or to none, the default",
-        |p| p.bind_to()?;
-    "cpu-list" | "cpu-set" <CORES>, "Use only these cores of each host, such as 0-3,8", |p| p.cpu_list()?;
+    "rank-by" | "rankby" <POLICY>, "Number ranks by slot, node, fill, span or an object such as package", |p| p.rank_by()?;
+    "bind-to" | "binding" | "bindto" <OBJECT>, "Bind each rank to a hwthread, core, l1cache, l2cache, l3cache, numa or package; to user:0,1,..; or to none", |p| {
+        let text = p.text()?;
+        p.options.binding.report |= p.section.policy.bind_to(&text)?
+    };
+    "cpu-list" | "cpu-set" <CORES>, "Use only these cores of each host, such as 0-3,8", |p| p.section.policy.cores = hosts::numbers(&p.text()?)?;
     "rankfile" | "rf" <FILE>, "Place and bind each rank as this file says", |p| {
         let path = p.value()?;
         p.rank_file(path.as_ref())?
     };
     "use-hwthread-cpus", "Count and bind to hardware threads in place of cores", |p| p.options.binding.threads = true;
     "report-bindings" | "display-map" | "print-rank-map", "Print each rank's host and CPUs", |p| p.options.binding.report = true;
-    "nolocal", "Put no rank on this host", |p| p.options.mapping.avoid_local = true;
+    "do-not-launch", "Print where each rank would run, and start none", |p| p.options.report.instead_of_launch = true;
+    "nolocal" | "skip-launch-node", "Put no rank on this host", |p| p.options.mapping.avoid_local = true;
     "nooversubscribe", "Refuse to run more ranks than there are slots", |p| p.options.mapping.strict = true;
 
-    "x" <VARIABLE>, "Give the ranks NAME=VALUE. They get all of the launcher's variables anyway", |p| {
-        let word = p.value()?;
-        p.export(&word)
-    };
+    "x" | "set-env" <VARIABLE>, "Give the ranks NAME=VALUE. They get all of the launcher's variables anyway", |p| p.export()?;
+    "unset-env" <NAME>, "Withhold this variable, or with PREFIX* several", |p| p.unset()?;
+    "prepend-env" <NAME> <VALUE>, "Put a value before that of a variable, named with its separator as PATH[:]", |p| p.extend_variable(true)?;
+    "append-env" <NAME> <VALUE>, "Put a value after that of a variable", |p| p.extend_variable(false)?;
     "genv" <NAME> <VALUE>, "Give every program this variable", |p| {
         let variable = p.assignment()?;
         p.options.shared.variables.push(variable)
@@ -71,25 +72,28 @@ flags! {
         let variable = p.assignment()?;
         p.program.own.variables.push(variable)
     };
-    "genvlist" <NAMES>, "Pass on only these of the launcher's variables", |p| p.options.shared.inherit = Some(p.names()?);
-    "envlist" <NAMES>, "As -genvlist, for this program", |p| p.program.own.inherit = Some(p.names()?);
+    "genvlist" <NAMES>, "Pass on only these of the launcher's variables", |p| p.options.shared.inherit = p.only()?;
+    "envlist" <NAMES>, "As -genvlist, for this program", |p| p.program.own.inherit = p.only()?;
     "genvnone", "Pass on none of the launcher's variables", |p| p.options.shared.inherit = Some(Inherit::Only(Vec::new()));
     "envnone", "As -genvnone, for this program", |p| p.program.own.inherit = Some(Inherit::Only(Vec::new()));
-    "genvall", "", |p| p.options.shared.inherit = Some(Inherit::All);
-    "envall", "", |p| p.program.own.inherit = Some(Inherit::All);
-    "env-list" <LIST>, "", |p| p.text()?.split(';').for_each(|word| p.export(word.as_ref()));
     "wdir" | "wd" <DIR>, "Run this program in this directory", |p| p.program.own.directory = Some(p.value()?.into());
     "gwdir" <DIR>, "Run every program in this directory", |p| p.options.shared.directory = Some(p.value()?.into());
     "path" <DIRS>, "Look for the program here before PATH", |p| p.nearest_surroundings().path = Some(p.value()?);
-    "app" | "configfile" <FILE>, "Read programs and their flags from this file, one on each line", |p| p.program_file()?;
+    "exec-agent" <COMMAND>, "Start each rank through this command", |p| p.exec_agent()?;
+    "app" | "configfile" <FILE>, "Read programs and their flags from this file, one on each line", |p| {
+        let path = p.value()?;
+        p.insert_file(path.as_ref())?
+    };
 
     "set" <SETTING>, "Set a parameter, as NAME=VALUE. `dunlin info` lists them", |p| p.set()?;
-    "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" <NAME> <VALUE>, "Set the counterpart of one of Open MPI's parameters", |p| p.mca()?;
+    "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" | "gpmixmca" <NAME> <VALUE>, "Set the counterpart of one of Open MPI's parameters", |p| p.mca()?;
+    "tune" <FILES>, "Read Open MPI's parameters, and -x flags, from these files", |p| p.mca_named("mca_base_envar_file_prefix")?;
     "timeout" <SECONDS>, "End the job after this long, with status 110", |p| p.timeout()?;
     "profile", "Report where the time went, as text, JSON and a web page", |p| p.push_setting(false, "profile", "true");
     "initial-errhandler" <HANDLER>, "Start with mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return", |p| p.parameter()?;
     "memory-alloc-kinds" <KINDS>, "Ask for these kinds of memory, such as system,mpi:alloc_mem", |p| p.parameter()?;
-    "usize" <COUNT>, "Give MPI_UNIVERSE_SIZE this value", |p| p.options.universe = p.text()?.parse().ok();
+    "usize" <COUNT>, "Give MPI_UNIVERSE_SIZE this value", |p| p.universe()?;
+    "report-pid" <FILE>, "Write the launcher's process id to this file, or with - to standard output", |p| p.options.report.pid = Some(p.value()?.into());
 
     "l" | "prepend-rank" | "label", "Begin each line of output with its rank", |p| p.options.output.label = "[%r] ".into();
     "tag-output", "Begin each line with its rank and stream, as Open MPI does", |p| p.output_directive("tag")?;
@@ -98,85 +102,183 @@ flags! {
         |p| p.options.output.label = p.text()?;
     "outfile-pattern" | "outfile" <PATTERN>, "Write standard output to these files", |p| p.options.output.files[0] = Some(p.text()?);
     "errfile-pattern" | "errfile" <PATTERN>, "Write standard error to these files", |p| p.options.output.files[1] = Some(p.text()?);
-    "output-filename" <DIR>, "Also write each rank's output under DIR/1/rank.N; with DIR:nocopy, only there", |p| {
+    "output-filename" | "output-directory" <DIR>, "Also write each rank's output under DIR/1/rank.N; with DIR:nocopy, only there", |p| {
         let directive = format!("dir={}", p.text()?);
         p.output_directive(&directive)?
     };
     "output" <DIRECTIVES>, "Any of tag, timestamp, merge, dir=DIR and file=NAME, as in Open MPI 5",
         |p| p.text()?.split(',').try_for_each(|directive| p.output_directive(directive))?;
     "merge-stderr-to-stdout", "Send standard error to standard output", |p| p.output_directive("merge")?;
-    "stdin" | "s" <RANK>, "Give standard input to this rank in place of rank 0, or to none", |p| p.stdin()?;
+    "stdin" | "s" <RANKS>, "Give standard input to these ranks in place of rank 0, to all, or to none", |p| p.stdin()?;
 
-    "launcher" | "bootstrap" <KIND>, "Reach other hosts by ssh, slurm or fork", |p| p.parameter()?;
+    "launcher" | "bootstrap" <KIND>, "Reach other hosts by ssh, slurm or fork", |p| p.launcher()?;
     "launcher-exec" | "bootstrap-exec" <PROGRAM>, "Use this in place of ssh", |p| p.parameter()?;
     "iface" <INTERFACES>, "Keep TCP traffic to these interfaces", |p| p.parameter()?;
-    "port-range" <PORTS>, "", |p| p.port_range()?;
     "prefix" <DIR>, "Where Dunlin is installed on the other hosts, if not as here", |p| p.options.prefix = Some(p.value()?.into());
 
     "help" | "h", "Print this help", |p| p.instead = Some(Invocation::Help);
     "version" | "V" | "info", "Print the version", |p| p.instead = Some(Invocation::Version);
 
+    // Open MPI's other spellings.
     "pernode", "", |p| p.options.mapping.per = Some((1, Level::Node));
     "npersocket" <COUNT>, "", |p| {
-        let policy = format!("ppr:{}:package", p.count()?);
-        p.apply("--map-by", Some(policy.into()))?
+        let count = p.count()?;
+        p.alias("--map-by", format!("ppr:{count}:package"))?
+    };
+    "ppr" <PATTERN>, "", |p| {
+        let pattern = p.text()?;
+        p.alias("--map-by", format!("ppr:{pattern}"))?
     };
     "bynode" | "rr", "", |p| p.options.mapping.order = Order::Node;
-    "bind-to-core", "", |p| p.options.binding.to = Some(Level::Core);
-    "bind-to-socket", "", |p| p.options.binding.to = Some(Level::Package);
-    "cpus-per-proc" | "cpus-per-rank" <COUNT>, "", |p| p.options.binding.width = Some(p.count()?);
+    "byslot", "", |p| p.options.mapping.order = Order::Slot;
+    "bycore", "", |p| p.alias("--map-by", "core")?;
+    "bysocket", "", |p| p.alias("--map-by", "package")?;
+    "bind-to-core", "", |p| p.section.policy.to = Some(Level::Core);
+    "bind-to-socket", "", |p| p.section.policy.to = Some(Level::Package);
+    "cpus-per-proc" | "cpus-per-rank" <COUNT>, "", |p| p.section.policy.width = Some(p.count()?);
+    "oversubscribe", "", |p| p.options.mapping.strict = false;
+    "add-host" <HOSTS>, "", |p| {
+        let hosts = hosts::parse_list(&p.text()?)?;
+        p.section.hosts.added.extend(hosts)
+    };
+    "add-hostfile" <FILE>, "", |p| {
+        let hosts = hosts::read_file(p.value()?.as_ref(), Dialect::OpenMpi)?;
+        p.section.hosts.added.extend(hosts)
+    };
+    "max-vm-size" <COUNT>, "", |p| p.options.mapping.most_hosts = Some(p.count()?);
+    "am" <FILES>, "", |p| p.mca_named("mca_base_param_file_prefix")?;
+    "runtime-options" | "rtos" <OPTIONS>, "", |p| p.names()?.iter().try_for_each(|option| p.runtime_option(option))?;
+    "spawn-timeout" <SECONDS>, "", |p| p.parameter()?;
+    "forward-signals" <SIGNALS>, "", |p| p.forward_signals()?;
+    "preload-binary", "", |p| p.preload_binary();
+    "display" <WHAT>, "", |p| p.display()?;
+    "display-devel-map" | "display-diffable-map" | "display-topo", "", |p| p.options.binding.report = true;
+    "display-allocation" | "display-devel-allocation", "", |p| p.options.report.hosts = true;
+
+    // Hydra's.
+    "machine" <FILE>, "", |p| p.machine()?;
+    "machines" | "machinelist" <HOSTS>, "", |p| {
+        let list = p.value()?;
+        p.alias("-hosts", list)?
+    };
+    "rankmap" <MAP>, "", |p| p.rank_map()?;
+    "order-nodes" <ORDER>, "", |p| p.order_nodes()?;
+    "rmk" <SYSTEM>, "", |p| p.options.mapping.ignore_allocation = p.text()?.eq_ignore_ascii_case("user");
     "membind" <POLICY>, "", |p| p.membind()?;
-    "display" <WHAT>, "", |p| p.options.binding.report |= p.text()?.to_lowercase().split(',').any(|what| what != "allocation");
-    "oversubscribe" | "allow-run-as-root" | "q" | "quiet" | "v" | "verbose" | "byslot" | "noprefix" | "display-allocation"
-        | "print-all-exitcodes" | "enable-x" | "disable-x" | "enable-stdin" | "pmi-port" | "ordered-output"
-        | "disable-hostname-propagation" | "enable-hostname-propagation" | "report-state-on-timeout"
-        | "get-stack-traces" | "leave-session-attached" | "disable-recovery" | "enable-auto-cleanup", "", |_p| {};
-    "rmk" | "demux" | "topolib" | "tmpdir" | "localhost"  <IGNORED>, "", |p| p.value()?;
+    "output-from" <RANK>, "", |p| p.options.output.only_from = Some(p.text()?.parse()?);
+    "genvall", "", |p| p.options.shared.inherit = Some(Inherit::All);
+    "envall", "", |p| p.program.own.inherit = Some(Inherit::All);
+    "enable-x", "", |p| p.options.forward_x11 = true;
+    "disable-x", "", |p| p.options.forward_x11 = false;
+
+    // Intel MPI's.
+    "hosts-group" <HOSTS>, "", |p| {
+        p.section.hosts.list_has_cores = true;
+        p.host_list()?
+    };
+    "cpu-bind" <CPUS>, "", |p| {
+        let text = p.text()?;
+        intel::cpu_bind(&text, &mut p.section.policy)?
+    };
+    "genvexcl" <NAMES>, "", |p| p.options.shared.withheld = p.names()?;
+    "envexcl" <NAMES>, "", |p| p.program.own.withheld = p.names()?;
+    "prepend-timestamp", "", |p| p.options.output.label.insert_str(0, "%t : ");
+    "bootstrap-exec-args" <ARGUMENTS>, "", |p| p.parameter()?;
+    "rsh" | "r" <PROGRAM>, "", |p| p.parameter()?;
+    "branch-count" <COUNT>, "", |p| p.branch_count()?;
+
+    // What other launchers take only as a variable or a parameter.
+    "port-range" <PORTS>, "", |p| p.port_range()?;
+    "timeout-signal" <NUMBER>, "", |p| p.timeout_signal()?;
+    "default-slots" <COUNT>, "", |p| p.default_slots()?;
+    "rankfile-physical", "", |p| p.options.binding.physical = true;
+
+    // These lift a restriction that we do not have, tune another launcher's own workings, or make it say more or less.
+    "allow-run-as-root" | "q" | "quiet" | "v" | "verbose" | "noprefix" | "no-app-prefix" | "novm" | "hetero-nodes"
+        | "do-not-resolve" | "use-regexp" | "fwd-mpirun-port" | "enable-instant-on-support" | "set-sid" | "no-ready-msg"
+        | "d" | "debug-devel" | "debug-daemons" | "debug-daemons-file" | "leave-session-attached" | "show-progress"
+        | "output-proctable" | "no-aggregate-help" | "report-state-on-timeout" | "get-stack-traces" | "disable-recovery"
+        | "report-child-jobs-separately" | "print-all-exitcodes" | "enable-stdin" | "pmi-port" | "ordered-output"
+        | "disable-hostname-propagation" | "enable-hostname-propagation" | "enable-auto-cleanup" | "hybrid-hosts"
+        | "silent-abort" | "prot" | "noconf" | "cleanup" | "pmi-aggregate" | "pmi-noaggregate", "", |_p| {};
+    "demux" | "topolib" | "tmpdir" | "localhost" | "personality" | "pmix-prefix" | "app-pmix-prefix" | "launch-agent"
+        | "fwd-environment" | "pmi-connect" <IGNORED>, "", |p| p.value()?;
 }
 
+pub(super) const NO_COPYING: &str = "Dunlin copies no files; use a shared file system";
+pub(super) const NO_RECOVERY: &str = "a failed rank always ends the job";
+pub(super) const USE_NUMACTL: &str = "run the program under numactl";
+pub(super) const START_THE_TOOL: &str =
+    "start the tool as the program, as in `mpiexec -n 2 xterm -e gdb ./a.out`";
+
 /// Flags that would change the outcome, and that we cannot honour.
-const REFUSED: [(&[&str], &str); 8] = [
+const REFUSED: &[(&[&str], &str)] = &[
     (
         &["ompi-server", "nameserver"],
         "names reach related jobs, and your other jobs on the same host, with no server",
     ),
     (
-        &["enable-recovery", "disable-auto-cleanup", "with-ft", "continuous", "max-restarts"],
-        "a failed rank always ends the job",
+        &["enable-recovery", "disable-auto-cleanup", "dac", "with-ft", "continuous", "max-restarts"],
+        NO_RECOVERY,
     ),
-    (&["preload-binary", "preload-files"], "Dunlin copies no files; use a shared file system"),
+    (&["preload-files"], NO_COPYING),
+    (&["xterm", "debug", "debugger", "tv", "gdb", "gdba", "gdb-args", "gtool", "gtoolfile"], START_THE_TOOL),
+    (&["stop-on-exec", "stop-in-init", "stop-in-app"], START_THE_TOOL),
     (
-        &["xterm", "debug", "debugger", "tv", "gdb"],
-        "start the debugger as the program, as in `mpiexec -n 2 xterm -e gdb ./a.out`",
+        &["aps", "mps", "trace", "trace-imbalance", "trace_imbalance", "trace-pt2pt", "trace-collectives"],
+        "use --profile",
     ),
-    (&["xml", "xml-file"], "output is plain text"),
-    (&["rankmap"], "use --rankfile or a host file"),
-    (&["tune", "am"], "give each setting with --mca, or put them in ~/.openmpi/mca-params.conf"),
-    (&["gpus-per-proc", "gpu-subdevs-per-proc"], "choose a GPU in a wrapper script, from MPI_LOCALRANKID"),
+    (
+        &["check", "check_mpi", "check-mpi"],
+        "arguments are always checked, and deadlocks reported; leave it out",
+    ),
+    (&["ilp64"], "build the program with 4-byte integers for MPI's arguments"),
+    (&["xml", "xml-file"], "output is plain text; label it with --tag-output"),
+    (
+        &["dvm", "hnp", "terminate", "system-server", "keepalive", "singleton"],
+        "each job has its own launcher; leave it out",
+    ),
+    (&["report-uri", "report-events"], "the launcher has no address; use --report-pid and `dunlin ps`"),
+    (&["pset"], "split mpi://WORLD by MPI_APPNUM, or by a variable given with -env"),
+    (&["set-cwd-to-session-dir"], "a job has no directory of its own; use -wdir"),
+    (&["cf", "cartofile"], "use --rankfile"),
+    (&["index-argv-by-rank"], "read the rank from PMI_RANK, or use a wrapper with `exec -a`"),
+    (&["umask"], "set the umask in a wrapper script"),
+    (
+        &["gpus-per-proc", "gpu-subdevs-per-proc", "gpu-support"],
+        "choose a GPU in a wrapper script, from MPI_LOCALRANKID",
+    ),
 ];
+
+/// The flag that `flag` names, with its dashes.
+pub(super) fn find(flag: &str) -> Result<&'static Flag> {
+    let name = flag.strip_prefix("--").unwrap_or(&flag[1..]);
+    if let Some(known) = FLAGS.iter().find(|known| known.names.contains(&name)) {
+        return Ok(known);
+    }
+    if let Some((_, reason)) = REFUSED.iter().find(|(names, _)| names.contains(&name)) {
+        bail!("cannot honour {flag}: {reason}");
+    }
+    let nearest = dunlin_params::nearest(name, FLAGS.iter().flat_map(|known| known.names.iter().copied()));
+    bail!(
+        "unknown flag {flag}; the nearest is {}{}",
+        &flag[..flag.len() - name.len()],
+        nearest.unwrap_or_default()
+    )
+}
 
 /// The parameter that a flag merely sets.
 pub(super) fn parameter_behind(flag: &str) -> Option<&'static dunlin_params::Param> {
     dunlin_params::find(match flag.trim_start_matches('-') {
         "launcher" | "bootstrap" => "launcher",
-        "launcher-exec" | "bootstrap-exec" => "ssh",
+        "launcher-exec" | "bootstrap-exec" | "rsh" | "r" => "ssh",
+        "bootstrap-exec-args" => "ssh_args",
+        "branch-count" => "launch_fanout",
+        "spawn-timeout" => "launch_timeout",
         "initial-errhandler" => "initial_errhandler",
         "memory-alloc-kinds" => "memory_alloc_kinds",
         "iface" => "tcp_interfaces",
         "port-range" => "tcp_first_port",
         _ => return None,
     })
-}
-
-/// Why a flag that is not in the table stops the job.
-pub(super) fn complaint(flag: &str, name: &str) -> anyhow::Error {
-    if let Some((_, reason)) = REFUSED.iter().find(|(names, _)| names.contains(&name)) {
-        return anyhow!("cannot honour {flag}: {reason}");
-    }
-    let nearest = dunlin_params::nearest(name, FLAGS.iter().flat_map(|known| known.names.iter().copied()));
-    anyhow!(
-        "unknown flag {flag}; the nearest is {}{}",
-        &flag[..flag.len() - name.len()],
-        nearest.unwrap_or_default()
-    )
 }

@@ -1,23 +1,29 @@
-//! The command line of `mpiexec`, in Open MPI's and Hydra's spellings at once.
+//! The command line of `mpiexec`, in the spellings of Open MPI, Hydra and Intel MPI at once.
 
+mod defaults;
+mod environment;
 mod flags;
+mod placing;
 mod values;
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dunlin_params::{Resolved, Settings};
+use dunlin_params::{Resolved, Warning};
 
 pub use flags::{FLAGS, Flag};
 
-use crate::binding::Binding;
+use self::placing::HostFlags;
+use crate::binding::{Binding, Policy};
 use crate::hosts::Host;
 use crate::openmp::OpenMp;
 use crate::placement::Mapping;
+use crate::plan::Readers;
+use crate::report::Report;
 use crate::root::Layout;
 
 /// What a command line asks for.
@@ -42,12 +48,19 @@ pub struct Options {
     pub(crate) mapping: Mapping,
     pub(crate) binding: Binding,
     pub(crate) output: Layout,
-    /// The rank that reads standard input.
-    pub(crate) reader: Option<u32>,
+    pub(crate) readers: Readers,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) timeout_signal: Option<i32>,
     pub(crate) universe: Option<u32>,
     /// Where Dunlin is on the other hosts, if not where it is here.
     pub(crate) prefix: Option<PathBuf>,
+    /// The words that go before each program.
+    pub(crate) exec_agent: Vec<OsString>,
+    pub(crate) forward_x11: bool,
+    /// What to say if the job has other hosts, where one of its flags would matter.
+    pub(crate) only_on_this_host: Option<String>,
+    pub(crate) report: Report,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 /// One of the programs between colons.
@@ -69,6 +82,8 @@ pub(crate) struct Surroundings {
     pub path: Option<OsString>,
     pub variables: Vec<(OsString, OsString)>,
     pub inherit: Option<Inherit>,
+    /// The launcher's variables that it does not get: names, or prefixes with a final `*`.
+    pub withheld: Vec<String>,
 }
 
 /// Which of the launcher's variables a program gets.
@@ -77,10 +92,15 @@ pub(crate) enum Inherit {
     Only(Vec<String>),
 }
 
+#[derive(Default)]
 pub(crate) struct Parser {
     words: VecDeque<OsString>,
     options: Options,
+    /// The program being read.
     program: Program,
+    section: Section,
+    /// One for each program that has been read.
+    sections: Vec<Section>,
     /// The flag being read, as it was typed.
     flag: String,
     /// Its value, if that came after `=`.
@@ -90,55 +110,45 @@ pub(crate) struct Parser {
     files_read: u32,
     /// The first names of the flags read so far.
     seen: Vec<&'static str>,
+    /// The slots of a host that has no count, if not its cores.
+    default_slots: Option<u32>,
+    /// Set by `--rank-by span`.
+    ranks_span_mapping: bool,
 }
 
-/// Variables that stand for flags, which the command line then overrides.
-const VARIABLES: [(&str, &str); 9] = [
-    ("MPIEXEC_TIMEOUT", "-timeout"),
-    ("MPIEXEC_UNIVERSE_SIZE", "-usize"),
-    ("HYDRA_HOST_FILE", "-f"),
-    ("HYDRA_LAUNCHER", "-launcher"),
-    ("HYDRA_LAUNCHER_EXEC", "-launcher-exec"),
-    ("HYDRA_IFACE", "-iface"),
-    ("HYDRA_BINDING", "-bind-to"),
-    ("MPIEXEC_PORT_RANGE", "-port-range"),
-    ("OMPI_MCA_mca_base_env_list", "--env-list"),
-];
+/// A program's flags that take effect only once the whole line is known.
+#[derive(Clone, Default)]
+struct Section {
+    hosts: HostFlags,
+    /// A later program's starts as a copy of the first one's.
+    policy: Policy,
+}
+
+/// Follows each line of a file of programs. It ends a program as `:` does, but may also follow mere flags.
+/// No argument can hold it.
+const END_OF_LINE: &str = "\0";
 
 impl Invocation {
     /// Reads `mpiexec`'s arguments, and the variables that stand for its flags.
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        Parser::new(std::env::vars_os().collect())?.parse(arguments)
+        Parser::new(std::env::vars_os().collect()).parse(arguments)
     }
 }
 
 impl Parser {
-    pub(crate) fn new(environment: Vec<(OsString, OsString)>) -> Result<Self> {
-        let mut parser = Self {
-            words: VecDeque::new(),
-            options: Options { environment, reader: Some(0), ..Options::default() },
-            program: Program::default(),
-            flag: String::new(),
-            attached: None,
-            instead: None,
-            files_read: 0,
-            seen: Vec::new(),
-        };
-        for (variable, flag) in VARIABLES {
-            // Our own variable outranks another launcher's.
-            let ours =
-                flags::parameter_behind(flag).and_then(|param| parser.options.variable(param.variable()));
-            if let (None, Some(value)) = (ours, parser.options.variable(variable)) {
-                parser.apply(flag, Some(value.into())).with_context(|| format!("the variable {variable}"))?;
-            }
+    pub(crate) fn new(environment: Vec<(OsString, OsString)>) -> Self {
+        Self {
+            options: Options { environment, readers: Readers::Only([0].into()), ..Options::default() },
+            ..Self::default()
         }
-        Ok(parser)
     }
 
     pub(crate) fn parse(mut self, arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation> {
         self.words.extend(arguments);
+        self.insert_hydras_defaults()?;
         while let Some(word) = self.words.pop_front() {
             match word.as_bytes() {
+                _ if word == END_OF_LINE => {}
                 b":" => bail!("a program is missing before `:`"),
                 b"--" => self.take_program()?,
                 [b'-', _, ..] => self.take_flag(&word)?,
@@ -153,39 +163,45 @@ impl Parser {
         }
         let complete = !self.options.programs.is_empty() && self.program.count.is_none();
         ensure!(complete, "there is no program to run; try `mpiexec -n 4 ./program`, or `mpiexec --help`");
-        self.apply_defaults()?;
+        self.finish()?;
         Ok(Invocation::Job(Box::new(self.options)))
     }
 
-    /// Applies the parameters that stand in for flags, where those are missing.
-    fn apply_defaults(&mut self) -> Result<()> {
-        let options = &mut self.options;
-        let Settings { launch, runtime, .. } = options.resolve(&options.programs[0].own)?.settings;
-        options.binding.synthetic = runtime.topology;
-        let given = &*options;
-        let programs =
-            given.programs.iter().map(|program| |name: &str| given.variable_of(&program.own, name));
-        options.binding.openmp = OpenMp::new(&programs.collect::<Vec<_>>());
-        std::mem::swap(&mut self.program, &mut self.options.programs[0]);
-        for (name, value, overridden_by) in [
-            ("hostfile", launch.hostfile, &["hostfile", "host", "rankfile"][..]),
-            ("map-by", launch.map_by, &["map-by", "ppn", "rankfile"]),
-            ("bind-to", launch.bind_to, &["bind-to"]),
-        ] {
-            if !value.is_empty() && !overridden_by.iter().any(|flag| self.seen.contains(flag)) {
-                let origin = || format!("the parameter {}", name.replace('-', "_"));
-                self.apply(&format!("--{name}"), Some(value.into())).with_context(origin)?;
-            }
+    /// Puts the flags of Hydra's own settings file before those of the command line.
+    fn insert_hydras_defaults(&mut self) -> Result<()> {
+        let usual = self.options.variable("HOME").map(|home| Path::new(home).join(".mpiexec.hydra.conf"));
+        let named = self.options.variable("HYDRA_CONFIG_FILE").map(PathBuf::from);
+        let is_wanted = !self.words.iter().any(|word| word == "-noconf");
+        match named.into_iter().chain(usual).find(|path| is_wanted && path.is_file()) {
+            Some(path) => self.insert_file(&path),
+            None => Ok(()),
         }
-        std::mem::swap(&mut self.program, &mut self.options.programs[0]);
+    }
+
+    /// Settles what depends on several flags, or on parameters.
+    fn finish(&mut self) -> Result<()> {
+        let resolved = self.options.resolve(&self.options.programs[0].own)?;
+        self.options.binding.synthetic.clone_from(&resolved.settings.runtime.topology);
+        self.apply_defaults(&resolved)?;
+        if self.ranks_span_mapping {
+            self.span_mapping();
+        }
+        self.options.binding.policies = self.sections.iter().map(|section| section.policy.clone()).collect();
+        for (index, section) in self.sections.iter().enumerate() {
+            let hosts = section.hosts.read(&self.sections[0].hosts, &self.options, self.default_slots)?;
+            self.options.programs[index].hosts = hosts;
+        }
         Ok(())
     }
 
     fn take_program(&mut self) -> Result<()> {
-        self.program.words =
-            std::iter::from_fn(|| self.words.pop_front().filter(|word| word != ":")).collect();
+        let words =
+            std::iter::from_fn(|| self.words.pop_front().filter(|word| word != ":" && word != END_OF_LINE));
+        self.program.words = words.collect();
         ensure!(!self.program.words.is_empty(), "a program is missing after `--`");
         self.options.programs.push(std::mem::take(&mut self.program));
+        self.sections.push(std::mem::take(&mut self.section));
+        self.section.policy = self.sections[0].policy.clone();
         Ok(())
     }
 
@@ -195,17 +211,14 @@ impl Parser {
             None => (word.to_string_lossy(), None),
         };
         let stem = flag.trim_end_matches(|c: char| c.is_ascii_digit());
-        if matches!(stem, "-n" | "-np") && stem != flag {
+        if matches!(stem, "-n" | "-np" | "-N" | "-c") && stem != flag {
             return self.apply(stem, Some(flag[stem.len()..].into()));
         }
         self.apply(&flag, attached)
     }
 
     fn apply(&mut self, flag: &str, attached: Option<OsString>) -> Result<()> {
-        let name = flag.strip_prefix("--").unwrap_or(&flag[1..]);
-        let Some(known) = FLAGS.iter().find(|known| known.names.contains(&name)) else {
-            return Err(flags::complaint(flag, name));
-        };
+        let known = flags::find(flag)?;
         (self.flag, self.attached) = (flag.into(), attached);
         self.seen.push(known.names[0]);
         (known.read)(self).with_context(|| flag.to_owned())?;
@@ -214,7 +227,10 @@ impl Parser {
     }
 
     fn value(&mut self) -> Result<OsString> {
-        self.attached.take().or_else(|| self.words.pop_front()).ok_or_else(|| anyhow!("a value is missing"))
+        self.attached
+            .take()
+            .or_else(|| self.words.pop_front().filter(|word| word != END_OF_LINE))
+            .ok_or_else(|| anyhow!("a value is missing"))
     }
 
     fn text(&mut self) -> Result<String> {
@@ -225,9 +241,9 @@ impl Parser {
         crate::hosts::count(&self.text()?)
     }
 
-    /// Open MPI's flags that follow the first program apply to their own, and those before it to all.
-    fn nearest_surroundings(&mut self) -> &mut Surroundings {
-        if self.options.programs.is_empty() { &mut self.options.shared } else { &mut self.program.own }
+    /// Reads a flag that is short for another with a value.
+    fn alias(&mut self, flag: &str, value: impl Into<OsString>) -> Result<()> {
+        self.apply(flag, Some(value.into()))
     }
 }
 
@@ -238,10 +254,23 @@ impl Options {
         Resolved::gather(variables.map(|(name, value)| (name, value)), &self.settings)
     }
 
+    /// What the programs' variables tell their OpenMP runtimes.
+    pub(crate) fn openmp(&self) -> OpenMp {
+        let variables = self.programs.iter().map(|program| {
+            |name: &str| Some(self.variable_of(&program.own, name)?.to_string_lossy().into_owned())
+        });
+        OpenMp::new(&variables.collect::<Vec<_>>())
+    }
+
     /// A variable of a program that has these surroundings of its own.
-    fn variable_of(&self, own: &Surroundings, name: &str) -> Option<String> {
+    fn variable_of<'a>(&'a self, own: &'a Surroundings, name: &str) -> Option<&'a OsStr> {
         let mut variables = self.environment.iter().chain(&self.shared.variables).chain(&own.variables);
-        variables.rfind(|(known, _)| known == name).map(|(_, value)| value.to_string_lossy().into_owned())
+        variables.rfind(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
+    }
+
+    /// [`variable`](Self::variable) as text.
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        Some(self.variable(name)?.to_string_lossy().into_owned())
     }
 
     /// One of the launcher's variables, unless it is empty.

@@ -19,7 +19,7 @@ use dunlin_params::settings::launch::{Launch, Launcher};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
-use crate::hosts::{self, Host};
+use crate::hosts::Host;
 use crate::options::Options;
 use crate::plan::Site;
 use crate::signals;
@@ -50,8 +50,8 @@ pub(crate) enum Batch {
 impl Method {
     /// Under Slurm it moves the launcher's own ranks to a new site, so that they are in the step with the others.
     pub(crate) fn choose(settings: &Launch, options: &Options, sites: &mut Vec<Site>) -> Result<Self> {
-        let variable = |name: &str| Some(options.variable(name)?.to_string_lossy().into_owned());
-        let allocation = || Ok::<_, anyhow::Error>(hosts::allocation(variable)?.unwrap_or_default());
+        let variable = |name: &str| options.text(name);
+        let allocation = || Ok::<_, anyhow::Error>(crate::allocation::hosts(variable)?.unwrap_or_default());
         let batch = |system: Batch| {
             let allocation = allocation()?;
             let commands =
@@ -65,12 +65,12 @@ impl Method {
             Launcher::Lsf => return batch(Batch::Lsf),
             Launcher::Sge => return batch(Batch::GridEngine),
             Launcher::Flux => return batch(Batch::Flux),
-            Launcher::Ssh => return Self::shell(settings),
-            Launcher::Auto if settings.ssh != Launch::default().ssh => return Self::shell(settings),
-            Launcher::Auto if variable("SLURM_JOB_ID").is_none() => {
+            Launcher::Ssh => return Self::shell(settings, options),
+            Launcher::Auto if settings.ssh != Launch::default().ssh => return Self::shell(settings, options),
+            Launcher::Auto if variable("SLURM_JOB_ID").is_none() || variable("FLUX_URI").is_some() => {
                 // Where the system's command is missing, or a host is not one of its own, only ssh is left.
                 let found = Batch::around(options).and_then(|system| batch(system).ok());
-                return found.map_or_else(|| Self::shell(settings), Ok);
+                return found.map_or_else(|| Self::shell(settings, options), Ok);
             }
             Launcher::Auto | Launcher::Slurm => {}
         }
@@ -84,7 +84,7 @@ impl Method {
         Ok(Self::Slurm)
     }
 
-    fn shell(settings: &Launch) -> Result<Self> {
+    fn shell(settings: &Launch, options: &Options) -> Result<Self> {
         // Open MPI's value may list alternatives, as in `ssh : rsh`.
         let shell = settings.ssh.split(" : ").next().unwrap_or_default();
         let mut words = shlex::split(&format!("{shell} {}", settings.ssh_args))
@@ -92,7 +92,10 @@ impl Method {
         let program = words.first().context("the parameter ssh names no program")?;
         if Path::new(program).file_name().is_some_and(|name| name == "ssh") {
             // Nobody could answer a prompt. The user's own options come first, and so win.
-            words.extend(["-x", "-T", "-o", "BatchMode=yes"].map(String::from));
+            words.extend(
+                [if options.forward_x11 { "-X" } else { "-x" }, "-T", "-o", "BatchMode=yes"]
+                    .map(String::from),
+            );
         }
         Ok(Self::Shell(words))
     }

@@ -61,6 +61,7 @@ pub(crate) struct Root {
     leave_by: Option<Instant>,
     leaving: bool,
     timeout: Option<(Instant, Duration)>,
+    timeout_signal: i32,
 }
 
 /// The job that spawned this one.
@@ -73,11 +74,13 @@ pub(crate) struct Parents {
     is_detached: bool,
 }
 
-/// The launcher's standard input, on its way to a rank.
+/// The launcher's standard input, on its way to the ranks that read it.
 struct Input {
     stdin: Stdin,
-    agent: u32,
-    wanted: bool,
+    /// The agents that have a reader.
+    agents: Vec<u32>,
+    /// How many of them have asked for the next chunk.
+    asking: usize,
     not_before: Option<Instant>,
 }
 
@@ -110,13 +113,13 @@ impl Root {
             suspended: false,
             command: programs.collect::<Vec<_>>().join(" : "),
         };
-        let (began, agent) = (Instant::now(), plan.reader.map_or(0, |rank| plan.agent_of(rank)));
+        let (began, agents) = (Instant::now(), plan.reading_agents());
         Ok(Self {
             summary,
             began,
             downs: Vec::new(),
             printer: Printer::new(layout, plan)?,
-            input: Input { stdin: std::io::stdin(), agent, wanted: false, not_before: None },
+            input: Input { stdin: std::io::stdin(), agents, asking: 0, not_before: None },
             orders: Orders::new(plan.job.size),
             names: HashMap::new(),
             parents: None,
@@ -132,6 +135,7 @@ impl Root {
             leave_by: None,
             leaving: false,
             timeout: timeout.map(|limit| (began + limit, limit)),
+            timeout_signal: plan.timeout_signal,
         })
     }
 
@@ -158,7 +162,7 @@ impl Root {
     }
 
     pub(crate) fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        if self.input.wanted && self.input.not_before.is_none() {
+        if self.input.asking >= self.input.agents.len().max(1) && self.input.not_before.is_none() {
             watch.readable(&self.input.stdin, Event::Input);
         }
         self.printer.watch(watch);
@@ -219,7 +223,7 @@ impl Root {
             self.end(
                 TIMED_OUT,
                 &format!("the job has reached its time limit of {limit:?}"),
-                Some(libc::SIGTERM),
+                Some(self.timeout_signal),
             );
         }
     }
@@ -230,7 +234,7 @@ impl Root {
             Up::Heartbeat | Up::Publish { .. } | Up::Fetch { .. } => {}
             Up::Departed { generation, rank } => self.departures.record(generation, rank, self.summary.ranks),
             Up::Output { source, stream, bytes } => self.printer.print(source, stream, bytes),
-            Up::InputWanted => self.input.wanted = true,
+            Up::InputWanted => self.input.asking += 1,
             Up::Joined => self.joined = true,
             Up::Absent { rank } => _ = self.absent.get_or_insert(rank),
             Up::Running(running) => {
@@ -321,8 +325,10 @@ impl Root {
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(Errno::IO) => self.input.not_before = Some(Instant::now() + TERMINAL_RETRY),
             Ok(_) | Err(_) => {
-                self.input.wanted = false;
-                self.downs.push(Down::Input { agent: self.input.agent, bytes });
+                self.input.asking = 0;
+                self.downs.extend(
+                    self.input.agents.iter().map(|&agent| Down::Input { agent, bytes: bytes.clone() }),
+                );
             }
         }
     }

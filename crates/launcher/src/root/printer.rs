@@ -34,6 +34,8 @@ pub(crate) struct Layout {
     pub copy: bool,
     /// Whether standard error is treated as standard output.
     pub merge: bool,
+    /// The only rank whose standard output is kept.
+    pub only_from: Option<u32>,
 }
 
 pub(super) struct Printer {
@@ -83,6 +85,9 @@ impl Printer {
 
     pub(super) fn print(&mut self, source: Source, stream: Stream, bytes: Vec<u8>) {
         let layout = &self.out.layout;
+        if stream == Stream::Stdout && layout.only_from.is_some_and(|rank| rank != source.rank) {
+            return;
+        }
         let stream = if layout.merge && source != LAUNCHER { Stream::Stdout } else { stream };
         let pattern = layout.files[stream as usize].as_ref().filter(|_| source != LAUNCHER);
         let file = pattern.map(|pattern| Target::File(self.out.expand(pattern, source, stream).into()));

@@ -1,6 +1,11 @@
 //! Parameters of the launcher and the compiler wrappers.
 
 super::choice! {
+    /// What follows from a rank's nonzero exit status.
+    pub enum NonzeroStatus { Abort = "abort", Report = "report", Ignore = "ignore" }
+}
+
+super::choice! {
     /// How the launcher starts its agent on another host.
     pub enum Launcher { Auto = "auto", Ssh = "ssh", Slurm = "slurm", Pbs = "pbs", Lsf = "lsf", Sge = "sge", Flux = "flux", Fork = "fork" }
 }
@@ -36,6 +41,9 @@ super::settings! {
         host_timeout: Duration = Duration::from_secs(20);
         /// How long ranks have between a request to end and SIGKILL.
         kill_grace: Duration = Duration::from_secs(1), mca(&["odls_base_sigkill_timeout"]);
+        /// What follows when a rank that has not called `MPI_Init` exits with a nonzero status: `abort` ends the job,
+        /// `report` lets the others finish, and `ignore` counts it as 0, also after `MPI_Finalize`.
+        nonzero_status: NonzeroStatus = NonzeroStatus::Abort, level(User);
         /// Makes programs that were built for another MPI load Dunlin in its place.
         redirect: bool = true, level(User);
         /// The PMIx library to load under `srun --mpi=pmix` or Open MPI's `mpirun`.

@@ -53,7 +53,7 @@ impl FromStr for Level {
         Ok(match name.to_lowercase().as_str() {
             "hwthread" | "thread" | "pu" => Self::Thread,
             "core" => Self::Core,
-            "l1cache" | "l1" | "l1dcache" | "l1d" | "l1ucache" | "l1u" => Self::Cache(1),
+            "l1cache" | "l1" | "l1dcache" | "l1d" | "l1icache" | "l1ucache" | "l1u" => Self::Cache(1),
             "l2cache" | "l2" | "l2dcache" | "l2d" | "l2ucache" | "l2u" => Self::Cache(2),
             "l3cache" | "l3" | "l3dcache" | "l3d" | "l3ucache" | "l3u" => Self::Cache(3),
             "numa" | "numanode" => Self::Numa,

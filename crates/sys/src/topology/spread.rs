@@ -21,6 +21,18 @@ impl Topology {
         }
     }
 
+    /// Divides `cpus` by `level` in the order of the tree, which hwloc's logical numbers follow. The kernel's
+    /// numbers need not: they may alternate between packages, and put second threads last.
+    pub fn in_order(&self, level: Level, cpus: &CpuSet) -> Vec<CpuSet> {
+        let mut left = cpus.clone();
+        let group_of = |cpu| {
+            let group = left.contains(cpu).then(|| self.near(cpu, level, &left))?;
+            left = left.difference(&group);
+            Some(group)
+        };
+        self.cores_in_order(&DOMAINS, cpus).iter().flat_map(CpuSet::iter).filter_map(group_of).collect()
+    }
+
     /// The CPUs of `among` that have the package, NUMA node and last-level cache of `cpu`.
     pub fn cache_domain(&self, cpu: usize, among: &CpuSet) -> CpuSet {
         DOMAINS.iter().fold(among.clone(), |domain, level| self.near(cpu, *level, &domain))
@@ -62,7 +74,6 @@ impl Topology {
         (0..ranks).map(|rank| CpuSet::union(&cores[rank * cores.len() / ranks..][..width])).collect()
     }
 
-    /// The cores in the order of the tree, which the kernel's numbers need not follow.
     fn cores_in_order(&self, levels: &[Level], cpus: &CpuSet) -> Vec<CpuSet> {
         match levels.split_first() {
             Some((level, narrower)) => {

@@ -45,6 +45,10 @@ fn sysfs_gives_groups_and_devices() {
     assert_eq!(joined(xeon.groups(Level::Numa, &CpuSet::from_iter(2..9))), "2,6 | 3,7 | 4,8 | 5");
     assert_eq!(xeon.groups(Level::Cache(3), &all).count(), 2);
     assert_eq!([7, 1, 0].map(|cpu| xeon.nearness(cpu, "mlx5_0")), [Level::Numa, Level::Package, Level::Node]);
+    assert_eq!(
+        joined(xeon.in_order(Level::Thread, &CpuSet::from_iter([0, 1, 2, 4, 8]))),
+        "0 | 8 | 4 | 2 | 1"
+    );
     assert_eq!(xeon.nearness(7, "lo"), Level::Node);
     assert_eq!(joined(xeon.shares(&all, 4)), "0,4,8,12 | 2,6,10,14 | 1,5,9,13 | 3,7,11,15");
     let locality = Locality::new(&xeon, &vec![all; 8], 5);

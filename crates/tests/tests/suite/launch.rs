@@ -7,6 +7,7 @@ mod clusters;
 mod commands;
 mod ending;
 mod flags;
+mod job_scripts;
 mod redirect;
 mod streams;
 

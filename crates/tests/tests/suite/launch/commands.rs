@@ -43,6 +43,7 @@ fn the_manual_lists_the_parameters_as_they_are() {
 fn manuals_and_completions_are_installed() {
     for (file, word) in [
         ("man/man1/mpiexec.1", "hostfile"),
+        ("man/man1/mpiexec.1", "EXIT STATUS"),
         ("man/man1/dunlin-run.1", "hostfile"),
         ("man/man1/dunlin-dump.1", "json"),
         ("man/man1/mpicc.1", "showme"),
