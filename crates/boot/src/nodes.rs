@@ -71,6 +71,11 @@ impl NodeMap {
         self.blocks.last().map_or(0, |block| block.first_rank + block.ranks)
     }
 
+    /// Whether the ranks are placed by block or round robin, so that every look-up takes constant time.
+    pub fn is_regular(&self) -> bool {
+        self.blocks.len() <= 2
+    }
+
     /// The node that holds `rank`.
     #[inline]
     pub fn node_of(&self, rank: u32) -> u32 {

@@ -61,7 +61,7 @@ pub fn user<A: Abi>(
             }
         });
     };
-    Op::User { function: Arc::new(function), commutes }
+    Op::user(Arc::new(function), commutes)
 }
 
 pub fn op_free(op: &Op) -> Result<()> {

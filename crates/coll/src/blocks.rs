@@ -100,6 +100,12 @@ impl Blocks {
 }
 
 impl Shares {
+    pub(crate) fn of_lengths(lengths: impl Iterator<Item = usize>) -> Self {
+        let mut ends: Vec<_> = lengths.collect();
+        (1..ends.len()).for_each(|rank| ends[rank] += ends[rank - 1]);
+        Self::Uneven(ends)
+    }
+
     #[inline]
     pub(crate) fn of(&self, rank: usize) -> Range<usize> {
         match self {
@@ -108,6 +114,7 @@ impl Shares {
         }
     }
 
+    #[inline]
     pub(crate) fn longest(&self) -> usize {
         match self {
             Self::Even(each) => *each,
@@ -123,9 +130,9 @@ impl Shares {
         }
     }
 
-    /// `len` bytes in `size` shares of whole units, as equal as can be.
-    pub(crate) fn balanced(len: usize, unit: usize, size: usize) -> Self {
-        let (each, longer) = (len / unit / size, len / unit % size);
-        Self::Uneven((1..=size).map(|ranks| (ranks * each + ranks.min(longer)) * unit).collect())
+    /// `len` bytes in `size` shares that start at multiples of `grain`, as equal as can be.
+    pub(crate) fn balanced(len: usize, grain: usize, size: usize) -> Self {
+        let (each, longer) = (len.div_ceil(grain) / size, len.div_ceil(grain) % size);
+        Self::Uneven((1..=size).map(|ranks| len.min((ranks * each + ranks.min(longer)) * grain)).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dunlin_datatype::{Buffer, Reduction};
+use dunlin_datatype::{Buffer, Reduction, UserFunction};
 
 pub(crate) trait Cut {
     /// `len` packed bytes from `offset` on.
@@ -51,4 +51,19 @@ pub(crate) fn combine(op: &Reduction, out: &Buffer, left: &Buffer, right: &Buffe
 /// Like [`combine`], for this rank's operand and one from ranks that are `lower` or not.
 pub(crate) fn merge(op: &Reduction, out: &Buffer, ours: &Buffer, theirs: &Buffer, lower: bool) {
     if lower { combine(op, out, theirs, ours) } else { combine(op, out, ours, theirs) }
+}
+
+/// A function of two words, as an operator.
+pub(crate) struct Words(pub fn(u64, u64) -> u64);
+
+impl UserFunction for Words {
+    unsafe fn apply(&self, out: *mut u8, left: *const u8, right: *const u8, len: usize) {
+        for at in (0..len).step_by(size_of::<u64>()) {
+            // SAFETY: the word lies within `len`, and both operands are read before it is written.
+            unsafe {
+                let [left, right] = [left, right].map(|words| words.add(at).cast::<u64>().read_unaligned());
+                out.add(at).cast::<u64>().write_unaligned(self.0(left, right));
+            }
+        }
+    }
 }

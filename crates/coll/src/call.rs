@@ -2,8 +2,9 @@
 
 use dunlin_datatype::{Buffer, Reduction};
 
-use crate::note::{Kind, Note};
-use crate::{Blocks, Shares};
+use crate::blocks::{Blocks, Shares};
+use crate::kind::Kind;
+use crate::signature::Signature;
 
 /// A collective and this rank's arguments to it.
 ///
@@ -114,7 +115,7 @@ impl Call {
 
     /// What all ranks of one group must agree on, in the form that rides in every message.
     #[inline(always)]
-    pub(crate) fn note(&self) -> Note {
+    pub(crate) fn signature(&self) -> Signature {
         let detail = match self {
             Self::Bcast { root, .. }
             | Self::Gather { root, .. }
@@ -122,7 +123,7 @@ impl Call {
             | Self::Reduce { root, .. } => root.rank(),
             _ => self.len(),
         };
-        Note::new(self.kind(), detail)
+        Signature::new(self.kind(), detail)
     }
 
     /// The length that all ranks of one group must agree on; 0 if there is none.
@@ -176,6 +177,12 @@ impl Call {
     #[inline(always)]
     pub(crate) fn needs_packing(&self) -> bool {
         self.operands().is_some_and(|(send, recv, _)| send.contiguous().and(recv.contiguous()).is_none())
+    }
+
+    /// Whether the algorithms can take it from `rank` as it is.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, rank: usize) -> bool {
+        !self.needs_packing() && self.own_mismatch(rank).is_none()
     }
 
     /// The same reduction on other memory.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Kind;
+use crate::kind::Kind;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 

@@ -5,14 +5,16 @@
 
 use dunlin_datatype::{Buffer, Reduction};
 
+use crate::blocks::Blocks;
+use crate::call::{Call, Root};
+use crate::error::Result;
 use crate::message::{self, linear, pairwise};
-use crate::party::Party;
 use crate::scratch::Scratch;
-use crate::{Blocks, Call, Result, Root};
+use crate::subgroup::Subgroup;
 
 const LEADER: usize = 0;
 
-pub(crate) async fn perform(local: Party<'_>, call: &Call) -> Result {
+pub(crate) async fn perform(local: Subgroup<'_>, call: &Call) -> Result {
     let remote = local.remote();
     match call {
         Call::Barrier => {
@@ -59,7 +61,7 @@ pub(crate) async fn perform(local: Party<'_>, call: &Call) -> Result {
     }
 }
 
-async fn allgather(local: Party<'_>, send: &Buffer, recv: &Blocks) -> Result {
+async fn allgather(local: Subgroup<'_>, send: &Buffer, recv: &Blocks) -> Result {
     let remote = local.remote();
     let mut batch = remote.batch();
     batch.send(LEADER, send);
@@ -79,7 +81,7 @@ async fn allgather(local: Party<'_>, send: &Buffer, recv: &Blocks) -> Result {
 }
 
 /// The group's result at its leader, and nothing elsewhere.
-async fn reduce<'a>(local: Party<'a>, send: &Buffer, op: &Reduction) -> Result<Scratch<'a>> {
+async fn reduce<'a>(local: Subgroup<'a>, send: &Buffer, op: &Reduction) -> Result<Scratch<'a>> {
     let result = local.scratch(if local.rank == LEADER { send.len() } else { 0 });
     let call =
         Call::Reduce { send: send.clone(), recv: result.clone(), op: op.clone(), root: Root::Rank(LEADER) };
@@ -87,10 +89,10 @@ async fn reduce<'a>(local: Party<'a>, send: &Buffer, op: &Reduction) -> Result<S
     Ok(result)
 }
 
-async fn swap(local: Party<'_>, ours: &Buffer, theirs: &Buffer) -> Result {
+async fn swap(local: Subgroup<'_>, ours: &Buffer, theirs: &Buffer) -> Result {
     if local.rank == LEADER { local.remote().sendrecv(LEADER, ours, LEADER, theirs).await } else { Ok(()) }
 }
 
-async fn bcast(local: Party<'_>, buffer: &Buffer) -> Result {
+async fn bcast(local: Subgroup<'_>, buffer: &Buffer) -> Result {
     message::perform(local, &Call::Bcast { buffer: buffer.clone(), root: Root::Rank(LEADER) }).await
 }

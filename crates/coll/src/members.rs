@@ -98,6 +98,14 @@ impl Members {
         ranks.into_iter().map(|rank| self.peer(rank)).collect()
     }
 
+    /// Whether the number of every peer is less than `end`.
+    pub(crate) fn are_below(&self, end: u32) -> bool {
+        match &self.0 {
+            Form::Strided { first, .. } => self.is_empty() || (*first).max(self.peer(self.len() - 1).0) < end,
+            Form::Listed(list) => list.peers.iter().all(|peer| peer.0 < end),
+        }
+    }
+
     /// The first peer and the stride, if the members are evenly spaced.
     pub fn as_strided(&self) -> Option<(Peer, i32)> {
         match self.0 {

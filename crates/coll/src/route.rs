@@ -1,120 +1,226 @@
 //! Takes a call to the algorithms that suit its team.
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::sync::{Arc, OnceLock};
 
-use crate::buffers::copy;
+use dunlin_datatype::{Buffer, Reduction};
+
+use crate::blocks::Blocks;
+use crate::buffers::{Words, copy};
+use crate::call::Call;
+use crate::error::{Difference, Error, Result};
+use crate::kind::Kind;
 use crate::network::{Boxed, until};
-use crate::note::Note;
-use crate::party::Party;
-use crate::shared::{self, Board};
-use crate::tiers::{self, Shape};
-use crate::{Call, Difference, Error, Result, Team, Ticket, check, inter, message};
+use crate::nodes::{Shape, on_node};
+use crate::shared::{Attempt, Node, Shared, Wait};
+use crate::signature::Signature;
+use crate::subgroup::{Roster, Subgroup};
+use crate::{check, grain, inter, message};
 
-/// Brings a call as near its end as it can come now, if all it needs is a flat algorithm on its node's board,
-/// and it has the turn there. That allocates nothing.
-#[inline(never)]
-pub(crate) fn advance(team: &Team, ticket: &Ticket, call: &Call, spins: u32) -> Option<Poll<Result>> {
-    let (board, turn) = (team.board.get()?.as_deref()?, ticket.turn?);
-    if !board.is_enough() || !board.is_turn(turn) {
-        return None;
-    }
-    let poll = shared::advance(board, call, None, spins)?;
-    if poll.is_ready() {
-        board.pass_turn(turn);
-    }
-    Some(poll)
+pub(crate) struct Router {
+    pub roster: Roster,
+    pub node: &'static dyn Node,
+    shape: OnceLock<Shape>,
+    /// Set once the ranks of this node have agreed whether to use shared memory.
+    memory: OnceLock<Memory>,
 }
 
-/// Performs any call, or the rest of one that has been advanced.
-pub(crate) async fn perform(team: &Team, ticket: Ticket, call: &Call) -> Result {
-    if let Call::Neighbors { sends, recvs } = call
-        && !team.network().settings().check
-    {
-        return message::linear::neighbors(Party::new(team, ticket.tag, call.note()), sends, recvs).await;
-    }
-    let direct =
-        poll_fn(|_| advance(team, &ticket, call, 0).map_or(Poll::Ready(None), |poll| poll.map(Some)));
-    match direct.await {
-        Some(result) => result,
-        None => in_turn(team, ticket, call).await,
-    }
+enum Memory {
+    /// It holds the whole team, and no setting asks for anything to be done before a call.
+    Enough(Box<Shared>),
+    Partial(Box<Shared>),
+    None,
 }
 
-/// Performs a call among the ranks of `party`: on `board` if they have one and it serves, else by messages.
-pub(crate) fn within<'a>(party: Party<'a>, board: Option<&'a Board>, call: &'a Call) -> Boxed<'a> {
-    match board {
-        Some(board) if board.serves(call) => Box::pin(shared::perform(party, board, call)),
-        _ => message::perform(party, call),
+impl Router {
+    pub fn new(roster: Roster, node: &'static dyn Node) -> Self {
+        Self { roster, node, shape: OnceLock::new(), memory: OnceLock::new() }
     }
-}
 
-fn in_turn<'a>(team: &'a Team, ticket: Ticket, call: &'a Call) -> Boxed<'a> {
-    Box::pin(async move {
-        if team.remote().is_some() {
-            // The groups name the root differently, and may pass different lengths.
-            return checked(Party::new(team, ticket.tag, Note::new(call.kind(), 0)), None, call).await;
+    /// What an [`attempt`](Self::attempt) at `call` needs, unless that is hopeless.
+    #[inline(always)]
+    pub fn prepare<'a>(&self, call: &'a Call) -> Option<Attempt<'a>> {
+        if self.roster.remote.is_none() && call.is_plain(self.roster.rank) {
+            Some(Attempt::of(call))
+        } else {
+            None
         }
-        let party = Party::new(team, ticket.tag, call.note());
-        let first = party.settings().shared_after as u64;
-        let Some(turn) = ticket.turn.filter(|&turn| turn >= first) else {
-            return checked(party, None, call).await;
+    }
+
+    /// The first step of every call: see [`Shared::attempt`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn attempt<const SHORT: bool>(
+        &self,
+        turn: Option<u64>,
+        attempt: Option<Attempt<'_>>,
+        wait: impl Wait,
+    ) -> Option<Result> {
+        let (turn, attempt) = (turn?, attempt?);
+        let shared = self.enough(turn)?;
+        let result = shared.attempt::<SHORT>(attempt, wait)?;
+        shared.pass_turn(turn);
+        Some(result)
+    }
+
+    /// Performs any call, or the rest of one that has been attempted.
+    pub async fn perform(&self, tag: i32, turn: Option<u64>, call: &Call) -> Result {
+        let roster = &self.roster;
+        // Two groups name the root differently, and may pass different lengths.
+        let signature =
+            if roster.remote.is_some() { Signature::new(call.kind(), 0) } else { call.signature() };
+        let mut group = Subgroup::new(roster, tag, signature);
+        if let Call::Neighbors { sends, recvs } = call
+            && !group.settings().check
+        {
+            return message::linear::neighbors(group, sends, recvs).await;
+        }
+        if let Some(turn) = turn
+            && let Some(shared) = self.enough(turn)
+            && let Some(grain) = known_grain(call).filter(|_| call.is_plain(roster.rank))
+            && let Some(algorithm) = shared.choose(call, grain)
+        {
+            group.grain = grain;
+            let result = shared.perform(group, call, algorithm).await;
+            shared.pass_turn(turn);
+            return result;
+        }
+        Box::pin(self.in_turn(group, turn, call)).await
+    }
+
+    /// Whether the ranks have agreed to use shared memory, once they have come to a decision.
+    #[cfg(test)]
+    pub fn has_memory(&self) -> Option<bool> {
+        self.memory.get().map(|memory| !matches!(memory, Memory::None))
+    }
+
+    #[inline(always)]
+    fn enough(&self, turn: u64) -> Option<&Shared> {
+        match self.memory.get()? {
+            Memory::Enough(shared) if shared.is_turn(turn) => Some(shared),
+            _ => None,
+        }
+    }
+
+    fn shape(&self) -> &Shape {
+        self.shape.get_or_init(|| Shape::of(&self.roster))
+    }
+
+    async fn in_turn(&self, group: Subgroup<'_>, turn: Option<u64>, call: &Call) -> Result {
+        let first = group.settings().shared_after as u64;
+        let Some(turn) = turn.filter(|&turn| turn >= first && self.roster.remote.is_none()) else {
+            return self.checked(group, None, call).await;
         };
         if turn == first {
-            set_up_board(party, turn).await?;
+            Box::pin(self.agree(group, turn)).await?;
         }
-        let Some(board) = until(|| team.board.get()).await else { return checked(party, None, call).await };
-        until(|| board.is_turn(turn).then_some(())).await;
-        let result = checked(party, Some(board), call).await;
-        board.pass_turn(turn);
+        let (Memory::Enough(shared) | Memory::Partial(shared)) = until(|| self.memory.get()).await else {
+            return self.checked(group, None, call).await;
+        };
+        until(|| shared.is_turn(turn).then_some(())).await;
+        let result = self.checked(group, Some(shared), call).await;
+        shared.pass_turn(turn);
         result
-    })
-}
-
-async fn set_up_board(party: Party<'_>, turn: u64) -> Result {
-    let agreed = match Shape::of(party.team) {
-        Shape::Node => Box::pin(Board::agree(party, turn)).await,
-        Shape::Tiered(tiers) => Box::pin(Board::agree(tiers.node(party), turn)).await,
-        Shape::Flat => Ok(None),
-    };
-    let (board, result) = match agreed {
-        Ok(board) => (board, Ok(())),
-        Err(error) => (None, Err(error)),
-    };
-    party.team.board.get_or_init(|| board);
-    result
-}
-
-async fn checked(party: Party<'_>, board: Option<&Board>, call: &Call) -> Result {
-    if party.settings().check {
-        Box::pin(check::compare(party, call)).await?;
     }
-    if party.team.remote().is_none()
-        && let Some((sent, expected)) = call.own_mismatch(party.rank)
-    {
-        return Err(Error::new([party.rank; 2], Difference::Length([expected, sent])));
+
+    async fn agree(&self, group: Subgroup<'_>, turn: u64) -> Result {
+        let (agreed, is_enough) = match self.shape() {
+            Shape::OneNode => (Shared::agree(group, self.node, turn).await, !group.settings().check),
+            Shape::Nodes(nodes) => (Shared::agree(nodes.here(group), self.node, turn).await, false),
+            Shape::Flat => (Ok(None), false),
+        };
+        let (memory, result) = match agreed {
+            Ok(Some(shared)) if is_enough => (Memory::Enough(shared), Ok(())),
+            Ok(Some(shared)) => (Memory::Partial(shared), Ok(())),
+            Ok(None) => (Memory::None, Ok(())),
+            Err(error) => (Memory::None, Err(error)),
+        };
+        self.memory.get_or_init(|| memory);
+        result
     }
-    match call.operands() {
-        Some((send, recv, _)) if call.needs_packing() => {
-            let (input, output) = (party.scratch(send.len()), party.scratch(recv.len()));
-            copy(&input, send);
-            by_shape(party, board, &call.with_operands(&input, &output)).await?;
-            if party.rank > 0 || !matches!(call, Call::Scan { inclusive: false, .. }) {
-                copy(recv, &output);
-            }
-            Ok(())
+
+    /// Checks the call and makes it [plain](Call::is_plain).
+    async fn checked(&self, mut group: Subgroup<'_>, shared: Option<&Shared>, call: &Call) -> Result {
+        if group.settings().check {
+            Box::pin(check::compare(group, call)).await?;
         }
-        _ => by_shape(party, board, call).await,
+        if self.roster.remote.is_none()
+            && let Some((sent, room)) = call.own_mismatch(group.rank)
+        {
+            // An all-to-all sends no message for an empty block.
+            let is_missed = sent == 0 && call.kind() == Kind::Alltoall;
+            if sent > room || is_missed || group.settings().check {
+                return Err(Error::new([group.rank; 2], Difference::Length([room, sent])));
+            }
+            let call = with_spare_room(call, group);
+            group.signature = call.signature();
+            return self.by_shape(group, shared, &call).await;
+        }
+        let Some((send, recv, op)) = call.operands() else { return self.by_shape(group, shared, call).await };
+        group.grain = match known_grain(call) {
+            Some(grain) => grain,
+            None => Box::pin(self.agree_on_grain(group, shared, op)).await?,
+        };
+        if !call.needs_packing() {
+            return self.by_shape(group, shared, call).await;
+        }
+        let (input, output) = (group.scratch(send.len()), group.scratch(recv.len()));
+        copy(&input, send);
+        self.by_shape(group, shared, &call.with_operands(&input, &output)).await?;
+        if group.rank > 0 || !matches!(call, Call::Scan { inclusive: false, .. }) {
+            copy(recv, &output);
+        }
+        Ok(())
+    }
+
+    /// Between two groups, each has a grain of its own: whole vectors cross.
+    async fn agree_on_grain(
+        &self,
+        group: Subgroup<'_>,
+        shared: Option<&Shared>,
+        op: &Reduction,
+    ) -> Result<usize> {
+        let mut common = op.unit() as u64;
+        // SAFETY: the word outlasts the allreduce, and is not touched meanwhile.
+        let word = unsafe { Buffer::bytes((&raw mut common).cast(), size_of::<u64>()) };
+        let function = Arc::new(Words(grain::least_common_multiple));
+        let op = Reduction::User { function, unit: word.len(), commutes: true };
+        let call = Call::Allreduce { send: word.clone(), recv: word, op };
+        self.within(group, shared, &call).await?;
+        Ok(grain::of(common as usize))
+    }
+
+    fn by_shape<'a>(&'a self, group: Subgroup<'a>, shared: Option<&'a Shared>, call: &'a Call) -> Boxed<'a> {
+        match self.roster.remote {
+            Some(_) => Box::pin(inter::perform(group, call)),
+            None => self.within(group, shared, call),
+        }
+    }
+
+    /// Performs `call` within the local group.
+    fn within<'a>(&'a self, group: Subgroup<'a>, shared: Option<&'a Shared>, call: &'a Call) -> Boxed<'a> {
+        match self.shape() {
+            Shape::OneNode => on_node(group, shared, call),
+            Shape::Nodes(nodes) if nodes.serve(group, call) => Box::pin(nodes.perform(group, shared, call)),
+            Shape::Nodes(_) | Shape::Flat => message::perform(group.across_nodes(), call),
+        }
     }
 }
 
-fn by_shape<'a>(party: Party<'a>, board: Option<&'a Board>, call: &'a Call) -> Boxed<'a> {
-    if party.team.remote().is_some() {
-        return Box::pin(inter::perform(party, call));
-    }
-    match Shape::of(party.team) {
-        Shape::Node => within(party, board, call),
-        Shape::Tiered(tiers) if tiers::serve(call) => Box::pin(tiers.perform(party, board, call)),
-        Shape::Tiered(_) | Shape::Flat => message::perform(party, call),
+fn known_grain(call: &Call) -> Option<usize> {
+    call.operands().map_or(Some(grain::LINE), |(send, _, op)| grain::known(op, send.len()))
+}
+
+/// What to perform for a rank that sends less than it has room for from each rank, itself included.
+fn with_spare_room(call: &Call, group: Subgroup<'_>) -> Call {
+    let uneven = |blocks: &Blocks| Blocks::Uneven((0..group.size).map(|rank| blocks.get(rank)).collect());
+    match call {
+        // As in Open MPI and MPICH, whole blocks travel.
+        Call::Allgather { send: Some(send), recv } => {
+            copy(&recv.get(group.rank), send);
+            Call::Allgather { send: None, recv: recv.clone() }
+        }
+        Call::Alltoall { send: Some(send), recv } => {
+            Call::Alltoall { send: Some(uneven(send)), recv: uneven(recv) }
+        }
+        _ => call.clone(),
     }
 }

@@ -2,24 +2,25 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_datatype::Buffer;
 
-use crate::Team;
-
 /// Uninitialised bytes, aligned for any element. Slices of it must not outlive it.
 pub(crate) struct Scratch<'a> {
-    team: &'a Team,
+    /// Whether the team has given up a send after an error. The engine may yet read that from here.
+    has_abandoned_sends: &'a AtomicBool,
     memory: Vec<MaybeUninit<u128>>,
     buffer: Buffer,
 }
 
 impl<'a> Scratch<'a> {
-    pub fn new(team: &'a Team, len: usize) -> Self {
+    pub fn new(has_abandoned_sends: &'a AtomicBool, len: usize) -> Self {
         let mut memory = Vec::<MaybeUninit<u128>>::with_capacity(len.div_ceil(size_of::<u128>()));
         // SAFETY: the allocation lives as long as the buffer, and is reached only through it.
         let buffer = unsafe { Buffer::bytes(memory.as_mut_ptr().cast(), len) };
-        Self { team, memory, buffer }
+        Self { has_abandoned_sends, memory, buffer }
     }
 }
 
@@ -33,8 +34,7 @@ impl Deref for Scratch<'_> {
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        // A send that was given up after an error may yet be read from here.
-        if self.team.has_abandoned_sends() {
+        if self.has_abandoned_sends.load(Relaxed) {
             std::mem::take(&mut self.memory).leak();
         }
     }

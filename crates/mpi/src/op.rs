@@ -1,7 +1,8 @@
 //! Reduction operators (MPI 5.0, section 6.9).
 
 use std::fmt;
-use std::sync::Arc;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, OnceLock};
 
 pub use dunlin_datatype::Operator;
 use dunlin_datatype::{Buffer, Element, Kernel, Reduction, UserFunction};
@@ -16,10 +17,18 @@ pub type Function = dyn Fn(*const u8, *mut u8, usize, &Arc<Datatype>) + Send + S
 #[derive(Clone)]
 pub enum Op {
     Predefined(Operator),
-    User { function: Arc<Function>, commutes: bool },
+    User { function: Arc<Function>, commutes: bool, first: FirstBinding },
 }
 
+/// A user's operator bound to the datatype that it was first used with, which for most is the only one.
+#[derive(Clone, Default)]
+pub struct FirstBinding(OnceLock<Arc<Bound>>);
+
 impl Op {
+    pub fn user(function: Arc<Function>, commutes: bool) -> Self {
+        Self::User { function, commutes, first: FirstBinding::default() }
+    }
+
     /// The predefined operator with an id: 1 more than its place in [`Operator::ALL`].
     #[inline]
     pub fn from_id(id: u32) -> Option<Self> {
@@ -62,8 +71,11 @@ impl Op {
                 Err(error!(Op, "{self} is for one-sided calls only"))
             }
             Self::Predefined(_) => self.kernel(datatype).map(Reduction::Kernel),
-            Self::User { function, commutes } => {
-                let function = Arc::new(Bound::new(function, datatype.declared())?);
+            Self::User { function, commutes, first } => {
+                let function = match first.0.get() {
+                    Some(bound) if Arc::ptr_eq(&bound.datatype, datatype.declared()) => bound.clone(),
+                    _ => first.bind(function, datatype.declared())?,
+                };
                 Ok(Reduction::User { function, unit: datatype.size(), commutes: *commutes })
             }
         }
@@ -149,6 +161,8 @@ impl fmt::Debug for Op {
 struct Bound {
     function: Arc<Function>,
     datatype: Arc<Datatype>,
+    /// Whether packed items are laid out as the datatype says already.
+    is_dense: bool,
     /// Items handed over at a time, so that the copies stay in the cache.
     batch: usize,
     /// The words of memory that hold a batch, and where its origin lies in them.
@@ -160,6 +174,15 @@ struct Bound {
 #[derive(Clone, Copy)]
 #[repr(align(16))]
 struct Word(#[expect(dead_code, reason = "only its size counts")] [u8; 16]);
+
+impl FirstBinding {
+    #[inline(never)]
+    fn bind(&self, function: &Arc<Function>, datatype: &Arc<Datatype>) -> Result<Arc<Bound>> {
+        let bound = Arc::new(Bound::new(function, datatype)?);
+        self.0.get_or_init(|| bound.clone());
+        Ok(bound)
+    }
+}
 
 impl Bound {
     const BATCH_BYTES: usize = 16 << 10;
@@ -183,26 +206,18 @@ impl Bound {
         Ok(Self {
             function: function.clone(),
             datatype: datatype.clone(),
+            is_dense: datatype.layout().contiguous(2) == Some(0),
             batch,
             words,
             origin: low.wrapping_neg(),
         })
     }
-}
 
-impl UserFunction for Bound {
-    unsafe fn apply(&self, out: *mut u8, a: *const u8, b: *const u8, len: usize) {
+    /// # Safety
+    /// As for [`UserFunction::apply`], with `items` for the length.
+    #[inline(never)]
+    unsafe fn apply_to_copies(&self, out: *mut u8, a: *const u8, b: *const u8, items: usize) {
         let (datatype, size) = (&self.datatype, self.datatype.size());
-        let Some(items) = len.checked_div(size).filter(|&items| items > 0) else { return };
-        let align = 1 << size.trailing_zeros().min(align_of::<Word>().ilog2());
-        let aligned = (out.addr() | a.addr()).is_multiple_of(align);
-        if datatype.layout().contiguous(2) == Some(0) && aligned && a != out {
-            if b != out {
-                // SAFETY: the caller's promise.
-                unsafe { dunlin_sys::copy(out, b, len) };
-            }
-            return (self.function)(a, out, items, datatype);
-        }
         let unused =
             (self.batch - self.batch.min(items)) * datatype.extent().unsigned_abs() / size_of::<Word>();
         let mut memory: [SmallVec<[Word; 16]>; 2] =
@@ -223,5 +238,29 @@ impl UserFunction for Bound {
                 right.pack_to(0, out.add(at), right.len());
             }
         }
+    }
+}
+
+impl UserFunction for Bound {
+    unsafe fn apply(&self, out: *mut u8, mut a: *const u8, b: *const u8, len: usize) {
+        let size = self.datatype.size();
+        let Some(items) = len.checked_div(size).filter(|&items| items > 0) else { return };
+        let align = 1 << size.trailing_zeros().min(align_of::<Word>().ilog2());
+        let mut saved = MaybeUninit::<[Word; 16]>::uninit();
+        let is_aligned = (out.addr() | a.addr()) & (align - 1) == 0;
+        // SAFETY: the caller's promise, and `saved` is written before it is read, for no more than its length.
+        unsafe {
+            if !self.is_dense || !is_aligned || a == out && len > size_of_val(&saved) {
+                return self.apply_to_copies(out, a, b, items);
+            }
+            if a == out {
+                dunlin_sys::copy(saved.as_mut_ptr().cast(), a, len);
+                a = saved.as_ptr().cast();
+            }
+            if b != out {
+                dunlin_sys::copy(out, b, len);
+            }
+        }
+        (self.function)(a, out, items, &self.datatype);
     }
 }

@@ -73,7 +73,7 @@ unsafe fn even((address, count, datatype): Data<'_>, ranks: usize) -> Result<Blo
     Ok(Blocks::Even { all, each: count * datatype.size() })
 }
 
-#[inline]
+#[inline(always)]
 fn uneven(blocks: &impl Indexed, ranks: usize) -> Result<Blocks> {
     let mut list = Vec::with_capacity(ranks);
     for rank in 0..ranks {
@@ -119,6 +119,22 @@ impl Indexed for (*mut u8, Array<usize>, Array<isize>, Array<&Arc<Datatype>>) {
             },
         }
     }
+}
+
+/// Refuses buffers that start with the same byte. The same address alone is no fault: types may name different bytes.
+#[cold]
+fn require_apart(send: &Buffer, recv: &Buffer) -> Result<()> {
+    let [send, recv] = [send, recv].map(|buffer| {
+        let mut first = None;
+        buffer.for_each_run(0, buffer.len().min(1), |start, _| first = Some(start));
+        first
+    });
+    ensure!(
+        send.is_none() || send != recv,
+        Buffer,
+        "sendbuf and recvbuf are the same: pass MPI_IN_PLACE as sendbuf"
+    );
+    Ok(())
 }
 
 /// Passes on an argument that may be `MPI_IN_PLACE`, if that is `allowed` here.

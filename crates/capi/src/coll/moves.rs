@@ -5,9 +5,9 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 use dunlin_mpi::coll::{Blocks, Call, Root};
 use dunlin_mpi::datatype::Datatype;
-use dunlin_mpi::{Comm, Result, ensure};
+use dunlin_mpi::{Comm, Result};
 
-use super::{Data, Form, even, in_place_if, uneven};
+use super::{Data, Form, even, in_place_if, require_apart, uneven};
 use crate::arg::Array;
 
 #[inline(always)]
@@ -39,6 +39,7 @@ pub unsafe fn gather<'a, F: Form>(
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
+#[inline(always)]
 pub unsafe fn gatherv<'a, F: Form>(
     form: F,
     send: impl FnOnce() -> Result<Option<Buffer>>,
@@ -76,6 +77,7 @@ pub unsafe fn scatter<'a, F: Form>(
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
+#[inline(always)]
 pub unsafe fn scatterv<'a, F: Form>(
     form: F,
     address: impl FnOnce() -> Result<*mut u8>,
@@ -106,6 +108,7 @@ pub unsafe fn allgather<F: Form>(
     form.perform(comm, Call::Allgather { send, recv: unsafe { even(recv, comm.peers().len()) }? })
 }
 
+#[inline]
 pub unsafe fn allgatherv<F: Form>(
     form: F,
     send: Option<Buffer>,
@@ -128,14 +131,20 @@ pub unsafe fn alltoall<F: Form>(
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let (send, ranks) = (in_place_if(!comm.is_inter(), "sendbuf", send)?, comm.peers().len());
-    let aliased = send.is_some_and(|send| send.0 == recv.0 && !send.0.is_null() && send.1.min(recv.1) > 0);
-    ensure!(!aliased || ranks == 1, Buffer, "sendbuf and recvbuf are the same: pass MPI_IN_PLACE as sendbuf");
+    let has_same_base = send.is_some_and(|send| send.0 == recv.0 && !send.0.is_null());
     // SAFETY: the caller lends two blocks for each rank.
     let (send, recv) = unsafe { (send.map(|send| even(send, ranks)).transpose()?, even(recv, ranks)?) };
+    if let (Some(Blocks::Even { all: send, .. }), Blocks::Even { all: recv, .. }) = (&send, &recv)
+        && has_same_base
+        && ranks > 1
+    {
+        require_apart(send, recv)?;
+    }
     form.perform(comm, Call::Alltoall { send, recv })
 }
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
+#[inline]
 pub unsafe fn alltoallv<'a, F: Form>(
     form: F,
     send: Option<*mut u8>,

@@ -6,9 +6,9 @@ use dunlin_datatype::{Buffer, Operator};
 use dunlin_mpi::coll::{Call, Root, Shares};
 use dunlin_mpi::datatype::{Datatype, Predefined};
 use dunlin_mpi::op::Op;
-use dunlin_mpi::{Comm, Result, ensure};
+use dunlin_mpi::{Comm, Result};
 
-use super::{Data, Form, buffer, in_place_if};
+use super::{Data, Form, buffer, in_place_if, require_apart};
 use crate::arg::Array;
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
@@ -132,11 +132,14 @@ unsafe fn operands(
     send: Option<*mut u8>,
     (recv, count, datatype): Data<'_>,
 ) -> Result<(Buffer, Buffer)> {
-    let aliased = send == Some(recv) && count > 1 && !recv.is_null();
-    ensure!(!aliased, Buffer, "sendbuf and recvbuf are the same: pass MPI_IN_PLACE as sendbuf");
+    let has_same_base = send == Some(recv) && !recv.is_null();
     let send = in_place_if(!comm.is_inter(), "sendbuf", send)?.unwrap_or(recv);
     // SAFETY: the caller's promise.
-    unsafe { Ok((buffer((send, count, datatype))?, buffer((recv, count, datatype))?)) }
+    let (send, recv) = unsafe { (buffer((send, count, datatype))?, buffer((recv, count, datatype))?) };
+    if has_same_base && count > 1 {
+        require_apart(&send, &recv)?;
+    }
+    Ok((send, recv))
 }
 
 /// A reduce-scatter of `total` items.

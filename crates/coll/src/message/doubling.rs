@@ -1,65 +1,85 @@
 //! Recursive doubling: in round `k`, ranks whose numbers differ in bit `k` exchange whole vectors.
 //!
 //! Any number of ranks and any operator.
-//! `log p` rounds of `n` bytes; an allreduce takes one more unless `p` is a power of two.
+//! `log p` rounds of `n` bytes; an allreduce takes one more unless `p` is a power of two. With a radix `k`, an
+//! allreduce takes `log p / log k` rounds of `k - 1` messages.
 
 use dunlin_datatype::{Buffer, Reduction};
 
-use crate::Result;
-use crate::buffers::{combine, copy, merge};
-use crate::party::Party;
-use crate::tree::{Tree, powers};
+use crate::buffers::{Cut, combine, copy, merge};
+use crate::error::Result;
+use crate::order::{Tree, powers};
+use crate::subgroup::Subgroup;
 
-/// Climbs the [`Tree`] on every leaf at once. The second rank of a leaf sits out.
-pub(super) async fn allreduce(party: Party<'_>, send: &Buffer, recv: &Buffer, op: &Reduction) -> Result {
-    let tree = Tree::new(party.size);
-    let twin = tree.twin(party.rank);
-    if let Some(twin) = twin.filter(|&twin| twin < party.rank) {
-        party.send(twin, send).await?;
-        return party.recv(twin, recv).await;
+/// Climbs the [`Tree`] on every leaf at once. The second rank of a leaf sits out. A round joins `radix` subtrees,
+/// which is a power of two.
+pub(super) async fn allreduce(
+    group: Subgroup<'_>,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    radix: usize,
+) -> Result {
+    let (tree, len) = (Tree::new(group.size), send.len());
+    let (twin, leaf) = (tree.twin(group.rank), tree.leaf_of(group.rank));
+    if let Some(twin) = twin.filter(|&twin| twin < group.rank) {
+        group.send(twin, send).await?;
+        return group.recv(twin, recv).await;
     }
-    let incoming = party.scratch(send.len());
+    let scratch = group.scratch((radix - 1) * len);
+    // From the subtree whose number differs from that of this rank's in `bits`.
+    let incoming = |bits: usize| scratch.slice((bits - 1) * len, len);
     let mut partial = send;
     if let Some(twin) = twin {
-        party.recv(twin, &incoming).await?;
-        combine(op, recv, send, &incoming);
+        group.recv(twin, &incoming(1)).await?;
+        combine(op, recv, send, &incoming(1));
         partial = recv;
     }
-    for bit in powers(tree.leaves) {
-        let other = tree.first(tree.leaf_of(party.rank) ^ bit);
-        party.sendrecv(other, partial, other, &incoming).await?;
-        merge(op, recv, partial, &incoming, other < party.rank);
-        partial = recv;
+    for width in powers(tree.leaves).step_by(radix.ilog2() as usize) {
+        let subtrees = radix.min(tree.leaves / width);
+        let mut batch = group.batch();
+        for (bits, other) in (1..subtrees).map(|bits| (bits, tree.first(leaf ^ (bits * width)))) {
+            batch.send(other, partial).recv(other, &incoming(bits));
+        }
+        batch.finish().await?;
+        for bit in powers(subtrees) {
+            let lower = leaf & (bit * width) != 0;
+            merge(op, recv, partial, &incoming(bit), lower);
+            for bits in (2 * bit..subtrees).step_by(2 * bit) {
+                merge(op, &incoming(bits), &incoming(bits), &incoming(bits + bit), lower);
+            }
+            partial = recv;
+        }
     }
     copy(recv, partial);
     match twin {
-        Some(twin) => party.send(twin, recv).await,
+        Some(twin) => group.send(twin, recv).await,
         None => Ok(()),
     }
 }
 
 /// Each rank keeps the total of its aligned run of ranks, and puts each lower run before its result.
 pub(super) async fn scan(
-    party: Party<'_>,
+    group: Subgroup<'_>,
     send: &Buffer,
     recv: &Buffer,
     op: &Reduction,
     inclusive: bool,
 ) -> Result {
-    let (total, incoming) = (party.scratch(send.len()), party.scratch(send.len()));
+    let (total, incoming) = (group.scratch(send.len()), group.scratch(send.len()));
     copy(&total, send);
     let mut has_result = inclusive;
     if inclusive {
         copy(recv, send);
     }
-    for bit in powers(party.size) {
+    for bit in powers(group.size) {
         // A run that reaches the last rank comes before no other, so its total may be left incomplete.
-        let other = party.rank ^ bit;
-        if other >= party.size {
+        let other = group.rank ^ bit;
+        if other >= group.size {
             continue;
         }
-        party.sendrecv(other, &total, other, &incoming).await?;
-        if other < party.rank {
+        group.sendrecv(other, &total, other, &incoming).await?;
+        if other < group.rank {
             if has_result {
                 combine(op, recv, &incoming, recv)
             } else {
@@ -67,8 +87,8 @@ pub(super) async fn scan(
             }
             has_result = true;
         }
-        if 2 * bit < party.size {
-            merge(op, &total, &total, &incoming, other < party.rank);
+        if 2 * bit < group.size {
+            merge(op, &total, &total, &incoming, other < group.rank);
         }
     }
     Ok(())

@@ -9,28 +9,29 @@ use std::ops::Range;
 
 use dunlin_datatype::{Buffer, Reduction};
 
+use crate::blocks::Shares;
 use crate::buffers::{Cut, combine, copy, merge};
-use crate::party::Party;
-use crate::tree::{Tree, powers};
-use crate::{Result, Shares};
+use crate::error::Result;
+use crate::order::{Tree, powers};
+use crate::subgroup::Subgroup;
 
 /// Which leaf of the [`Tree`] holds which bytes.
 #[derive(Clone, Copy)]
 struct Division {
     tree: Tree,
     len: usize,
-    unit: usize,
+    grain: usize,
 }
 
 impl Division {
-    fn new(party: Party<'_>, vector: &Buffer, op: &Reduction) -> Self {
-        Self { tree: Tree::new(party.size), len: vector.len(), unit: op.unit() }
+    fn new(group: Subgroup<'_>, vector: &Buffer) -> Self {
+        Self { tree: Tree::new(group.size), len: vector.len(), grain: group.grain }
     }
 
     /// The bytes of `leaf` once subtrees are `width` leaves wide.
     fn held(self, leaf: usize, width: usize) -> Range<usize> {
         powers(width).fold(0..self.len, |Range { start, end }, bit| {
-            let middle = start + (end - start) / self.unit / 2 * self.unit;
+            let middle = start + (end - start).div_ceil(self.grain) / 2 * self.grain;
             if leaf & bit == 0 { start..middle } else { middle..end }
         })
     }
@@ -42,24 +43,24 @@ impl Division {
     }
 
     /// Leaves this rank's piece of the result at its place in `work`, which may be `send`.
-    async fn reduce(self, party: Party<'_>, send: &Buffer, work: &Buffer, op: &Reduction) -> Result {
-        let twin = self.tree.twin(party.rank);
-        if let Some(twin) = twin.filter(|&twin| twin < party.rank) {
-            return party.send(twin, send).await;
+    async fn reduce(self, group: Subgroup<'_>, send: &Buffer, work: &Buffer, op: &Reduction) -> Result {
+        let twin = self.tree.twin(group.rank);
+        if let Some(twin) = twin.filter(|&twin| twin < group.rank) {
+            return group.send(twin, send).await;
         }
-        let scratch = party.scratch(if twin.is_some() { self.len } else { self.len / 2 + self.unit });
+        let scratch = group.scratch(if twin.is_some() { self.len } else { self.len / 2 + self.grain });
         let mut partial = send;
         if let Some(twin) = twin {
-            party.recv(twin, &scratch).await?;
+            group.recv(twin, &scratch).await?;
             combine(op, work, send, &scratch);
             partial = work;
         }
-        let leaf = self.tree.leaf_of(party.rank);
+        let leaf = self.tree.leaf_of(group.rank);
         for bit in powers(self.tree.leaves) {
             let (kept, given) = (self.held(leaf, 2 * bit), self.held(leaf ^ bit, 2 * bit));
             let (other, incoming) = (self.tree.first(leaf ^ bit), scratch.slice(0, kept.len()));
-            party.sendrecv(other, &partial.part(given), other, &incoming).await?;
-            merge(op, &work.part(kept.clone()), &partial.part(kept), &incoming, other < party.rank);
+            group.sendrecv(other, &partial.part(given), other, &incoming).await?;
+            merge(op, &work.part(kept.clone()), &partial.part(kept), &incoming, other < group.rank);
             partial = work;
         }
         copy(work, partial);
@@ -69,7 +70,7 @@ impl Division {
     /// Sends the pieces in `work` to the ranks that want them; this rank's share goes to `recv`.
     async fn deliver(
         self,
-        party: Party<'_>,
+        group: Subgroup<'_>,
         work: &Buffer,
         recv: &Buffer,
         share_of: impl Fn(usize) -> Range<usize>,
@@ -79,18 +80,18 @@ impl Division {
                 .map(|piece| share.start.max(piece.start)..share.end.min(piece.end))
                 .filter(|r| !r.is_empty())
         };
-        let (share, piece) = (share_of(party.rank), self.result_of(party.rank));
-        let mut batch = party.batch();
-        for rank in 0..party.size {
+        let (share, piece) = (share_of(group.rank), self.result_of(group.rank));
+        let mut batch = group.batch();
+        for rank in 0..group.size {
             if let Some(bytes) = overlap(&share, self.result_of(rank)) {
                 let place = recv.slice(bytes.start - share.start, bytes.len());
-                if rank == party.rank {
+                if rank == group.rank {
                     copy(&place, &work.part(bytes));
                 } else {
                     batch.recv(rank, &place);
                 }
             }
-            if let Some(bytes) = overlap(&share_of(rank), piece.clone()).filter(|_| rank != party.rank) {
+            if let Some(bytes) = overlap(&share_of(rank), piece.clone()).filter(|_| rank != group.rank) {
                 batch.send(rank, &work.part(bytes));
             }
         }
@@ -98,48 +99,48 @@ impl Division {
     }
 }
 
-pub(super) async fn allreduce(party: Party<'_>, send: &Buffer, recv: &Buffer, op: &Reduction) -> Result {
-    let division = Division::new(party, send, op);
-    division.reduce(party, send, recv, op).await?;
+pub(super) async fn allreduce(group: Subgroup<'_>, send: &Buffer, recv: &Buffer, op: &Reduction) -> Result {
+    let division = Division::new(group, send);
+    division.reduce(group, send, recv, op).await?;
     let tree = division.tree;
-    let twin = tree.twin(party.rank);
-    if let Some(twin) = twin.filter(|&twin| twin < party.rank) {
-        return party.recv(twin, recv).await;
+    let twin = tree.twin(group.rank);
+    if let Some(twin) = twin.filter(|&twin| twin < group.rank) {
+        return group.recv(twin, recv).await;
     }
-    let leaf = tree.leaf_of(party.rank);
+    let leaf = tree.leaf_of(group.rank);
     for bit in powers(tree.leaves).rev() {
         let [ours, theirs] = [leaf, leaf ^ bit].map(|leaf| recv.part(division.held(leaf, 2 * bit)));
-        party.sendrecv(tree.first(leaf ^ bit), &ours, tree.first(leaf ^ bit), &theirs).await?;
+        group.sendrecv(tree.first(leaf ^ bit), &ours, tree.first(leaf ^ bit), &theirs).await?;
     }
     match twin {
-        Some(twin) => party.send(twin, recv).await,
+        Some(twin) => group.send(twin, recv).await,
         None => Ok(()),
     }
 }
 
 pub(super) async fn reduce(
-    party: Party<'_>,
+    group: Subgroup<'_>,
     send: &Buffer,
     recv: &Buffer,
     op: &Reduction,
     root: usize,
 ) -> Result {
-    let division = Division::new(party, send, op);
-    let scratch = party.scratch(if party.rank == root { 0 } else { send.len() });
-    let work = if party.rank == root { recv } else { &*scratch };
-    division.reduce(party, send, work, op).await?;
-    division.deliver(party, work, recv, |rank| 0..if rank == root { send.len() } else { 0 }).await
+    let division = Division::new(group, send);
+    let scratch = group.scratch(if group.rank == root { 0 } else { send.len() });
+    let work = if group.rank == root { recv } else { &*scratch };
+    division.reduce(group, send, work, op).await?;
+    division.deliver(group, work, recv, |rank| 0..if rank == root { send.len() } else { 0 }).await
 }
 
 pub(super) async fn reduce_scatter(
-    party: Party<'_>,
+    group: Subgroup<'_>,
     send: &Buffer,
     recv: &Buffer,
     op: &Reduction,
     shares: &Shares,
 ) -> Result {
-    let division = Division::new(party, send, op);
-    let work = party.scratch(send.len());
-    division.reduce(party, send, &work, op).await?;
-    division.deliver(party, &work, recv, |rank| shares.of(rank)).await
+    let division = Division::new(group, send);
+    let work = group.scratch(send.len());
+    division.reduce(group, send, &work, op).await?;
+    division.deliver(group, &work, recv, |rank| shares.of(rank)).await
 }

@@ -5,52 +5,53 @@
 
 use dunlin_datatype::Buffer;
 
+use crate::blocks::Blocks;
 use crate::buffers::copy;
-use crate::party::Party;
-use crate::{Blocks, Result};
+use crate::error::Result;
+use crate::subgroup::Subgroup;
 
-pub(super) async fn gather(party: Party<'_>, own: Option<&Buffer>, all: &Blocks, root: usize) -> Result {
+pub(super) async fn gather(group: Subgroup<'_>, own: Option<&Buffer>, all: &Blocks, root: usize) -> Result {
     match own {
-        Some(own) if party.rank != root => return party.send(root, own).await,
+        Some(own) if group.rank != root => return group.send(root, own).await,
         Some(own) => copy(&all.get(root), own),
         None => {}
     }
-    collect(party, all, Some(root)).await
+    collect(group, all, Some(root)).await
 }
 
-pub(crate) async fn scatter(party: Party<'_>, all: &Blocks, own: Option<&Buffer>, root: usize) -> Result {
+pub(crate) async fn scatter(group: Subgroup<'_>, all: &Blocks, own: Option<&Buffer>, root: usize) -> Result {
     match own {
-        Some(own) if party.rank != root => return party.recv(root, own).await,
-        _ => deal(party, all, Some(root)).await?,
+        Some(own) if group.rank != root => return group.recv(root, own).await,
+        _ => deal(group, all, Some(root)).await?,
     }
     own.inspect(|own| copy(own, &all.get(root)));
     Ok(())
 }
 
 /// Receives every block but `except` from its rank.
-pub(crate) async fn collect(party: Party<'_>, blocks: &Blocks, except: Option<usize>) -> Result {
-    let mut batch = party.batch();
-    for rank in (0..party.size).filter(|&rank| Some(rank) != except) {
+pub(crate) async fn collect(group: Subgroup<'_>, blocks: &Blocks, except: Option<usize>) -> Result {
+    let mut batch = group.batch();
+    for rank in (0..group.size).filter(|&rank| Some(rank) != except) {
         batch.recv(rank, &blocks.get(rank));
     }
     batch.finish().await
 }
 
 /// Sends every block but `except` to its rank.
-pub(crate) async fn deal(party: Party<'_>, blocks: &Blocks, except: Option<usize>) -> Result {
-    let mut batch = party.batch();
-    for rank in (0..party.size).filter(|&rank| Some(rank) != except) {
+pub(crate) async fn deal(group: Subgroup<'_>, blocks: &Blocks, except: Option<usize>) -> Result {
+    let mut batch = group.batch();
+    for rank in (0..group.size).filter(|&rank| Some(rank) != except) {
         batch.send(rank, &blocks.get(rank));
     }
     batch.finish().await
 }
 
 pub(crate) async fn neighbors(
-    party: Party<'_>,
+    group: Subgroup<'_>,
     sends: &[(usize, Buffer)],
     recvs: &[(usize, Buffer)],
 ) -> Result {
-    let mut batch = party.batch();
+    let mut batch = group.batch();
     for (rank, buffer) in recvs {
         batch.recv(*rank, buffer);
     }

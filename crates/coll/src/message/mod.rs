@@ -5,8 +5,10 @@
 
 pub(crate) mod binomial;
 mod bruck;
+mod bundle;
 mod doubling;
 mod halving;
+mod knomial;
 pub(crate) mod linear;
 pub(crate) mod pairwise;
 mod ring;
@@ -17,162 +19,180 @@ use dunlin_params::settings::coll::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, Gather, Reduce, ReduceScatter,
 };
 
+use crate::blocks::{Blocks, Shares};
 use crate::buffers::{Cut, copy};
+use crate::call::Call;
+use crate::error::Result;
 use crate::network::Boxed;
-use crate::party::Party;
-use crate::tiers::Shape;
-use crate::{Blocks, Call, Result, Shares};
+use crate::order::is_exact;
+use crate::subgroup::Subgroup;
 
 /// About as many bytes as move in the time that one more message takes.
 const ROUND: usize = 8 << 10;
+/// About as many short messages as a rank sends in that time.
+const WIDEST: usize = 8;
 
-/// Performs `call` among the ranks of `party`. The choice depends only on what all of them know.
-pub(crate) fn perform<'a>(party: Party<'a>, call: &'a Call) -> Boxed<'a> {
+/// Performs `call` among the ranks of `group`. The choice depends only on what all of them know.
+pub(crate) fn perform<'a>(group: Subgroup<'a>, call: &'a Call) -> Boxed<'a> {
     match call {
-        Call::Barrier => match party.settings().barrier {
-            Barrier::Auto | Barrier::Dissemination => Box::pin(bruck::barrier(party)),
-            Barrier::Binomial => Box::pin(binomial::barrier(party)),
+        Call::Barrier => match group.settings().barrier {
+            Barrier::Auto => Box::pin(bruck::barrier(group, mutual_radix(group, 0))),
+            Barrier::Dissemination => Box::pin(bruck::barrier(group, 2)),
+            Barrier::Binomial => Box::pin(binomial::barrier(group)),
         },
-        Call::Bcast { buffer, root } => bcast(party, buffer, root.rank()),
-        Call::Gather { send, recv, root } => match recv {
-            Blocks::Even { all, .. } if gathers_by_tree(party, call.len()) => {
-                Box::pin(binomial::gather(party, send.as_ref(), all, root.rank(), call.len()))
-            }
-            _ => Box::pin(linear::gather(party, send.as_ref(), recv, root.rank())),
+        Call::Bcast { buffer, root } => bcast(group, buffer, root.rank()),
+        Call::Gather { send, recv, root } => match bundle_radix(group) {
+            Some(radix) => Box::pin(bundle::gather(group, send.as_ref(), recv, root.rank(), radix)),
+            None => Box::pin(linear::gather(group, send.as_ref(), recv, root.rank())),
         },
-        Call::Scatter { send, recv, root } => match send {
-            Blocks::Even { all, .. } if gathers_by_tree(party, call.len()) => {
-                Box::pin(binomial::scatter(party, all, recv.as_ref(), root.rank(), call.len()))
-            }
-            _ => Box::pin(linear::scatter(party, send, recv.as_ref(), root.rank())),
+        Call::Scatter { send, recv, root } => match bundle_radix(group) {
+            Some(radix) => Box::pin(bundle::scatter(group, send, recv.as_ref(), root.rank(), radix)),
+            None => Box::pin(linear::scatter(group, send, recv.as_ref(), root.rank())),
         },
         Call::Allgather { send, recv } => {
             if let Some(send) = send {
-                copy(&recv.get(party.rank), send);
+                copy(&recv.get(group.rank), send);
             }
-            allgather(party, recv)
+            allgather(group, recv)
         }
-        Call::Alltoall { send, recv } => alltoall(party, send.as_ref(), recv),
-        Call::Reduce { send, recv, op, root } => match party.settings().reduce {
-            Reduce::Auto if halves(party, send) => {
-                Box::pin(halving::reduce(party, send, recv, op, root.rank()))
+        Call::Alltoall { send, recv } => alltoall(group, send.as_ref(), recv),
+        Call::Reduce { send, recv, op, root } => match group.settings().reduce {
+            Reduce::Auto if halves(group, send) => {
+                Box::pin(halving::reduce(group, send, recv, op, root.rank()))
             }
-            Reduce::Halving => Box::pin(halving::reduce(party, send, recv, op, root.rank())),
-            Reduce::Auto | Reduce::Binomial => Box::pin(binomial::reduce(party, send, recv, op, root.rank())),
+            Reduce::Halving => Box::pin(halving::reduce(group, send, recv, op, root.rank())),
+            Reduce::Auto | Reduce::Binomial => Box::pin(binomial::reduce(group, send, recv, op, root.rank())),
         },
-        Call::Allreduce { send, recv, op } => allreduce(party, send, recv, op),
-        Call::ReduceScatter { send, recv, op, shares } => reduce_scatter(party, send, recv, op, shares),
+        Call::Allreduce { send, recv, op } => allreduce(group, send, recv, op),
+        Call::ReduceScatter { send, recv, op, shares } => reduce_scatter(group, send, recv, op, shares),
         Call::Scan { send, recv, op, inclusive } => {
-            Box::pin(doubling::scan(party, send, recv, op, *inclusive))
+            Box::pin(doubling::scan(group, send, recv, op, *inclusive))
         }
-        Call::Neighbors { sends, recvs } => Box::pin(linear::neighbors(party, sends, recvs)),
+        Call::Neighbors { sends, recvs } => Box::pin(linear::neighbors(group, sends, recvs)),
     }
 }
 
 /// Every rank's `value`.
-pub(crate) async fn share<T: Pod>(party: Party<'_>, value: T) -> Result<Vec<T>> {
-    let mut values = vec![value; party.size];
+pub(crate) async fn share<T: Pod>(group: Subgroup<'_>, value: T) -> Result<Vec<T>> {
+    let mut values = vec![value; group.size];
     // SAFETY: the vector outlasts the allgather, which sends only copies, and any bytes are a `T`.
     let all = unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(&values[..])) };
-    bruck::allgather(party, &Blocks::Even { all, each: size_of::<T>() }).await?;
+    bruck::allgather(group, &Blocks::Even { all, each: size_of::<T>() }).await?;
     Ok(values)
 }
 
-fn bcast<'a>(party: Party<'a>, buffer: &'a Buffer, root: usize) -> Boxed<'a> {
-    let scatters = match party.settings().bcast {
-        Bcast::Auto => party.size > 4 && buffer.len() >= 8 * ROUND,
+fn bcast<'a>(group: Subgroup<'a>, buffer: &'a Buffer, root: usize) -> Boxed<'a> {
+    let scatters = match group.settings().bcast {
+        Bcast::Auto => group.size > 4 && buffer.len() >= 8 * ROUND,
         forced => forced == Bcast::ScatterAllgather,
     };
     if !scatters {
-        return Box::pin(binomial::bcast(party, buffer, root));
+        let radix = if group.settings().bcast == Bcast::Binomial { 2 } else { radix(group, buffer.len()) };
+        return Box::pin(binomial::bcast(group, buffer, root, radix));
     }
     Box::pin(async move {
         // Seen from the root as rank 0, each rank's piece follows that of the rank before.
-        let pieces = Shares::balanced(buffer.len(), 1, party.size);
-        let scratch = buffer.layout().map(|_| party.scratch(buffer.len()));
+        let pieces = Shares::balanced(buffer.len(), 1, group.size);
+        let scratch = buffer.layout().map(|_| group.scratch(buffer.len()));
         let packed = scratch.as_deref().unwrap_or(buffer);
-        if party.rank == root {
+        if group.rank == root {
             copy(packed, buffer);
         }
-        binomial::spread(party, packed, &pieces, root).await?;
-        bruck::fill(party, packed, &pieces, party.before(root)).await?;
-        if party.rank != root {
+        binomial::spread(group, packed, &pieces, root).await?;
+        bruck::fill(group, packed, &pieces, group.before(root)).await?;
+        if group.rank != root {
             copy(buffer, packed);
         }
         Ok(())
     })
 }
 
-fn gathers_by_tree(party: Party<'_>, each: usize) -> bool {
-    match party.settings().gather {
-        Gather::Auto => party.size > 8 && each < ROUND,
-        forced => forced == Gather::Binomial,
+/// The radix of the tree of a gather or scatter, if it takes one. That cannot depend on lengths, which only the two
+/// ends of a block know.
+fn bundle_radix(group: Subgroup<'_>) -> Option<usize> {
+    match group.settings().gather {
+        Gather::Auto => (group.size > WIDEST).then_some(WIDEST),
+        Gather::Binomial => Some(2),
+        Gather::Linear => None,
     }
 }
 
-/// Completes `blocks`, of which this rank has its own.
-fn allgather<'a>(party: Party<'a>, blocks: &'a Blocks) -> Boxed<'a> {
-    let rings = match party.settings().allgather {
-        Allgather::Auto => party.size <= 3 || blocks.total() / party.size >= 4 * ROUND,
-        forced => forced == Allgather::Ring,
-    };
-    if rings { Box::pin(ring::allgather(party, blocks)) } else { Box::pin(bruck::allgather(party, blocks)) }
+/// The radix for a rank that sends `len` bytes to each partner of a round: as high as leaves the cost of sending
+/// below the time that the round takes anyway.
+fn radix(group: Subgroup<'_>, len: usize) -> usize {
+    let sends = if group.is_across_nodes { ROUND / (len + ROUND / WIDEST) } else { 1 };
+    1 << (sends + 1).max(2).ilog2()
 }
 
-fn alltoall<'a>(party: Party<'a>, send: Option<&'a Blocks>, recv: &'a Blocks) -> Boxed<'a> {
-    let forwards = |each: usize| match party.settings().alltoall {
+/// The radix where a rank also receives from each partner.
+fn mutual_radix(group: Subgroup<'_>, len: usize) -> usize {
+    (radix(group, len) / 2).max(2)
+}
+
+/// Completes `blocks`, of which this rank has its own.
+fn allgather<'a>(group: Subgroup<'a>, blocks: &'a Blocks) -> Boxed<'a> {
+    let rings = match group.settings().allgather {
+        Allgather::Auto => group.size <= 3 || blocks.total() / group.size >= 4 * ROUND,
+        forced => forced == Allgather::Ring,
+    };
+    if rings { Box::pin(ring::allgather(group, blocks)) } else { Box::pin(bruck::allgather(group, blocks)) }
+}
+
+fn alltoall<'a>(group: Subgroup<'a>, send: Option<&'a Blocks>, recv: &'a Blocks) -> Boxed<'a> {
+    let forwards = |each: usize| match group.settings().alltoall {
         // Bruck's algorithm saves nearly every message, and moves each block log p / 2 times.
-        Alltoall::Auto => party.size > 8 && each * party.size.ilog2() as usize <= ROUND / 2,
+        Alltoall::Auto => group.size > 8 && each * group.size.ilog2() as usize <= ROUND / 2,
         forced => forced == Alltoall::Bruck,
     };
     match (send, recv.each()) {
         (_, Some(each)) if forwards(each) => {
-            Box::pin(bruck::alltoall(party, send.unwrap_or(recv), recv, each))
+            Box::pin(bruck::alltoall(group, send.unwrap_or(recv), recv, each))
         }
-        (Some(send), _) => Box::pin(pairwise::alltoall(party, send, recv)),
-        (None, _) => Box::pin(pairwise::in_place(party, recv)),
+        (Some(send), _) => Box::pin(pairwise::alltoall(group, send, recv)),
+        (None, _) => Box::pin(pairwise::in_place(group, recv)),
     }
 }
 
 /// Whether a reduction is long enough to pay for twice the rounds.
-fn halves(party: Party<'_>, vector: &Buffer) -> bool {
-    party.size >= 4 && vector.len() >= 2 * ROUND
+fn halves(group: Subgroup<'_>, vector: &Buffer) -> bool {
+    group.size >= 4 && vector.len() >= 2 * ROUND
 }
 
-fn allreduce<'a>(party: Party<'a>, send: &'a Buffer, recv: &'a Buffer, op: &'a Reduction) -> Boxed<'a> {
-    // Halving sends the whole vector twice more unless the ranks are a power of two. The ring does not, but
-    // it brackets the operands in its own way, so it is kept from teams that might use shared memory.
-    let rings = || {
-        let spans_nodes = !matches!(Shape::of(party.team), Shape::Node) && party.team.remote().is_none();
-        spans_nodes && !party.size.is_power_of_two() && send.len() / party.size >= 4 * ROUND
-    };
-    match party.settings().allreduce {
-        Allreduce::Ring if op.commutes() => Box::pin(ring::allreduce(party, send, recv, op)),
-        Allreduce::Auto if op.commutes() && rings() => Box::pin(ring::allreduce(party, send, recv, op)),
-        Allreduce::Auto if halves(party, send) => Box::pin(halving::allreduce(party, send, recv, op)),
-        Allreduce::Halving | Allreduce::Ring => Box::pin(halving::allreduce(party, send, recv, op)),
-        Allreduce::Auto | Allreduce::Doubling => Box::pin(doubling::allreduce(party, send, recv, op)),
+fn allreduce<'a>(group: Subgroup<'a>, send: &'a Buffer, recv: &'a Buffer, op: &'a Reduction) -> Boxed<'a> {
+    // Halving sends the whole vector twice more unless the ranks are a power of two. The ring does not, but it
+    // brackets the operands in its own way.
+    let may_ring = group.is_across_nodes && (is_exact(op) || !group.settings().reproducible);
+    let rings = || may_ring && !group.size.is_power_of_two() && send.len() / group.size >= 4 * ROUND;
+    match group.settings().allreduce {
+        Allreduce::Ring if op.commutes() => Box::pin(ring::allreduce(group, send, recv, op)),
+        Allreduce::Auto if op.commutes() && rings() => Box::pin(ring::allreduce(group, send, recv, op)),
+        Allreduce::Auto if halves(group, send) => Box::pin(halving::allreduce(group, send, recv, op)),
+        Allreduce::Halving | Allreduce::Ring => Box::pin(halving::allreduce(group, send, recv, op)),
+        Allreduce::Auto => {
+            Box::pin(doubling::allreduce(group, send, recv, op, mutual_radix(group, send.len())))
+        }
+        Allreduce::Doubling => Box::pin(doubling::allreduce(group, send, recv, op, 2)),
     }
 }
 
 fn reduce_scatter<'a>(
-    party: Party<'a>,
+    group: Subgroup<'a>,
     send: &'a Buffer,
     recv: &'a Buffer,
     op: &'a Reduction,
     shares: &'a Shares,
 ) -> Boxed<'a> {
-    let halving = match party.settings().reduce_scatter {
+    let halving = match group.settings().reduce_scatter {
         ReduceScatter::Auto => send.len() >= ROUND,
         forced => forced == ReduceScatter::Halving,
     };
     if halving {
-        return Box::pin(halving::reduce_scatter(party, send, recv, op, shares));
+        return Box::pin(halving::reduce_scatter(group, send, recv, op, shares));
     }
     Box::pin(async move {
-        let whole = party.scratch(send.len());
-        doubling::allreduce(party, send, &whole, op).await?;
-        copy(recv, &whole.part(shares.of(party.rank)));
+        let whole = group.scratch(send.len());
+        doubling::allreduce(group, send, &whole, op, mutual_radix(group, send.len())).await?;
+        copy(recv, &whole.part(shares.of(group.rank)));
         Ok(())
     })
 }

@@ -5,32 +5,33 @@
 
 use dunlin_datatype::{Buffer, Reduction};
 
+use crate::blocks::{Blocks, Shares};
 use crate::buffers::{Cut, combine, copy};
-use crate::party::Party;
-use crate::{Blocks, Result, Shares};
+use crate::error::Result;
+use crate::subgroup::Subgroup;
 
 /// Completes `blocks`, of which this rank has its own.
-pub(super) async fn allgather(party: Party<'_>, blocks: &Blocks) -> Result {
-    for round in 1..party.size {
-        let (send, recv) = (blocks.get(party.before(round - 1)), blocks.get(party.before(round)));
-        party.sendrecv(party.after(1), &send, party.before(1), &recv).await?;
+pub(super) async fn allgather(group: Subgroup<'_>, blocks: &Blocks) -> Result {
+    for round in 1..group.size {
+        let (send, recv) = (blocks.get(group.before(round - 1)), blocks.get(group.before(round)));
+        group.sendrecv(group.after(1), &send, group.before(1), &recv).await?;
     }
     Ok(())
 }
 
 /// Each block goes once around, gathering operands, and ends at its own rank.
-pub(super) async fn allreduce(party: Party<'_>, send: &Buffer, recv: &Buffer, op: &Reduction) -> Result {
-    let shares = Shares::balanced(send.len(), op.unit(), party.size);
-    let scratch = party.scratch(shares.longest());
-    let mut partial = send.part(shares.of(party.before(1)));
-    for round in 1..party.size {
-        let block = shares.of(party.before(round + 1));
+pub(super) async fn allreduce(group: Subgroup<'_>, send: &Buffer, recv: &Buffer, op: &Reduction) -> Result {
+    let shares = Shares::balanced(send.len(), group.grain, group.size);
+    let scratch = group.scratch(shares.longest());
+    let mut partial = send.part(shares.of(group.before(1)));
+    for round in 1..group.size {
+        let block = shares.of(group.before(round + 1));
         let incoming = scratch.slice(0, block.len());
-        party.sendrecv(party.after(1), &partial, party.before(1), &incoming).await?;
+        group.sendrecv(group.after(1), &partial, group.before(1), &incoming).await?;
         partial = recv.part(block.clone());
         combine(op, &partial, &incoming, &send.part(block));
     }
-    let blocks = shares.divide(recv, party.size);
-    copy(&blocks.get(party.rank), &partial);
-    allgather(party, &blocks).await
+    let blocks = shares.divide(recv, group.size);
+    copy(&blocks.get(group.rank), &partial);
+    allgather(group, &blocks).await
 }

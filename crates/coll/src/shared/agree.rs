@@ -1,63 +1,69 @@
-//! How the ranks of a node come to have a board, or agree to do without.
+//! How the ranks of a node come to have a segment, or agree to do without.
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_runtime::memory::Extent;
 
-use super::board::{Board, MAX_POST};
-use super::lane::Mapped;
-use crate::party::Party;
-use crate::{Result, message};
+use super::node::Node;
+use super::pool::Mapped;
+use super::ring::MAX_PAYLOAD;
+use super::segment::Segment;
+use crate::error::Result;
+use crate::message;
+use crate::subgroup::Subgroup;
 
-/// With more ranks on a node, a post could not hold a cache line for each.
-const MAX_RANKS: usize = MAX_POST / 64;
+/// With more ranks on a node, a payload could not hold a cache line for each.
+const MAX_RANKS: usize = MAX_PAYLOAD / 64;
 
-/// What a rank tells the others when they set up a board.
+/// What a rank tells the others when they set up a segment.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Offer {
+struct Proposal {
     extent: Extent,
-    has_lane: u32,
-    crowded: u32,
+    has_ring: u32,
+    is_oversubscribed: u32,
 }
 
-impl Board {
-    /// Sets up a board for `party`, with `turn` as its first. If any rank cannot, none gets one.
-    pub async fn agree(party: Party<'_>, turn: u64) -> Result<Option<Box<Self>>> {
-        let network = party.team.network();
-        if !(2..=MAX_RANKS).contains(&party.size) {
-            return Ok(None);
+/// Sets up a segment for `group`. If any rank cannot, none gets one.
+pub(super) async fn segment(group: Subgroup<'_>, node: &'static dyn Node) -> Result<Option<Segment>> {
+    if !(2..=MAX_RANKS).contains(&group.size) {
+        return Ok(None);
+    }
+    let own = node.pool().take(group.settings().shared_teams, |len| node.allocate(len));
+    let proposal = Proposal {
+        extent: own.as_ref().map_or_else(Extent::zeroed, |ring| ring.extent),
+        has_ring: own.is_some().into(),
+        is_oversubscribed: node.is_oversubscribed().into(),
+    };
+    match (own, map_others(group, node, proposal).await) {
+        (Some(own), Ok(Some((mut rings, is_oversubscribed)))) => {
+            rings.insert(group.rank, own);
+            // SAFETY: each rank has taken an empty ring from its pool for this segment.
+            Ok(Some(unsafe { Segment::new(group, node, rings, is_oversubscribed) }))
         }
-        let lent = network.supply().lend(network);
-        let extent = lent.as_ref().map_or_else(Extent::zeroed, |lane| lane.extent);
-        let offer =
-            Offer { extent, has_lane: lent.is_some().into(), crowded: network.is_oversubscribed().into() };
-        match (lent, Self::attach(party, offer).await) {
-            (Some(own), Ok(Some((mut lanes, crowded)))) => {
-                lanes.insert(party.rank, own);
-                Ok(Some(Box::new(Self::new(party, lanes, crowded, turn))))
+        (own, outcome) => {
+            if let Some(own) = own {
+                // After an error, the others may believe in the segment.
+                node.pool().retire(own, if outcome.is_ok() { 0 } else { group.size });
             }
-            (lent, outcome) => {
-                if let Some(own) = lent {
-                    // After an error, the others may believe in the board.
-                    network.supply().retire(own, if outcome.is_ok() { 0 } else { party.size });
-                }
-                outcome.map(|_| None)
-            }
+            outcome.map(|_| None)
         }
     }
+}
 
-    /// The other ranks' lanes and whether any rank is crowded, if all ranks could map all lanes.
-    async fn attach(party: Party<'_>, offer: Offer) -> Result<Option<(Vec<Mapped>, bool)>> {
-        let offers = message::share(party, offer).await?;
-        if offers.iter().any(|offer| offer.has_lane == 0) {
-            return Ok(None);
-        }
-        let others = offers.iter().enumerate().filter(|&(rank, _)| rank != party.rank);
-        let network = party.team.network();
-        let lanes: Option<Vec<_>> =
-            others.map(|(_, offer)| network.supply().attach(network, offer.extent)).collect();
-        let all_mapped = !message::share(party, u8::from(lanes.is_some())).await?.contains(&0);
-        let crowded = offers.iter().any(|offer| offer.crowded != 0);
-        Ok(lanes.filter(|_| all_mapped).map(|lanes| (lanes, crowded)))
+/// The other ranks' rings and whether any rank finds the node oversubscribed, if all ranks could map all rings.
+async fn map_others(
+    group: Subgroup<'_>,
+    node: &dyn Node,
+    proposal: Proposal,
+) -> Result<Option<(Vec<Mapped>, bool)>> {
+    let proposals = message::share(group, proposal).await?;
+    if proposals.iter().any(|proposal| proposal.has_ring == 0) {
+        return Ok(None);
     }
+    let others = proposals.iter().enumerate().filter(|&(rank, _)| rank != group.rank);
+    let rings: Option<Vec<_>> =
+        others.map(|(_, &Proposal { extent, .. })| node.pool().map(extent, || node.attach(extent))).collect();
+    let all_mapped = !message::share(group, u8::from(rings.is_some())).await?.contains(&0);
+    let is_oversubscribed = proposals.iter().any(|proposal| proposal.is_oversubscribed != 0);
+    Ok(rings.filter(|_| all_mapped).map(|rings| (rings, is_oversubscribed)))
 }

@@ -1,186 +1,329 @@
 //! Algorithms in the shared memory of one node, and the choice among them.
 //!
-//! `agree` sets up a `board` of `lane`s. `flat`, `moves` and `cells` are the flat algorithms, which share the
-//! pipeline in `stream`; they are plain functions that resume where they stopped, so that a short call needs
-//! no future; `express` has them for the shortest. `grouped` and `sliced` are the reductions for many ranks and
-//! for long vectors. `pair` and `crowd` have savings for two ranks, and for more ranks than CPUs.
+//! | module | its job |
+//! |---|---|
+//! | `flat`, `blocks` | one wait: for few ranks, for short broadcasts, and for all that moves blocks |
+//! | `tree`, `sliced`, `doubling` | few partners for each rank: for many ranks, and for long vectors |
+//! | `hierarchy`, `fold` | the node's tree of caches and packages; combining operands |
+//! | `agree`, `segment`, `ring`, `pool` | setting up the memory, and the protocol on it |
 //!
 //! In each file's costs, `p` is the number of ranks and `n` the length of the vector.
 
+pub(crate) mod access;
 mod agree;
-mod board;
-mod cells;
-mod crowd;
-mod express;
+mod blocks;
+mod doubling;
 mod flat;
 mod fold;
-mod grouped;
-mod lane;
-mod moves;
-mod pair;
+mod hierarchy;
+mod node;
+mod operands;
+mod pool;
+mod ring;
+mod segment;
 mod sliced;
-mod stream;
+mod tree;
+mod wait;
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::cell::OnceCell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use dunlin_datatype::Reduction;
+use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use dunlin_params::settings::coll::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, Coll, Gather, Reduce, ReduceScatter, SharedReduce,
 };
+use hashbrown::HashSet;
 
-pub(crate) use self::board::Board;
-use self::board::{MAX_POST, Signature};
-use self::flat::Operands;
-pub(crate) use self::lane::Supply;
-use self::stream::Attempt;
-use crate::note::Note;
-use crate::party::Party;
-use crate::{Blocks, Call, Result, message};
+use self::blocks::{Exchange, Limits};
+use self::flat::{Flat, Work};
+pub(crate) use self::hierarchy::Domains;
+use self::hierarchy::{Brackets, Hierarchy};
+pub(crate) use self::node::Node;
+use self::operands::{Operands, Target};
+#[cfg(test)]
+pub(crate) use self::pool::{Memory, Pool};
+use self::ring::{INLINE, MAX_PAYLOAD};
+use self::segment::{Segment, Tag};
+use self::sliced::{Sliced, Slices};
+use self::tree::Leaders;
+#[cfg(test)]
+pub(crate) use self::wait::NotAtAll;
+pub(crate) use self::wait::{Briefly, ToTheEnd, Wait};
+use crate::call::Call;
+use crate::error::Result;
+use crate::grain::UNCUT;
+use crate::kind::Kind;
+use crate::order::{Merge, is_exact};
+use crate::signature::Signature;
+use crate::subgroup::Subgroup;
 
 /// Up to this many ranks, reading every flag is quicker than waiting twice.
 const FEW: usize = 16;
-/// A scatter's longer blocks go as messages, which all ranks fetch at once, while a root would post one by one.
-const FETCHED: usize = 128 << 10;
+/// A reduction up to this long is quicker in the tree, where few ranks do the work but wait less often.
+const LONGEST_IN_TREE: usize = 256;
+/// A broadcast takes slices on this many caches, once the root's cache would have to give out so many bytes.
+const MANY_CACHES: usize = 6;
+const SERVED_BY_ROOT: usize = 128 << 10;
 
-impl Board {
-    /// Whether the board can perform `call`, and no setting asks for messages. All its ranks answer alike.
+/// A team's collectives among its ranks on one node.
+pub(crate) struct Shared {
+    /// The turn of the call that may use the segment now. That call alone touches the other fields' cells.
+    turn: AtomicU64,
+    /// For each kind, the length from which on a flat algorithm no longer serves; 0 if it never does.
+    flat_below: [usize; Kind::ALL.len()],
+    segment: Segment,
+    limits: Limits,
+    flat_merge: Merge,
+    settings: &'static Coll,
+    domains: Box<[Domains]>,
+    /// Made on first use, as are the two that follow from it.
+    hierarchy: OnceCell<Hierarchy>,
+    /// For a result that all ranks get, and for one that a root gets.
+    leaders: [OnceCell<Leaders>; 2],
+    slices: OnceCell<Slices>,
+}
+
+// SAFETY: the rings belong to no thread, and `turn` hands the private state from one call to the next.
+unsafe impl Send for Shared {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Shared {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Algorithm {
+    Flat,
+    Tree,
+    Sliced,
+    Doubling,
+}
+
+/// What [`Shared::attempt`] needs to know of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    call: &'a Call,
+    kind: Kind,
+    signature: Signature,
+    len: usize,
+    work: Option<Work<'a>>,
+}
+
+impl<'a> Attempt<'a> {
+    /// `call` is within one group, and [is plain](Call::is_plain).
     #[inline(always)]
-    pub fn serves(&self, call: &Call) -> bool {
-        let settings = self.settings;
-        let fits = |op: &Reduction| op.unit() <= fold::TILE && op.unit() * self.size <= MAX_POST;
-        match call {
-            Call::Barrier => settings.barrier == Barrier::Auto,
-            Call::Bcast { .. } => settings.bcast == Bcast::Auto,
-            Call::Scatter { send: Blocks::Even { .. }, .. } if self.size > 2 && call.len() > FETCHED => false,
-            Call::Gather { .. } | Call::Scatter { .. } => settings.gather == Gather::Auto,
-            Call::Allgather { .. } => settings.allgather == Allgather::Auto,
-            Call::Alltoall { .. } => settings.alltoall == Alltoall::Auto,
-            Call::Reduce { op, .. } => fits(op) && settings.reduce == Reduce::Auto,
-            Call::Allreduce { op, .. } => fits(op) && settings.allreduce == Allreduce::Auto,
-            Call::ReduceScatter { op, .. } => fits(op) && settings.reduce_scatter == ReduceScatter::Auto,
-            // The last rank reads every vector, where doubling has it read log p of them.
-            Call::Scan { send, op, .. } => fits(op) && (self.size <= FEW || send.len() <= 256),
-            Call::Neighbors { .. } => false,
-        }
+    pub fn of(call: &'a Call) -> Self {
+        Self { call, kind: call.kind(), signature: call.signature(), len: call.len(), work: Work::of(call) }
+    }
+}
+
+impl Shared {
+    /// Sets up shared memory for `group`, with `turn` as its first. If any rank cannot, none gets any.
+    pub async fn agree(group: Subgroup<'_>, node: &'static dyn Node, turn: u64) -> Result<Option<Box<Self>>> {
+        let Some(segment) = agree::segment(group, node).await? else { return Ok(None) };
+        let settings = group.settings();
+        let domains: Box<[_]> = (0..group.size).map(|rank| node.domains_of(group.peer(rank))).collect();
+        let caches = domains.iter().map(|[cache, ..]| cache).collect::<HashSet<_>>().len();
+        Ok(Some(Box::new(Self {
+            turn: AtomicU64::new(turn),
+            flat_below: std::array::from_fn(|kind| flat_below(Kind::ALL[kind].0, &segment, caches, settings)),
+            limits: Limits::new(&segment),
+            flat_merge: Merge::whole(group.size),
+            segment,
+            settings,
+            domains,
+            hierarchy: OnceCell::new(),
+            leaders: Default::default(),
+            slices: OnceCell::new(),
+        })))
     }
 
     #[inline(always)]
-    fn barrier(&self) -> SharedReduce {
-        match self.reduction(0, true) {
-            SharedReduce::Sliced => SharedReduce::Flat,
-            algorithm => algorithm,
+    pub fn is_turn(&self, turn: u64) -> bool {
+        // Acquires what the call before released in `pass_turn`, perhaps on another thread.
+        self.turn.load(Acquire) == turn
+    }
+
+    #[inline(always)]
+    pub fn pass_turn(&self, turn: u64) {
+        self.turn.store(turn + 1, Release);
+    }
+
+    /// Performs a whole collective that takes a single step of a flat algorithm, and allocates nothing. If `SHORT`, it
+    /// leaves out what does not fit in a cell, and is small enough to inline once the kind of call is known.
+    ///
+    /// If it gives no result, [`perform`](Self::perform) goes on from wherever it stopped. The caller has the turn.
+    #[inline(always)]
+    pub fn attempt<const SHORT: bool>(&self, attempt: Attempt<'_>, wait: impl Wait) -> Option<Result> {
+        let Attempt { call, kind, signature, len, work } = attempt;
+        if len >= self.flat_below[kind as usize] {
+            return None;
+        }
+        let Some(work) = work else { return self.attempt_blocks(call, signature, wait) };
+        let flat = Flat::new(&self.segment, &self.flat_merge, Tag::new(signature, len), work, len);
+        // The ranks may have to agree on the grain of a longer vector first.
+        let is_uncut = len <= UNCUT || matches!(work, Work::Allgather { .. });
+        if is_uncut && if SHORT { flat.is_short() } else { flat.is_one_step() } {
+            flat.attempt::<SHORT>(wait)
+        } else {
+            None
         }
     }
 
-    /// The algorithm for a reduction of `len` bytes to one rank or to `all`.
-    #[inline(always)]
-    fn reduction(&self, len: usize, all: bool) -> SharedReduce {
-        let groups = all && len <= MAX_POST;
-        match self.settings.shared_reduce {
-            SharedReduce::Auto => {
-                // Slices save each rank this much reading, at the price of a second wait.
-                let saved = len * (self.size - 2);
-                if self.size > FEW && !self.crowded && all && len <= 2 << 10 {
-                    SharedReduce::Grouped
-                } else if saved <= if self.crowded { 64 << 10 } else { 8 << 10 } {
-                    SharedReduce::Flat
-                } else {
-                    SharedReduce::Sliced
+    #[inline(never)]
+    fn attempt_blocks(&self, call: &Call, signature: Signature, wait: impl Wait) -> Option<Result> {
+        Exchange::new(&self.segment, self.limits, signature, call)?.attempt(wait)
+    }
+
+    /// The algorithm for `call`, unless it needs messages. All ranks answer alike. The caller has the turn.
+    pub fn choose(&self, call: &Call, grain: usize) -> Option<Algorithm> {
+        let (kind, len) = (call.kind(), call.len());
+        let fits = match call {
+            _ if len == 0 => true,
+            Call::ReduceScatter { shares, .. } => {
+                grain <= fold::TILE && grain.min(shares.longest()) * self.segment.size() <= MAX_PAYLOAD
+            }
+            _ => grain <= fold::TILE,
+        };
+        if is_forced_to_messages(kind, self.settings) || !fits {
+            return None;
+        }
+        if len < self.flat_below[kind as usize] {
+            return Some(Algorithm::Flat);
+        }
+        let longest_in_tree = match self.settings.shared_reduce {
+            SharedReduce::Auto if !is_few(&self.segment) => LONGEST_IN_TREE,
+            SharedReduce::Grouped => MAX_PAYLOAD,
+            _ => 0,
+        };
+        match kind {
+            Kind::Barrier => Some(Algorithm::Tree),
+            Kind::Scan | Kind::Exscan => Some(Algorithm::Doubling),
+            _ if kind != Kind::Bcast
+                && len <= longest_in_tree
+                && len * self.slices().most_fragments <= MAX_PAYLOAD =>
+            {
+                Some(Algorithm::Tree)
+            }
+            _ => self.slices().fits(grain).then_some(Algorithm::Sliced),
+        }
+    }
+
+    /// Performs `call` among the ranks of `group` with the [chosen](Self::choose) algorithm.
+    pub async fn perform(&self, group: Subgroup<'_>, call: &Call, algorithm: Algorithm) -> Result {
+        let (segment, tag) = (&self.segment, Tag::new(group.signature, call.len()));
+        if algorithm == Algorithm::Flat {
+            return match Work::of(call) {
+                Some(work) => {
+                    Flat::new(segment, &self.flat_merge, tag, work, call.len()).perform(group.grain).await
                 }
-            }
-            SharedReduce::Grouped if !groups => SharedReduce::Sliced,
-            forced => forced,
-        }
-    }
-}
-
-/// Whether a setting keeps any call that has an express form off the board.
-fn is_overruled(settings: &Coll) -> bool {
-    let Coll { barrier, bcast, reduce, allreduce, allgather, alltoall, .. } = *settings;
-    (barrier, bcast, reduce, allreduce, allgather, alltoall)
-        != (Barrier::Auto, Bcast::Auto, Reduce::Auto, Allreduce::Auto, Allgather::Auto, Alltoall::Auto)
-}
-
-/// Brings `call` as near its end as it can come now, if a flat algorithm serves it as it stands. `note`
-/// describes the collective that it is part of, if that is another.
-///
-/// This is the whole path of a short collective: each arm knows its kind of call, so the checks cost little.
-#[inline(always)]
-pub(crate) fn advance(board: &Board, call: &Call, note: Option<Note>, spins: u32) -> Option<Poll<Result>> {
-    macro_rules! attempt {
-        ($($reduces:expr)?) => {{
-            let is_plain = board.serves(call) && !call.needs_packing() && call.own_mismatch(board.rank).is_none();
-            if !is_plain $(|| $reduces != SharedReduce::Flat)? {
-                return None;
-            }
-            let note = match note {
-                Some(note) => note,
-                None => call.note(),
+                None => {
+                    let exchange = Exchange::new(segment, self.limits, group.signature, call);
+                    exchange.expect("it is the other flat algorithm").perform(group, call).await
+                }
             };
-            Attempt::new(board, Signature::of(call, note), spins)
-        }};
-    }
-    Some(match call {
-        Call::Gather { recv: Blocks::Uneven(_), .. }
-        | Call::Scatter { send: Blocks::Uneven(_), .. }
-        | Call::Alltoall { recv: Blocks::Uneven(_), .. } => {
-            if cells::overflows(call, board.cell_limit(call)?) {
-                return None;
+        }
+        let (empty, no_op) = (Buffer::EMPTY, Kernel::new(Operator::NoOp, Element::U8).map(Reduction::Kernel));
+        let no_op = no_op.expect("every type has a no-op");
+        let (origin, (send, recv, op)) = match call {
+            Call::Bcast { buffer, root } => {
+                (Some(root.rank()), (buffer, if root.rank() == group.rank { &empty } else { buffer }, &no_op))
             }
-            cells::exchange(attempt!(), call)
+            _ => (None, call.operands().unwrap_or((&empty, &empty, &no_op))),
+        };
+        let operands = Operands { send, recv, op };
+        let target = match call {
+            Call::Scan { inclusive, .. } => {
+                return doubling::scan(group, segment, tag, operands, *inclusive).await;
+            }
+            Call::Reduce { root, .. } => Target::Root(root.rank()),
+            Call::ReduceScatter { shares, .. } => Target::All { offset: shares.of(group.rank).start },
+            _ => Target::All { offset: 0 },
+        };
+        let (hierarchy, slices, brackets) = (self.hierarchy(), self.slices(), self.brackets(op, send.len()));
+        if algorithm == Algorithm::Tree {
+            return self.leaders(target).reduce(segment, tag, operands, (target, brackets)).await;
         }
-        Call::Barrier => flat::barrier(attempt!(board.barrier())),
-        Call::Bcast { buffer, root } => moves::bcast(attempt!(), buffer, root.rank()),
-        Call::Gather { send, recv, root } => {
-            moves::gather(attempt!(), send.as_ref(), recv, Some(root.rank()), call.len())
-        }
-        Call::Scatter { send, recv, root } => {
-            moves::scatter(attempt!(), send, recv.as_ref(), root.rank(), call.len())
-        }
-        Call::Allgather { send, recv } => {
-            moves::gather(attempt!(), send.as_ref(), recv, None, recv.longest())
-        }
-        Call::Alltoall { send, recv } => moves::alltoall(attempt!(), send.as_ref(), recv, call.len()),
-        Call::Reduce { send, recv, op, root } => flat::reduce(
-            attempt!(board.reduction(send.len(), false)),
-            Operands { send, recv, op },
-            Some(root.rank()),
-        ),
-        Call::Allreduce { send, recv, op } => {
-            flat::reduce(attempt!(board.reduction(send.len(), true)), Operands { send, recv, op }, None)
-        }
-        Call::ReduceScatter { send, recv, op, shares } => {
-            flat::reduce_scatter(attempt!(), Operands { send, recv, op }, shares)
-        }
-        Call::Scan { send, recv, op, inclusive } => {
-            flat::scan(attempt!(), Operands { send, recv, op }, *inclusive)
-        }
-        Call::Neighbors { .. } => return None,
-    })
+        Sliced { segment, hierarchy, slices, tag, operands, origin, target, brackets, grain: group.grain }
+            .perform()
+            .await
+    }
+
+    /// Keeping to the ranks' order of brackets costs next to nothing while the ranks of each cache and package are
+    /// consecutive, or their fragments fill a cache line or two. Exact operators have no use for it.
+    fn brackets(&self, op: &Reduction, len: usize) -> Brackets {
+        let fragments = self.slices().most_fragments;
+        let is_cheap = fragments <= self.segment.size().ilog2() as usize + 1 || fragments * len <= INLINE / 4;
+        let is_needed = !op.commutes() || !is_exact(op) && (is_cheap || self.settings.reproducible);
+        if is_needed { Brackets::ByRank } else { Brackets::ByGroup }
+    }
+
+    /// An algorithm that a setting forces ignores the hardware, and so do ranks that take turns on the CPUs.
+    fn hierarchy(&self) -> &Hierarchy {
+        let size = self.segment.size();
+        self.hierarchy.get_or_init(|| match self.settings.shared_reduce {
+            SharedReduce::Grouped => Hierarchy::of_runs(size, 1 << size.ilog2().div_ceil(2)),
+            SharedReduce::Auto if !self.segment.is_oversubscribed => Hierarchy::of(&self.domains),
+            _ => Hierarchy::of_runs(size, size),
+        })
+    }
+
+    fn leaders(&self, target: Target) -> &Leaders {
+        let (hierarchy, is_rooted) = (self.hierarchy(), matches!(target, Target::Root(_)));
+        self.leaders[usize::from(is_rooted)].get_or_init(|| {
+            let lowest_with_few = hierarchy.levels.iter().position(|level| level.groups.len() <= FEW);
+            let (top, readers) = match lowest_with_few {
+                // A root may lead groups as well, and so can afford to read fewer at the top.
+                Some(level) if !is_rooted && self.settings.shared_reduce == SharedReduce::Auto => (level, 1),
+                _ => (hierarchy.height() - 1, 0),
+            };
+            Leaders::new(hierarchy, self.segment.rank(), top, readers)
+        })
+    }
+
+    fn slices(&self) -> &Slices {
+        self.slices.get_or_init(|| Slices::new(self.hierarchy(), self.segment.rank()))
+    }
 }
 
-/// Performs a call that the board serves, among the ranks of `party`.
-pub(crate) async fn perform(party: Party<'_>, board: &Board, call: &Call) -> Result {
-    let note = party.note;
-    let flat =
-        poll_fn(|_| advance(board, call, Some(note), 0).map_or(Poll::Ready(None), |poll| poll.map(Some)));
-    if let Some(result) = flat.await {
-        return result;
+/// Whether reading every rank costs less than a second wait.
+fn is_few(segment: &Segment) -> bool {
+    segment.size() <= FEW || segment.is_oversubscribed
+}
+
+fn is_forced_to_messages(kind: Kind, settings: &Coll) -> bool {
+    match kind {
+        Kind::Barrier => settings.barrier != Barrier::Auto,
+        Kind::Bcast => settings.bcast != Bcast::Auto,
+        Kind::Gather | Kind::Gatherv | Kind::Scatter | Kind::Scatterv => settings.gather != Gather::Auto,
+        Kind::Allgather | Kind::Allgatherv => settings.allgather != Allgather::Auto,
+        Kind::Alltoall | Kind::Alltoallv => settings.alltoall != Alltoall::Auto,
+        Kind::Reduce => settings.reduce != Reduce::Auto,
+        Kind::Allreduce => settings.allreduce != Allreduce::Auto,
+        Kind::ReduceScatter => settings.reduce_scatter != ReduceScatter::Auto,
+        Kind::Scan | Kind::Exscan => false,
+        Kind::Neighbors => true,
     }
-    let signature = Signature::of(call, note);
-    if let Some(limit) = board.cell_limit(call) {
-        poll_fn(|_| cells::exchange(Attempt::new(board, signature, 0), call)).await?;
-        return message::perform(party.for_blocks_over(limit), call).await;
-    }
-    let operands = call.operands().map(|(send, recv, op)| Operands { send, recv, op });
-    match (call, operands) {
-        (Call::Reduce { root, .. }, Some(operands)) => {
-            sliced::reduce(board, signature, operands, Some(root.rank())).await
+}
+
+/// The length from which on a collective of `kind` leaves the flat algorithms. Those serve every call without data.
+fn flat_below(kind: Kind, segment: &Segment, caches: usize, settings: &Coll) -> usize {
+    let (forced, is_few) = (settings.shared_reduce, is_few(segment));
+    let (always, only_empty) = (usize::MAX, 1);
+    match (kind, forced) {
+        _ if is_forced_to_messages(kind, settings) => 0,
+        (Kind::Barrier, SharedReduce::Grouped) => 0,
+        (Kind::Barrier, SharedReduce::Auto) if !is_few => 0,
+        // Each other cache takes its copy out of the root's, where slices spread that over all links.
+        (Kind::Bcast, SharedReduce::Auto) if !is_few && caches >= MANY_CACHES => SERVED_BY_ROOT / caches,
+        // Slices save each rank the reading of all but two vectors, at the price of a second wait.
+        (Kind::Reduce | Kind::Allreduce, SharedReduce::Auto) if is_few => {
+            let wait: usize = if segment.is_oversubscribed { 64 << 10 } else { 8 << 10 };
+            wait.checked_div(segment.size() - 2).map_or(always, |len| len + 1)
         }
-        (_, Some(operands)) if board.reduction(call.len(), true) == SharedReduce::Sliced => {
-            sliced::reduce(board, signature, operands, None).await
-        }
-        _ => grouped::allreduce(board, signature, operands).await,
+        (Kind::Reduce | Kind::Allreduce, SharedReduce::Flat) => always,
+        (Kind::Reduce | Kind::Allreduce, _) => only_empty,
+        (Kind::ReduceScatter | Kind::Scan | Kind::Exscan, SharedReduce::Auto) if !is_few => only_empty,
+        // The last rank reads every vector, where doubling has it read log p of them.
+        (Kind::Scan | Kind::Exscan, _) if segment.size() > FEW => 257,
+        _ => always,
     }
 }

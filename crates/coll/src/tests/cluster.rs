@@ -1,25 +1,30 @@
 //! Simulated ranks on simulated nodes.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 
+use dunlin_boot::NodeMap;
 use dunlin_engine::sim::{Rank, Sim, Simulation, Weather};
 use dunlin_engine::{Context, Engine, Host, Peer};
 use dunlin_params::settings::coll::Coll;
 use dunlin_runtime::memory::Extent;
 
-use crate::network::{Memory, Network};
-use crate::shared::Supply;
+use crate::network::Network;
+use crate::shared::{Domains, Memory, Node, NotAtAll, Pool};
 use crate::{Call, Members, Result, Team};
 
 pub struct Cluster {
     /// The node of each rank.
     pub nodes: Vec<u32>,
+    /// Where each rank runs within its node; if empty, all share a cache.
+    pub domains: Vec<Domains>,
     pub settings: Coll,
     pub weather: Weather,
-    pub crowded: bool,
+    pub is_oversubscribed: bool,
+    /// Whether the ranks count as asleep, so that they are told whenever a sleeper would be woken.
+    pub sleeps: bool,
     /// A rank that can map no other's memory.
     pub isolated: Option<usize>,
 }
@@ -35,7 +40,9 @@ pub struct Process {
 struct Job {
     simulation: Simulation,
     cluster: Cluster,
-    supplies: Vec<Supply>,
+    map: NodeMap,
+    pools: Vec<Pool>,
+    wake_ups: Vec<Cell<usize>>,
     blocks: RefCell<Vec<Weak<Pages>>>,
 }
 
@@ -45,7 +52,15 @@ unsafe impl Sync for Process {}
 impl Cluster {
     pub fn new(nodes: impl IntoIterator<Item = usize>) -> Self {
         let nodes = nodes.into_iter().map(|node| node as u32).collect();
-        Self { nodes, settings: Coll::default(), weather: Weather::CALM, crowded: false, isolated: None }
+        Self {
+            nodes,
+            domains: Vec::new(),
+            settings: Coll::default(),
+            weather: Weather::CALM,
+            is_oversubscribed: false,
+            sleeps: false,
+            isolated: None,
+        }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Coll)) -> Self {
@@ -59,8 +74,15 @@ impl Cluster {
         let mut simulation = Simulation::new(size, self.weather, &Default::default(), size as u64);
         // The engines cannot see ranks move on in shared memory.
         simulation.stall_ticks = 5000;
-        let supplies = (0..size).map(|_| Supply::default()).collect();
-        let job = Job { simulation, cluster: self, supplies, blocks: RefCell::default() };
+        let (map, pools) = (NodeMap::from_hosts(&self.nodes), (0..size).map(|_| Pool::default()).collect());
+        let job = Job {
+            simulation,
+            cluster: self,
+            map,
+            pools,
+            wake_ups: vec![Cell::new(0); size],
+            blocks: RefCell::default(),
+        };
         // SAFETY: here and below, the references reach only the programs, which end before this function.
         let job = unsafe { &*std::ptr::from_ref(&job) };
         let processes: Vec<_> =
@@ -70,7 +92,13 @@ impl Cluster {
             let process = unsafe { &*std::ptr::from_ref(&processes[rank.peer().index()]) };
             program(
                 *process,
-                Team::on(process, Members::range(Peer(0), size), None, process.index, Context::predefined(0)),
+                Team::on(
+                    (process, process),
+                    Members::range(Peer(0), size),
+                    None,
+                    process.index,
+                    Context::predefined(0),
+                ),
             )
         };
         job.simulation.run(start).expect("no deadlock")
@@ -80,12 +108,17 @@ impl Cluster {
 impl Process {
     pub async fn perform(self, team: &Team, call: &Call) -> Result {
         let ticket = team.ticket(call);
-        let result = match team.try_perform(&ticket, call) {
+        let result = match team.attempt(&ticket, call, NotAtAll) {
             Some(result) => result,
             None => team.perform(ticket, call).await,
         };
         self.rank.until(|| Some(())).await;
         result
+    }
+
+    /// How often this rank would have been woken, had it slept.
+    pub fn wake_ups(self) -> usize {
+        self.job.wake_ups[self.index].get()
     }
 
     pub fn now(self) -> u64 {
@@ -111,15 +144,21 @@ impl Network for Process {
         &self.job.cluster.settings
     }
 
-    fn node_of(&self, peer: Peer) -> Option<u32> {
-        Some(self.job.cluster.nodes[peer.index()])
+    fn nodes(&self) -> Option<&NodeMap> {
+        Some(&self.job.map)
+    }
+}
+
+impl Node for Process {
+    fn domains_of(&self, peer: Peer) -> Domains {
+        self.job.cluster.domains.get(peer.index()).copied().unwrap_or_default()
     }
 
     fn is_oversubscribed(&self) -> bool {
-        self.job.cluster.crowded
+        self.job.cluster.is_oversubscribed
     }
 
-    fn is_real(&self) -> bool {
+    fn has_bounce_buffers(&self) -> bool {
         false
     }
 
@@ -127,21 +166,30 @@ impl Network for Process {
         false
     }
 
-    fn supply(&self) -> &Supply {
-        &self.job.supplies[self.index]
+    fn has_sleepers(&self) -> bool {
+        self.job.cluster.sleeps
+    }
+
+    fn wake(&self, peer: Peer) {
+        self.job.wake_ups[peer.index()].update(|count| count + 1);
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.job.pools[self.index]
     }
 
     fn allocate(&self, len: usize) -> Option<(Box<dyn Memory>, Extent)> {
         let layout = Layout::from_size_align(len, 4096).unwrap();
-        // SAFETY: no lane is empty.
+        // SAFETY: no ring is empty.
         let pages = Rc::new(Pages { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout });
+        super::machine::share(pages.start.as_ptr(), len);
         let mut blocks = self.job.blocks.borrow_mut();
         let extent = Extent { offset: blocks.len() as u64, len: len as u64 };
         blocks.push(Rc::downgrade(&pages));
         Some((Box::new(pages), extent))
     }
 
-    /// Attaching keeps nothing alive, so that a lane which is freed too early shows.
+    /// Attaching keeps nothing alive, so that a ring which is freed too early shows.
     fn attach(&self, extent: Extent) -> Option<Box<dyn Memory>> {
         let block = self.job.blocks.borrow()[extent.offset as usize].clone();
         (self.job.cluster.isolated != Some(self.index)).then(|| Box::new(block) as _)
@@ -163,14 +211,16 @@ impl Drop for Pages {
     }
 }
 
-impl Memory for Rc<Pages> {
+// SAFETY: `allocate` gets zeroed pages.
+unsafe impl Memory for Rc<Pages> {
     fn start(&self) -> *mut u8 {
         self.start.as_ptr()
     }
 }
 
-impl Memory for Weak<Pages> {
+// SAFETY: they are the same pages.
+unsafe impl Memory for Weak<Pages> {
     fn start(&self) -> *mut u8 {
-        self.upgrade().expect("the lane is still there").start.as_ptr()
+        self.upgrade().expect("the ring is still there").start.as_ptr()
     }
 }

@@ -7,28 +7,29 @@ use super::cluster::Cluster;
 use crate::{Blocks, Call, Kind, Root};
 
 const MANUAL: &str = include_str!("../../../../docs/collectives.md");
+const SHORT: [(Kind, usize); 2] = [(Kind::Allreduce, 8), (Kind::Bcast, 8)];
+const LONG: [(Kind, usize); 3] = [(Kind::Allreduce, 64 << 10), (Kind::Bcast, 64 << 10), (Kind::Alltoall, 1)];
 
 #[test]
 fn the_manual_has_the_costs_of_small_jobs() {
-    check_rows(&[128]);
+    check_rows(&SHORT, &[128]);
+    check_rows(&LONG, &[128]);
 }
 
 #[test]
 #[cfg(feature = "long")]
-fn the_manual_has_the_costs_of_large_jobs() {
-    check_rows(&[1000, 4096, 16384]);
+fn the_manual_has_the_costs_of_short_calls_in_large_jobs() {
+    check_rows(&SHORT, &[1000, 4096, 16384]);
 }
 
-fn check_rows(sizes: &[usize]) {
-    let cases = [
-        (Kind::Allreduce, 8),
-        (Kind::Allreduce, 64 << 10),
-        (Kind::Bcast, 8),
-        (Kind::Bcast, 64 << 10),
-        (Kind::Alltoall, 1),
-    ];
-    let rows =
-        cases.into_iter().flat_map(|(kind, len)| sizes.iter().map(move |&ranks| row(kind, len, ranks)));
+#[test]
+#[cfg(feature = "long")]
+fn the_manual_has_the_costs_of_long_calls_in_large_jobs() {
+    check_rows(&LONG, &[1000, 4096, 16384]);
+}
+
+fn check_rows(cases: &[(Kind, usize)], sizes: &[usize]) {
+    let rows = cases.iter().flat_map(|&(kind, len)| sizes.iter().map(move |&ranks| row(kind, len, ranks)));
     let missing = rows.inspect(|row| println!("{row}")).filter(|row| !MANUAL.contains(row)).count();
     assert_eq!(missing, 0, "the manual lacks some of these rows");
 }

@@ -3,6 +3,11 @@
 mod case;
 mod cluster;
 mod costs;
+mod habits;
+mod large_nodes;
+mod loom;
+mod machine;
+mod many_nodes;
 mod protocol;
 
 use dunlin_engine::sim::Weather;
@@ -13,6 +18,7 @@ use dunlin_params::settings::coll::{
 use self::case::{Case, Op};
 use self::cluster::Cluster;
 use crate::Kind::{self, *};
+use crate::shared::Domains;
 
 const MOVES: [Kind; 10] = [
     Kind::Barrier,
@@ -149,13 +155,18 @@ fn scans_match_the_model() {
 
 fn one_node(size: usize) -> Cluster {
     let cluster = Cluster::new(vec![0; size]).with(|settings| settings.shared_after = 0);
-    Cluster { crowded: size % 2 == 1, ..cluster }
+    Cluster { is_oversubscribed: size % 2 == 1, ..cluster }
+}
+
+/// One node whose ranks each have a CPU, in the given cache, NUMA node and package.
+fn on_caches(size: usize, domains: impl Fn(u32) -> Domains) -> Cluster {
+    Cluster { domains: (0..size as u32).map(domains).collect(), is_oversubscribed: false, ..one_node(size) }
 }
 
 #[test]
 fn shared_memory_moves_match_the_model() {
     for size in sizes() {
-        // The longest blocks take several pieces, and wrap around the lanes.
+        // The longest blocks take several pieces, and wrap around the rings.
         let counts = if size <= 5 { &[0, 5, 131, 1500, 17011][..] } else { &[1, 40 - size / 8] };
         compare(one_node(size), &MOVES, counts, EXACT);
     }

@@ -44,10 +44,28 @@ fn messages_and_flags_show_disagreement_unasked() {
 }
 
 #[test]
-fn an_empty_block_of_an_alltoallv_is_compared_too() {
-    let alltoall = Case { kind: Kind::Alltoallv, ..SUM };
-    let reports = reports(one_node(3), alltoall, Case { count: 0, ..alltoall });
-    assert_eq!(reports[2], Some(([2, 1], Difference::Length([16, 0]))));
+fn a_rank_without_data_is_found_absent() {
+    let reports = reports(one_node(3), SUM, Case { count: 0, ..SUM });
+    assert_eq!(
+        reports,
+        [Some(([0, 1], Difference::Length([16, 0]))), None, Some(([2, 1], Difference::Length([16, 0])))]
+    );
+}
+
+#[test]
+fn a_block_that_exceeds_its_room_is_an_error() {
+    for (size, teams) in [(3, 0), (3, 1), (11, 0)] {
+        let cluster = || one_node(size).with(|settings| settings.shared_teams = teams);
+        let [gather, scatter] = [Kind::Gather, Kind::Scatter].map(|kind| Case { kind, ..SUM });
+        assert_eq!(
+            reports(cluster(), gather, Case { count: 3, ..gather })[0],
+            Some(([0, 1], Difference::Length([16, 24])))
+        );
+        assert_eq!(
+            reports(cluster(), scatter, Case { count: 1, ..scatter })[1],
+            Some(([1, 0], Difference::Length([8, 16])))
+        );
+    }
 }
 
 #[test]
@@ -85,29 +103,36 @@ fn all_fall_back_to_messages_if_one_rank_cannot_map() {
         for _ in 0..3 {
             verify(process, &team, SUM).await;
         }
-        assert!(matches!(team.board.get(), Some(None)));
-        assert_eq!(process.blocks(), 4, "each rank keeps its lane for another team");
+        assert_eq!(team.router.has_memory(), Some(false));
+        assert_eq!(process.blocks(), 4, "each rank keeps its ring for another team");
     });
 }
 
 #[test]
-fn the_supply_is_bounded_and_a_lane_outlives_its_slowest_reader() {
+fn the_supply_is_bounded_and_a_ring_outlives_its_slowest_reader() {
     one_node(3).with(|settings| settings.shared_teams = 2).run(async |process, world| {
         verify(process, &world, SUM).await;
         for generation in 0..3 {
             let context = |index: u32| Context::predefined(1 + 2 * generation + index);
-            let teams = [0, 1]
-                .map(|i| Team::on(world.network(), world.members().clone(), None, world.rank(), context(i)));
+            let teams = [0, 1].map(|i| {
+                Team::on(
+                    (world.router.roster.network, world.router.node),
+                    world.members().clone(),
+                    None,
+                    world.rank(),
+                    context(i),
+                )
+            });
             for team in &teams {
                 verify(process, team, SUM).await;
             }
-            assert_eq!(teams.each_ref().map(|team| team.board.get().unwrap().is_some()), [true, false]);
+            assert_eq!(teams.each_ref().map(|team| team.router.has_memory().unwrap()), [true, false]);
             process.rank.compute(if world.rank() == 2 { 50 } else { 0 }).await;
             verify(process, &teams[0], BCAST).await;
             drop(teams);
             verify(process, &world, SUM).await;
         }
-        assert_eq!(process.blocks(), 2 * 3, "each generation has the lanes of the one before");
+        assert_eq!(process.blocks(), 2 * 3, "each generation has the rings of the one before");
     });
 }
 

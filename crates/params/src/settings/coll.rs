@@ -53,18 +53,21 @@ super::settings! {
         check: bool = false, level(User), scope(Job);
         /// Across nodes, work within each node first and then between one leader of each.
         hierarchy: bool = true, scope(Job);
+        /// Give a floating-point reduction the same bits however the ranks are placed, even where that costs time.
+        reproducible: bool = false, level(User), scope(Job);
         /// How many communicators, teams and persistent collectives of a rank may use shared memory at
         /// once, at 292 KiB each. The others use messages.
         shared_teams: usize = 32, range(0, 1 << 16);
         /// How many collectives a communicator runs with messages before it takes shared memory.
         shared_after: usize = 8, range(0, 1 << 30), scope(Job);
-        /// The algorithm of barrier, reduce and allreduce in shared memory, wherever it applies.
+        /// The algorithm of barrier, reduce and allreduce in shared memory, wherever it applies. A forced one
+        /// ignores the node's caches and packages.
         shared_reduce: SharedReduce = SharedReduce::Auto, scope(Job);
         /// Runs barriers with messages and this algorithm.
         barrier: Barrier = Barrier::Auto, scope(Job);
         /// Runs broadcasts with messages and this algorithm.
         bcast: Bcast = Bcast::Auto, scope(Job);
-        /// Runs gathers and scatters with messages and this algorithm. Their `v` forms are always linear.
+        /// Runs gathers and scatters with messages and this algorithm. That includes their `v` forms.
         gather: Gather = Gather::Auto, scope(Job);
         /// Runs allgathers with messages and this algorithm.
         allgather: Allgather = Allgather::Auto, scope(Job);

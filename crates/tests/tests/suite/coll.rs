@@ -25,6 +25,29 @@ fn every_call_works_with_messages_alone_and_passes_all_checks() {
 }
 
 #[test]
+fn every_call_works_on_the_caches_of_a_large_node() {
+    mpi("coll/calls.c", 5).set("topology", "package:2 l3:2 core:2").run();
+    for case in ["ordered_operator_with_gaps", "overlapping"] {
+        behaviour(case, 19).set("topology", "package:2 numa:2 l3:2 core:3").run();
+    }
+}
+
+#[test]
+fn mixed_types_one_base_address_and_spare_room_work() {
+    for ranks in [2, 3] {
+        mpi("coll/habits.c", ranks).run();
+    }
+    mpi("coll/habits.c", 9).set("coll_shared_teams", 0).run();
+}
+
+#[test]
+#[cfg(feature = "full")]
+fn late_arrivals_at_a_barrier_wake_nobody() {
+    mpi("coll/late_arrivals.c", 128).run();
+    mpi("coll/late_arrivals.c", 128).set("topology", "package:2 numa:2 l3:4 core:8").run();
+}
+
+#[test]
 fn topologies_and_their_collectives_work() {
     mpi("coll/topology.c", 6).run();
 }
@@ -38,6 +61,16 @@ fn a_float_sum_has_the_same_bits_on_every_rank_and_in_every_run() {
         lines.dedup();
         assert_eq!(lines.len(), 1, "{lines:#?}");
     }
+}
+
+#[test]
+fn a_float_sum_has_the_same_bits_on_any_topology() {
+    let topologies = ["package:1 core:2", "package:2 l3:3 core:3", "package:3 l3:2 core:5"];
+    let runs = topologies.map(|topology| behaviour("float_bits", 18).set("topology", topology).run());
+    let mut lines: Vec<_> = runs.iter().flat_map(|run| run.stdout.lines()).collect();
+    assert_eq!(lines.len(), 3 * 18);
+    lines.dedup();
+    assert_eq!(lines.len(), 1, "{lines:#?}");
 }
 
 #[test]

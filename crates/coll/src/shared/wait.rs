@@ -1,0 +1,67 @@
+//! How long a caller waits for a step. The waiting itself is the runtime's.
+
+use dunlin_runtime::Blocked;
+use dunlin_runtime::memory::{spin_briefly, spin_for_running_peers};
+
+pub(crate) trait Wait: Copy {
+    /// The value of `ready`, unless the caller gives up first.
+    fn until<R>(self, ready: impl FnMut() -> Option<R>) -> Option<R>;
+
+    /// Comes before [`until`](Self::until) on an oversubscribed node. If the other ranks of this CPU wait too,
+    /// yielding to them gains nothing, whereas the rank that stays can go straight on to its next collective.
+    #[inline(always)]
+    fn keep_cpu<R>(
+        self,
+        is_last_on_cpu: impl FnOnce() -> bool,
+        ready: impl FnMut() -> Option<R>,
+    ) -> Option<R> {
+        if is_last_on_cpu() { spin_for_running_peers(ready) } else { None }
+    }
+}
+
+/// A blocking call, with what a report of a hang says about it.
+#[derive(Clone, Copy)]
+pub(crate) struct ToTheEnd<'a>(pub &'a dyn Fn() -> Blocked);
+
+/// The start of a nonblocking call, which waits for less time than making a request would take.
+#[derive(Clone, Copy)]
+pub(crate) struct Briefly;
+
+/// A simulated rank, which shares its thread with those that it would wait for.
+#[cfg(test)]
+#[derive(Clone, Copy)]
+pub(crate) struct NotAtAll;
+
+impl Wait for ToTheEnd<'_> {
+    #[inline(always)]
+    fn until<R>(self, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
+        #[inline(never)]
+        fn wait<R>(why: &dyn Fn() -> Blocked, ready: impl FnMut() -> Option<R>) -> R {
+            dunlin_runtime::wait(why, ready)
+        }
+        Some(match spin_briefly(&mut ready) {
+            Some(value) => value,
+            None => wait(self.0, ready),
+        })
+    }
+}
+
+impl Wait for Briefly {
+    #[inline(always)]
+    fn until<R>(self, ready: impl FnMut() -> Option<R>) -> Option<R> {
+        spin_briefly(ready)
+    }
+}
+
+#[cfg(test)]
+impl Wait for NotAtAll {
+    #[inline(always)]
+    fn until<R>(self, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
+        ready()
+    }
+
+    #[inline(always)]
+    fn keep_cpu<R>(self, _: impl FnOnce() -> bool, _: impl FnMut() -> Option<R>) -> Option<R> {
+        None
+    }
+}

@@ -1,0 +1,41 @@
+//! Looking at flags in shared memory for a moment, which is quicker than a [`wait`](crate::wait) since it makes no progress.
+
+use crate::life::node;
+
+/// A flag that is being set just now arrives within so many polls, even from another package.
+const BRIEF: u32 = 32;
+/// So many polls last about as long as a few ranks take to run in turn.
+const TURNS: u32 = 400;
+
+/// Polls `ready` for about as long as a cache line takes to arrive, or only once if others want the CPU.
+#[inline(always)]
+pub fn spin_briefly<R>(ready: impl FnMut() -> Option<R>) -> Option<R> {
+    spin(ready, || if node().is_oversubscribed() { 0 } else { BRIEF })
+}
+
+/// Polls `ready` although others want the CPU. The caller knows that they too wait for ranks on other CPUs.
+#[inline(always)]
+pub fn spin_for_running_peers<R>(ready: impl FnMut() -> Option<R>) -> Option<R> {
+    spin(ready, || TURNS)
+}
+
+/// Whether any rank of the node sleeps, and so may need to be [woken](crate::wake) after a store.
+#[inline(always)]
+pub fn has_sleepers() -> bool {
+    node().has_sleepers()
+}
+
+#[inline(always)]
+fn spin<R>(mut ready: impl FnMut() -> Option<R>, most: impl Fn() -> u32) -> Option<R> {
+    let mut polls = 0;
+    loop {
+        if let Some(value) = ready() {
+            return Some(value);
+        }
+        if polls >= most() {
+            return None;
+        }
+        polls += 1;
+        std::hint::spin_loop();
+    }
+}
