@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use dunlin_params::settings::launch::{Launch, Launcher};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
@@ -179,6 +179,10 @@ impl Batch {
             }),
             Self::Lsf => words("blaunch", &["-n", host]),
             Self::GridEngine => words("qrsh", &["-inherit", "-nostdin", "-V", host]),
+            // A job's hosts are only some of its instance's, so their places are not their brokers' ranks.
+            Self::Flux if options.variable("FLUX_JOB_ID").is_some() => {
+                bail!("a task of `flux run` cannot start agents through Flux; use `flux batch`, or ssh")
+            }
             Self::Flux => words("flux", &["exec", "-n", "-r", &index.to_string()]),
         }
     }
