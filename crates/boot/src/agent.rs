@@ -41,13 +41,13 @@ impl Drop for SpawnedJob {
     }
 }
 
-/// Claims the rank on this process's ticket, if it has one.
+/// Joins as the rank that this process's ticket names, if it has a ticket.
 pub(crate) fn connect() -> Result<Option<Boot>> {
     let Ok(ticket) = std::env::var(TICKET) else {
         return Ok(None);
     };
     let ticket: Ticket = ticket.parse()?;
-    let agent = Arc::new(Agent::new(reach(&ticket)?));
+    let agent = Arc::new(Agent::new(connect_to_agent(&ticket)?));
     let (job, locality, fds) = match agent.call(&Request::Join { rank: ticket.rank })? {
         (Reply::Welcome { job, locality }, fds) => (job, *locality, fds),
         (Reply::Alone, _) => return alone::boot().map(Some),
@@ -63,7 +63,7 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
     Ok(Some(Boot { job, locality, memory, launcher: agent, control }))
 }
 
-fn reach(ticket: &Ticket) -> Result<UnixStream> {
+fn connect_to_agent(ticket: &Ticket) -> Result<UnixStream> {
     let Some((inherited, _)) =
         process::inherited_socket(ticket.fd).filter(|(_, inode)| *inode == ticket.inode)
     else {
@@ -111,7 +111,7 @@ impl Launcher for Agent {
     }
 
     fn set_finalized(&self, finalized: bool) {
-        // An agent that is gone has no use for the news.
+        // This fails only if the agent is gone, and then nobody checks how this process exits.
         let _ = self.tell(&Request::Finalized(finalized));
     }
 

@@ -39,8 +39,8 @@ struct Foreign(Mutex<State>);
 
 struct State {
     manager: Box<dyn Manager>,
-    /// Managers do not all let a value be replaced, so a key is stored with the number of the fence that
-    /// follows it. These are the keys that this rank has published since the last one.
+    /// The keys that this rank has published since the last fence. Managers do not all let a value be replaced, so
+    /// each is stored with the number of the fence that follows it.
     fresh: HashSet<String>,
     fences: u32,
     finalized: bool,
@@ -73,14 +73,14 @@ pub(crate) fn connect() -> Result<Option<Boot>> {
     // SAFETY: the handler is a plain function, which the C library also runs before unloading this code.
     unsafe { libc::atexit(at_exit) };
     process::buffer_output_by_line();
-    let (job, locality, memory) = launcher.meet(info)?;
+    let (job, locality, memory) = launcher.exchange_job_info(info)?;
     Ok(Some(Boot { job, locality, memory, launcher, control: None }))
 }
 
 impl Foreign {
     /// Agrees on what our launcher would have supplied: the job's id and secret, and each node's
     /// locality and memory.
-    fn meet(&self, info: JobInfo) -> Result<(Job, Locality, OwnedFd)> {
+    fn exchange_job_info(&self, info: JobInfo) -> Result<(Job, Locality, OwnedFd)> {
         let JobInfo { rank, size, appnum, universe, nodes } = info;
         if rank >= size {
             return Err(Error::Launcher(format!("the launcher calls this process rank {rank} of {size}")));
@@ -204,8 +204,8 @@ fn hand_out_memory(listener: &UnixListener, ranks: usize) -> Result<(Locality, O
     while others.len() + 1 < ranks {
         let Some(other) = handover::accept(listener)? else { continue };
         let ((index, mask), _) = wire::receive::<(u32, CpuSet)>(&other)?;
-        let stranger = || Error::Launcher("the ranks disagree on which of them share a node".into());
-        *masks.get_mut(index as usize).ok_or_else(stranger)? = mask;
+        let disagreement = || Error::Launcher("the ranks disagree on which of them share a node".into());
+        *masks.get_mut(index as usize).ok_or_else(disagreement)? = mask;
         others.push(other);
     }
     let locality = Locality::new(Topology::host(), &masks, dunlin_sys::cpu::current_cpu());

@@ -17,7 +17,7 @@ pub const TICKET: &str = "_DUNLIN_TICKET";
 /// Begins the first argument of a launcher that is started in one of its inner roles.
 pub const ROLE: &str = "--dunlin-role=";
 
-/// How a rank reaches its agent.
+/// What a rank needs in order to reach its agent. It is passed in a variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     /// The rank to claim.
@@ -82,7 +82,7 @@ pub enum Reply {
         job: Job,
         locality: Box<Locality>,
     },
-    /// A living process holds the rank, so the asker is its child and no part of the job.
+    /// A living process already is this rank, so the caller is its child and runs as a job of its own.
     Alone,
     Done,
     Value(Option<Vec<u8>>),

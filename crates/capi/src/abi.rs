@@ -9,7 +9,7 @@ pub const ABSENT: i64 = i64::MIN;
 
 /// A binary interface of MPI.
 pub trait Abi: Sized + 'static {
-    /// As users see it in messages.
+    /// The ABI's name, as users see it in messages.
     const NAME: &'static str;
     /// Whether this is the ABI of MPI 5.0, chapter 20.
     const IS_STANDARD: bool = false;
@@ -17,7 +17,7 @@ pub trait Abi: Sized + 'static {
     const IS_OPEN_MPI: bool = false;
     /// The value of each constant, by its [`row`](crate::row). For a handle it is the value in Fortran.
     const VALUES: &'static [i64];
-    /// The values that its makers have added for `MPI_Comm_split_type`, each with the resource that it means.
+    /// The values that the original library has added for `MPI_Comm_split_type`, each with the resource that it means.
     const OWN_SPLITS: &'static [(i32, &'static str)] = &[];
 
     /// How C passes a handle. `MPI_File` is always pointer-sized, and a keyval always an `int`.

@@ -25,7 +25,8 @@ impl Object for Arc<Comm> {
         Some(Comm::identity(self))
     }
 
-    /// Every communicator has those of `MPI_COMM_WORLD`, since libraries look for them on their own.
+    /// Every communicator has the attributes of `MPI_COMM_WORLD`, since libraries look for them on their own
+    /// communicators.
     fn predefined_attr(&self, key: i32) -> Option<isize> {
         let job = dunlin_runtime::job();
         let value = match key {
@@ -113,7 +114,7 @@ pub fn comm_idup(comm: &Comm) -> Result<(Arc<Comm>, Request)> {
     comm_idup_with_info(comm, Info::new())
 }
 
-/// Duplicating sends no message, so it is over at once.
+/// Duplicating sends no message, so the request is complete at once.
 pub fn comm_idup_with_info(comm: &Comm, info: Info) -> Result<(Arc<Comm>, Request)> {
     Ok((comm.dup_with_attrs(&info)?, Request::DONE))
 }

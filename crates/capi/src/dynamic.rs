@@ -120,10 +120,10 @@ fn spawn(
     codes: &ArrayOut<ErrorCode>,
     programs: impl AtRoot<Vec<Program>>,
 ) -> Result<Arc<Comm>> {
-    let (count, children) = comm.spawn_job(check_root(comm, root)?, programs);
+    let (kept, children) = comm.spawn_job(check_root(comm, root)?, programs);
     if !codes.is_null() {
         let code = children.as_ref().map_or_else(|error| error.code(), |_| ErrorClass::Success.into());
-        codes.write(std::iter::repeat_n(code, count))?;
+        codes.write(kept.into_iter().map(|kept| if kept { code } else { ErrorClass::Spawn.into() }))?;
     }
     children
 }

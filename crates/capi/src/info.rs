@@ -101,7 +101,7 @@ pub fn info_get_nthkey(shared: &Shared, n: usize) -> Result<String> {
     shared.info.lock().nth_key(n).map(str::to_owned)
 }
 
-/// What `MPI_INFO_ENV` tells of a process that was started with these words (section 11.2.1).
+/// The contents of `MPI_INFO_ENV` for a process with this command line (section 11.2.1).
 fn environment(words: Vec<OsString>) -> Info {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let mut info = Info::new();

@@ -47,6 +47,8 @@ pub(crate) struct Plan {
     pub executable: PathBuf,
     /// Whether programs built for another MPI are to load Dunlin.
     pub redirect: bool,
+    /// Whether to say so if no rank starts the library.
+    pub verbose: bool,
     pub fanout: usize,
     pub launch_timeout: Duration,
     pub host_timeout: Duration,
@@ -86,6 +88,8 @@ pub(crate) struct Program {
     /// The executable and its arguments.
     pub words: Vec<OsString>,
     pub ranks: Range<u32>,
+    /// Its ranks' `MPI_APPNUM`, if not its place among the programs.
+    pub appnum: Option<u32>,
     pub directory: PathBuf,
     /// Where to look for the executable, if the program's directory and `PATH` do not have it.
     pub launched_from: PathBuf,
@@ -114,6 +118,7 @@ impl Plan {
         let settings = &first.settings.launch;
         let (port, count) = (first.settings.tcp.first_port as u32, first.settings.tcp.port_count as u32);
         let ports = if port == 0 { 0..1 } else { port..(port + count).min(1 << 16) };
+        let verbose = first.settings.runtime.verbose;
         let placement = Placement::new(options, settings.launcher)?;
 
         let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
@@ -156,6 +161,7 @@ impl Plan {
             directory: None,
             executable: executable(options.prefix.as_deref())?,
             redirect: settings.redirect,
+            verbose,
             fanout: settings.launch_fanout,
             launch_timeout: settings.launch_timeout,
             host_timeout: settings.host_timeout,
@@ -187,7 +193,7 @@ impl Plan {
         agents.into_iter().collect()
     }
 
-    /// The number of the program that `rank` runs.
+    /// The index of the program that `rank` runs.
     pub(crate) fn appnum_of(&self, rank: u32) -> usize {
         self.programs.partition_point(|program| program.ranks.end <= rank)
     }
@@ -240,6 +246,7 @@ impl Program {
         Ok(Self {
             words: options.exec_agent.iter().chain(&program.words).cloned().collect(),
             ranks,
+            appnum: None,
             directory: directory.unwrap_or_else(|| launched_from.clone()),
             launched_from,
             path: own.path.clone().or_else(|| shared.path.clone()),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::Agent;
 use crate::hosts::{self, Dialect, Host};
-use crate::options::{Options, Program, Surroundings};
+use crate::options::{Invocation, Options, Parser, Program, Surroundings};
 use crate::plan::Plan;
 use crate::root::{Layout, Parents, Root};
 
@@ -46,25 +46,61 @@ pub(crate) fn serve_singleton(socket: UnixStream) -> Result<u8> {
 
 fn plan(request: SpawnRequest, parent: &ParentJob) -> Result<Plan> {
     std::env::set_current_dir(&request.directory)?;
-    let programs = request.spawn.programs.into_iter().map(|wanted| program(wanted, &parent.spare));
+    let wanted = request.spawn.programs;
+    let programs =
+        wanted.iter().filter(|wanted| wanted.count > 0).map(|wanted| program(wanted, &parent.spare));
     let options = Options {
         programs: programs.collect::<Result<_>>()?,
         environment: request.environment,
         universe: Some(parent.universe),
-        ..Options::default()
+        ..placement(&wanted)?
     };
     let (mut plan, _) = Plan::new(&options)?;
     plan.job.parent_port = Some(request.spawn.parent_port);
+    for (program, (index, wanted)) in
+        plan.programs.iter_mut().zip((0..).zip(&wanted).filter(|(_, wanted)| wanted.count > 0))
+    {
+        let given =
+            wanted.info.iter().find(|(key, _)| key == "appnum").map(|(_, value)| value.trim().parse());
+        program.appnum = Some(given.unwrap_or(Ok(index)).context("the info key appnum")?);
+    }
     Ok(plan)
 }
 
-fn program(wanted: protocol::Program, spare: &[Host]) -> Result<Program> {
+/// Open MPI's keys for mapping and binding mean what its flags of the same names do.
+fn placement(wanted: &[protocol::Program]) -> Result<Options> {
+    let flags = |(key, value): &(String, String)| match key.as_str() {
+        "map_by" | "rank_by" | "bind_to" | "npernode" => vec![format!("--{}={value}", key.replace('_', "-"))],
+        "ppr" => vec![format!("--map-by=ppr:{value}")],
+        "pernode" if dunlin_params::switch(value) != Some(false) => vec!["--pernode".into()],
+        "ompi_prefix" => vec![format!("--prefix={value}")],
+        _ => Vec::new(),
+    };
+    let sections: Vec<Vec<String>> = wanted
+        .iter()
+        .filter(|wanted| wanted.count > 0)
+        .map(|wanted| wanted.info.iter().flat_map(flags).collect())
+        .collect();
+    if sections.iter().all(Vec::is_empty) {
+        return Ok(Options::default());
+    }
+    // The real programs' arguments could hold a colon, so the parser sees stand-ins.
+    let words =
+        sections.into_iter().flat_map(|flags| flags.into_iter().chain(["program".into(), ":".into()]));
+    match Parser::new(Vec::new()).parse(words.map(OsString::from)).context("an info key")? {
+        Invocation::Job(parsed) => {
+            let Options { mapping, binding, prefix, .. } = *parsed;
+            Ok(Options { mapping, binding, prefix, ..Options::default() })
+        }
+        Invocation::Help | Invocation::Version => unreachable!("no key stands for those flags"),
+    }
+}
+
+fn program(wanted: &protocol::Program, spare: &[Host]) -> Result<Program> {
     let (mut hosts, mut own) = (spare.to_vec(), Surroundings::default());
-    for (key, value) in wanted.info {
+    for (key, value) in &wanted.info {
         match key.as_str() {
-            "host" | "hosts" | "add-host" => {
-                hosts = hosts::parse_list(&value).context("the info key host")?
-            }
+            "host" | "hosts" | "add-host" => hosts = hosts::parse_list(value).context("the info key host")?,
             "hostfile" | "add-hostfile" => hosts = hosts::read_file(value.as_ref(), Dialect::Hydra)?,
             "wdir" => own.directory = Some(value.into()),
             "path" => own.path = Some(value.into()),
@@ -83,6 +119,6 @@ fn program(wanted: protocol::Program, spare: &[Host]) -> Result<Program> {
     if hosts.is_empty() {
         hosts.push(Host::new("localhost", 1)?);
     }
-    let words = [wanted.command].into_iter().chain(wanted.args).collect();
+    let words = [&wanted.command].into_iter().chain(&wanted.args).cloned().collect();
     Ok(Program { words, count: Some(wanted.count), hosts, own })
 }

@@ -14,7 +14,7 @@ pub type Values = BTreeMap<u32, Vec<u8>>;
 /// From an agent to the root. Those between pass it on, unless they can answer a fetch.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Up {
-    /// Only for the parent: the link is alive.
+    /// Tells the parent that the link is alive. It is not passed on.
     Heartbeat,
     /// Output. No bytes mean that the stream has ended.
     Output {
@@ -67,7 +67,7 @@ pub enum Up {
 /// From the root, to one agent or to all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Down {
-    /// Only for the child: the link is alive.
+    /// Tells the child that the link is alive. It is not passed on.
     Heartbeat,
     Fenced,
     /// All that a node's ranks have published under a key so far.
@@ -124,7 +124,7 @@ pub struct Asker {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub status: u8,
-    /// Empty if all has been said.
+    /// Empty if the cause has been printed already.
     pub message: String,
     /// Whether the other ranks must be ended. They need not if the rank had finalized.
     pub fatal: bool,

@@ -20,7 +20,7 @@ pub(crate) enum Event {
     /// A task has sent a connection over its inherited socket.
     Inherited(usize),
     Output(usize, Stream),
-    /// The rank that reads standard input can take more.
+    /// The pipe to a rank that reads standard input has room.
     Feed,
     /// The launcher's own standard input.
     Input,

@@ -33,7 +33,7 @@ pub struct UserErrhandler {
 type Function = dyn Fn(Alias, &Error) -> Option<i32> + Send + Sync;
 
 impl Errhandler {
-    /// The one that the launch chose, which also gets errors before `MPI_Init` and after `MPI_Finalize`.
+    /// The initial error handler, as the launch chose it, which also gets errors before `MPI_Init` and after `MPI_Finalize`.
     pub fn initial() -> Self {
         // A snapshot leaves the parameters open to the tool interface. A bad one is reported at the start.
         match dunlin_params::snapshot().map(|resolved| resolved.settings.runtime.initial_errhandler) {

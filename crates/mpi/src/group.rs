@@ -111,7 +111,7 @@ impl Group {
         self.exclude(&self.expand(ranges)?)
     }
 
-    /// Another group of the same origin as this one.
+    /// A group with other members, derived from the same session or from the world model.
     pub(crate) fn derive(&self, members: Members) -> Group {
         Group { members, session: self.session.clone() }
     }

@@ -59,7 +59,7 @@ impl Identity {
 
     pub fn set_errhandler(&self, handler: Errhandler) -> Result<()> {
         ensure!(handler.suits(self.kind), Errhandler, "the error handler was not made for a {}", self.kind);
-        // Dropping the old one may run a destructor of the user's, so the lock goes first.
+        // Dropping the old handler may run a destructor of the user's, so the lock is released first.
         let old = std::mem::replace(&mut *self.errhandler.lock(), handler);
         drop(old);
         Ok(())

@@ -6,7 +6,7 @@ pub const KINDS_KEY: &str = "mpi_memory_alloc_kinds";
 const DEFAULT: [&str; 2] = ["mpi", "system"];
 const RESTRICTED: [&str; 3] = ["mpi:alloc_mem", "mpi:win_allocate", "mpi:win_allocate_shared"];
 
-/// Those of the `requested` kinds that are supported, as they were spelt, and then the rest that are.
+/// Lists the supported kinds: first those that were `requested`, as they were spelt there, and then the others.
 pub fn supported_kinds(requested: &str) -> String {
     let is_supported = |kind: &&str| DEFAULT.contains(kind) || RESTRICTED.contains(kind);
     let mut kinds: Vec<_> = requested.split(',').map(str::trim).filter(is_supported).collect();

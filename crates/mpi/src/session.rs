@@ -9,7 +9,7 @@ use crate::p2p::SendBuffer;
 use crate::world::{job_members, start_runtime};
 use crate::{Comm, Errhandler, Group, Identity, Info, KINDS_KEY, ObjectKind, Result, ThreadLevel};
 
-/// One user's hold on the library. Sessions and the world model share the process's runtime.
+/// A reference on the library, held by one component of a program. Sessions and the world model share the process's runtime.
 pub struct Session {
     identity: Identity,
     thread_level: ThreadLevel,

@@ -1,4 +1,4 @@
-//! What a finished operation tells (MPI 5.0, section 3.2.5).
+//! The status of a finished operation (MPI 5.0, section 3.2.5).
 
 use crate::{ANY_SOURCE, ANY_TAG, Error, PROC_NULL, Result};
 
@@ -12,12 +12,12 @@ pub struct Status {
 }
 
 impl Status {
-    /// Of a null or inactive request, and of operations that have nothing to tell.
+    /// The status of a null or inactive request, and of an operation that has no source, tag or length.
     pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false };
-    /// Of a receive from [`PROC_NULL`].
+    /// The status of a receive from [`PROC_NULL`].
     pub const NO_PROC: Self = Self { source: PROC_NULL, ..Self::EMPTY };
 
-    /// Of a file access.
+    /// The status of a file access.
     pub const fn of_bytes(bytes: usize) -> Self {
         Self { bytes, ..Self::EMPTY }
     }

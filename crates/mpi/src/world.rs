@@ -65,7 +65,7 @@ impl ThreadLevel {
     }
 }
 
-/// What `MPI_Init` makes.
+/// The predefined communicators, and the thread level that `MPI_Init` granted.
 pub struct World {
     /// `MPI_COMM_WORLD`.
     pub comm: Arc<Comm>,

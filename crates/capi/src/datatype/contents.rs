@@ -22,7 +22,7 @@ pub fn type_get_envelope_c<A: Abi>(datatype: &Datatype) -> Result<(usize, usize,
     if let Recipe::Named(_) = datatype.recipe() {
         return Ok((0, 0, 0, 0, consts::COMBINER_NAMED));
     }
-    let (combiner, [integers, addresses, counts]) = Contents::tell::<A>(datatype, &[])?;
+    let (combiner, [integers, addresses, counts]) = Contents::decode::<A>(datatype, &[])?;
     Ok((integers, addresses, counts, types(datatype).len(), combiner))
 }
 
@@ -32,7 +32,7 @@ pub fn type_get_contents<A: Abi>(
     addresses: ArrayOut<i64>,
     old: ArrayOut<Arc<Datatype>>,
 ) -> Result<()> {
-    tell::<A>(small(datatype)?, &[integers, addresses], &old)
+    decode::<A>(small(datatype)?, &[integers, addresses], &old)
 }
 
 pub fn type_get_contents_c<A: Abi>(
@@ -42,13 +42,17 @@ pub fn type_get_contents_c<A: Abi>(
     counts: ArrayOut<i64>,
     old: ArrayOut<Arc<Datatype>>,
 ) -> Result<()> {
-    tell::<A>(datatype, &[integers, addresses, counts], &old)
+    decode::<A>(datatype, &[integers, addresses, counts], &old)
 }
 
-fn tell<A: Abi>(datatype: &Datatype, numbers: &[ArrayOut<i64>], old: &ArrayOut<Arc<Datatype>>) -> Result<()> {
-    let (combiner, _) = Contents::tell::<A>(datatype, numbers)?;
+fn decode<A: Abi>(
+    datatype: &Datatype,
+    numbers: &[ArrayOut<i64>],
+    old: &ArrayOut<Arc<Datatype>>,
+) -> Result<()> {
+    let (combiner, _) = Contents::decode::<A>(datatype, numbers)?;
     ensure!(combiner != consts::COMBINER_NAMED, Type, "{datatype} is a named type, which has no contents");
-    // From the last on, so that too short an array is found before any handle is made.
+    // The last is stored first, so that an array that is too short fails before any handle is made.
     types(datatype).iter().enumerate().try_rfold((), |(), (index, datatype)| old.set(index, datatype.equal()))
 }
 
@@ -67,7 +71,7 @@ fn types(datatype: &Datatype) -> &[Arc<Datatype>] {
 
 /// Sorts a constructor's numbers by their C types.
 struct Contents<'a> {
-    /// Where they go. Without arrays they are only counted.
+    /// The caller's arrays, by [`Sort`]. If there are none, the numbers are only counted.
     arrays: &'a [ArrayOut<i64>],
     lens: [usize; 3],
     large: bool,
@@ -83,13 +87,13 @@ enum Sort {
 
 impl<'a> Contents<'a> {
     /// Returns the combiner, and how many numbers there are of each sort.
-    fn tell<A: Abi>(datatype: &Datatype, arrays: &'a [ArrayOut<i64>]) -> Result<(i32, [usize; 3])> {
+    fn decode<A: Abi>(datatype: &Datatype, arrays: &'a [ArrayOut<i64>]) -> Result<(i32, [usize; 3])> {
         let mut contents = Self { arrays, lens: [0; 3], large: datatype.is_large(), stored: Ok(()) };
         let combiner = contents.add::<A>(datatype.recipe());
         contents.stored.map(|()| (combiner, contents.lens))
     }
 
-    /// Returns the combiner.
+    /// Adds a recipe's numbers, and returns its combiner.
     fn add<A: Abi>(&mut self, recipe: &Recipe) -> i32 {
         use consts::*;
         match recipe {
@@ -154,7 +158,7 @@ impl<'a> Contents<'a> {
         self.put(sort, sizes.into_iter().map(|size| size as i64));
     }
 
-    /// Returns the combiner for the unit, of those for items and for bytes.
+    /// Adds displacements or strides. Returns the first of `combiners` if they count items, and the second for bytes.
     fn distances(&mut self, unit: Unit, distances: &[isize], combiners: [i32; 2]) -> i32 {
         let sort = match unit {
             _ if self.large => Sort::Count,

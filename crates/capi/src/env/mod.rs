@@ -30,12 +30,12 @@ pub fn init_thread<A: Abi>(
 ) -> Result<ThreadLevel> {
     prepare::<A>()?;
     let world = dunlin_mpi::init(A::NAME, level)?;
-    // `MPI_INFO_ENV` can now tell more.
+    // `MPI_INFO_ENV` is made again on its next use, since the thread level is now known.
     kind::Info::table().forget_predefined();
     Ok(world.thread_level)
 }
 
-/// What every way of starting the library does first.
+/// Installs the panic hook and refuses mixed ABIs. `MPI_Init`, sessions and OpenSHMEM all call it first.
 pub fn prepare<A: Abi>() -> Result<()> {
     // The library has its own copy of Rust's runtime, so this hook sees no panic of the program's.
     static HOOK: Once = Once::new();

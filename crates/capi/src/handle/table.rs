@@ -1,4 +1,4 @@
-//! From ids to objects, with no lock or atomic update on the way of a reader.
+//! From ids to objects, with no lock or atomic update for a reader.
 
 use std::cell::UnsafeCell;
 use std::sync::OnceLock;
@@ -19,7 +19,7 @@ const CHUNKS: usize = (ID_BITS - NEAR.ilog2()) as usize;
 pub struct Table<K: Stored> {
     near: [Slot<K::Object>; NEAR],
     far: [OnceLock<Chunk<K::Object>>; CHUNKS],
-    /// Held by every writer.
+    /// The ids in use. Its lock also serialises all writes to the slots.
     ids: Mutex<Ids>,
 }
 

@@ -85,7 +85,7 @@ fn handle_of(id: usize) -> i64 {
     id as i64 + FIRST_HANDLE
 }
 
-/// A predefined handle gives an id that nothing has.
+/// The id in a handle. For a predefined handle it is one that no object has.
 fn id_of(handle: i64) -> usize {
     handle.wrapping_sub(FIRST_HANDLE) as usize
 }

@@ -23,11 +23,11 @@ const BEATS: u32 = 8;
 
 pub(super) struct Branch {
     pub agents: Range<u32>,
-    /// Absent once the branch is lost.
+    /// The link to its first agent, until that is lost.
     link: Option<Link>,
     /// The `ssh` that carries the link, if one does, until it is reaped.
     shell: Option<Pid>,
-    /// Present until the agent has greeted.
+    /// The deadline for the agent's greeting, until that has come.
     greet_by: Option<Instant>,
     heartbeat: Heartbeat,
 }

@@ -326,7 +326,8 @@ impl Node {
         );
         let generation = slot.process.as_ref().map_or(0, |process| process.generation + 1);
         let job = &self.plan.job;
-        let appnum = self.plan.appnum_of(rank) as u32;
+        let program = self.plan.appnum_of(rank);
+        let appnum = self.plan.programs[program].appnum.unwrap_or(program as u32);
         let job = Job { id: job.id.wrapping_add(generation.into()), rank, appnum, ..job.clone() };
         let locality = self.locality.clone().context("this host has started no rank")?;
         let welcome = Reply::Welcome { job, locality: Box::new(locality) };

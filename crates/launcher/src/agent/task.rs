@@ -1,4 +1,4 @@
-//! A process that an agent has started, with its process group and its output.
+//! A task: a process that an agent has started, with its process group and its output.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};

@@ -23,7 +23,7 @@ pub(super) struct Piece {
 pub(super) struct Lines {
     /// The stream whose line is unfinished.
     unfinished: Option<(Source, Stream)>,
-    /// Whether that line can still be finished.
+    /// Whether others need no longer wait for that line: its stream has ended, or it has taken too long.
     abandoned: bool,
     held: HashMap<Source, VecDeque<Piece>>,
     /// The writers in `held`, in the order of their turns.

@@ -51,9 +51,12 @@ pub(crate) struct Root {
     /// How many ranks wait in the fence.
     fenced: u32,
     departures: Departures,
+    /// Whether any rank has started the library.
     joined: bool,
+    verbose: bool,
+    /// A rank that has exited with 0 without starting it.
     absent: Option<u32>,
-    /// That of the first failure.
+    /// The exit status of the first failure.
     status: Option<u8>,
     ending: bool,
     interrupted: bool,
@@ -128,6 +131,7 @@ impl Root {
             fenced: 0,
             departures: Departures::default(),
             joined: false,
+            verbose: plan.verbose,
             absent: None,
             status: None,
             ending: false,
@@ -153,6 +157,13 @@ impl Root {
         // The ranks have all finalized, so their status is news for the user and no reason to end the parents.
         if self.status.is_some() && !self.ending {
             self.parents.iter_mut().for_each(Parents::detach);
+        }
+        let ranks = self.summary.ranks;
+        if self.verbose && ranks > 1 && !self.joined && !self.interrupted {
+            eprintln!(
+                "dunlin: none of the {ranks} ranks called MPI_Init on Dunlin. If this is an MPI program, it has used \
+                 another MPI: `dunlin doctor PROGRAM` tells why"
+            );
         }
         self.status.unwrap_or(0)
     }
@@ -284,7 +295,7 @@ impl Root {
         }
     }
 
-    /// Ends the job, unless it is ending already. What follows from the first failure is not news.
+    /// Ends the job, unless it is ending already. Later failures follow from the first, and are not reported.
     fn end(&mut self, status: u8, message: &str, signal: Option<i32>) {
         if std::mem::replace(&mut self.ending, true) {
             // Detached jobs outlive a failure, but not a signal or the time limit.

@@ -57,17 +57,17 @@ impl Comm {
         meet: impl FnOnce() -> Result<Link>,
     ) -> Result<Arc<Comm>> {
         let mut link = None;
-        let greetings = self.announce(call, leader, || {
-            let mine = self.greeting();
+        let descriptions = self.bcast_result(call, leader, || {
+            let mine = self.description();
             let theirs = link.insert(meet()?).swap(bytemuck::cast_slice(&mine));
             Ok([bytemuck::cast_slice(&mine[..RANKS]), &theirs[..]].concat())
         })?;
-        let words: Vec<u64> = greetings.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect();
+        let words: Vec<u64> = descriptions.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect();
         let (mine, theirs) = words.split_at(RANKS);
         let members = if mine[JOB] == theirs[JOB] && mine[JOB] != MIXED {
             theirs[RANKS..].iter().map(|&rank| Peer(rank as u32)).collect()
         } else {
-            self.trade_contacts(call, leader, link)?
+            self.exchange_contacts(call, leader, link)?
         };
         let remote = self.group.derive(members);
         ensure!(remote.intersection(&self.group).size() == 0, Group, "the two groups overlap");
@@ -77,7 +77,7 @@ impl Comm {
     }
 
     /// Gives every member what `make` returns at `root`, be it bytes or an error.
-    pub(crate) fn announce(
+    pub(crate) fn bcast_result(
         &self,
         call: &'static str,
         root: usize,
@@ -98,24 +98,25 @@ impl Comm {
         }
     }
 
-    /// A proposed context, the job of all members, and their ranks in it.
-    fn greeting(&self) -> Vec<u64> {
+    /// What a leader tells the other: a proposed context, the id of its members' job, and their ranks in that job.
+    fn description(&self) -> Vec<u64> {
         let members = self.group.members();
         let job = if members.iter().all(crate::in_job) { runtime::job().id } else { MIXED };
         [contexts::fresh().0, job].into_iter().chain(members.iter().map(|peer| peer.0.into())).collect()
     }
 
     /// Where several jobs are involved, processes are known by how to reach them.
-    fn trade_contacts(&self, call: &'static str, leader: usize, link: Option<Link>) -> Result<Members> {
+    fn exchange_contacts(&self, call: &'static str, leader: usize, link: Option<Link>) -> Result<Members> {
         use crate::dynamic::{CONTACT_BYTES, connect_to, contact_card};
         let mut cards = vec![0; self.size() * CONTACT_BYTES];
         self.team.allgather(call, &contact_card()?, &mut cards)?;
-        let theirs = self.announce(call, leader, || Ok(link.expect("the leader has a link").swap(&cards)))?;
+        let theirs =
+            self.bcast_result(call, leader, || Ok(link.expect("the leader has a link").swap(&cards)))?;
         theirs.chunks_exact(CONTACT_BYTES).map(connect_to).collect()
     }
 }
 
-/// The places in a [greeting](Comm::greeting).
+/// The indexes of the words in a [description](Comm::description).
 const CONTEXT: usize = 0;
 const JOB: usize = 1;
 const RANKS: usize = 2;

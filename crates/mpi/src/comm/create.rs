@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 use super::Link;
 use crate::{Comm, Errhandler, Group, Info, Result, TAG_UB, contexts};
 
-/// What each process brings to a split.
+/// The arguments of one process to a split, which all gather.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Wish {
+struct SplitEntry {
     color: u64,
     key: i32,
     takes_part: u32,
@@ -65,7 +65,7 @@ impl Comm {
         self.check_subgroup(group)?;
         crate::p2p::check_tag(tag)?;
         let Some(rank) = group.rank() else { return Ok(None) };
-        let context = spread_context(group, rank, |peer| {
+        let context = bcast_context(group, rank, |peer| {
             self.link("MPI_Comm_create_group", self.peers.rank_of(peer).expect("it is a subgroup"), tag)
         });
         Ok(Some(self.child(context, self.group.derive(group.members().clone()), rank, None)))
@@ -80,7 +80,7 @@ impl Comm {
     ) -> Result<Option<Arc<Comm>>> {
         let Some(rank) = group.rank() else { return Ok(None) };
         let context =
-            spread_context(group, rank, |peer| Link::by_tag("MPI_Comm_create_from_group", peer, tag));
+            bcast_context(group, rank, |peer| Link::by_tag("MPI_Comm_create_from_group", peer, tag));
         let comm = Comm::intra(context, group.clone(), rank, handler);
         comm.set_info(info);
         Ok(Some(comm))
@@ -100,7 +100,7 @@ impl Comm {
         Ok(self.child(self.child_context(0), group, rank, None))
     }
 
-    /// The private way to the peer at `rank`.
+    /// A link to the peer at `rank`, in the communicator's private context.
     pub(super) fn link(&self, call: &'static str, rank: usize, tag: i32) -> Link {
         let (peer, context) = (self.peers.peer(rank), self.private_context());
         Link { call, peer, context, tag, sources: [self.rank as i32, rank as i32] }
@@ -113,27 +113,27 @@ impl Comm {
         key: i32,
     ) -> Result<Option<Arc<Comm>>> {
         let everyone = self.everyone();
-        let mine = Wish { color: color.unwrap_or(0), key, takes_part: color.is_some().into() };
-        let mut wishes = SmallVec::<[Wish; 16]>::from_elem(mine, everyone.size());
-        everyone.allgather(call, bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut wishes))?;
+        let mine = SplitEntry { color: color.unwrap_or(0), key, takes_part: color.is_some().into() };
+        let mut entries = SmallVec::<[SplitEntry; 16]>::from_elem(mine, everyone.size());
+        everyone.allgather(call, bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut entries))?;
         let context = self.child_context(mine.color);
         if color.is_none() {
             return Ok(None);
         }
-        let select = |group: &Group, wishes: &[Wish]| {
-            let alike = wishes
+        let select = |group: &Group, entries: &[SplitEntry]| {
+            let alike = entries
                 .iter()
                 .enumerate()
-                .filter(|(_, wish)| wish.takes_part != 0 && wish.color == mine.color);
-            let mut order: SmallVec<[_; 16]> = alike.map(|(rank, wish)| (wish.key, rank)).collect();
+                .filter(|(_, entry)| entry.takes_part != 0 && entry.color == mine.color);
+            let mut order: SmallVec<[_; 16]> = alike.map(|(rank, entry)| (entry.key, rank)).collect();
             order.sort_unstable();
             let place = order.partition_point(|&other| other < (key, self.rank()));
             (group.derive(group.members().select(order.iter().map(|&(_, rank)| rank))), place)
         };
         let (local, remote) = if self.comes_first() {
-            wishes.split_at(self.size())
+            entries.split_at(self.size())
         } else {
-            let (remote, local) = wishes.split_at(self.peers.len());
+            let (remote, local) = entries.split_at(self.peers.len());
             (local, remote)
         };
         let (group, rank) = select(&self.group, local);
@@ -170,7 +170,8 @@ impl Comm {
 }
 
 impl Link {
-    /// The way to `peer` for calls that have only a string to tell them apart. Ranks of one job send under
+    /// A link to `peer` for calls that have no communicator, and that only their string tag tells apart.
+    /// Ranks of one job send under
     /// their rank in it; a process of another job has no number that both ends know.
     pub(super) fn by_tag(call: &'static str, peer: Peer, tag: &str) -> Self {
         let sources = if crate::in_job(peer) { [crate::me().0 as i32, peer.0 as i32] } else { [TAG_UB; 2] };
@@ -179,7 +180,7 @@ impl Link {
 }
 
 /// Passes a new context from the group's first process down a binomial tree.
-fn spread_context(group: &Group, rank: usize, link: impl Fn(Peer) -> Link) -> Context {
+fn bcast_context(group: &Group, rank: usize, link: impl Fn(Peer) -> Link) -> Context {
     let link = |rank| link(group.members().peer(rank));
     let context = match rank {
         0 => contexts::fresh(),

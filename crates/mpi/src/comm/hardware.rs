@@ -12,7 +12,7 @@ const CALL: &str = "MPI_Comm_split_type";
 const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 /// Resources are named as hwloc names them, like those of other libraries.
 const SCHEME: &str = "hwloc://";
-/// The largest first.
+/// The kinds of resources, the largest first.
 const RESOURCES: [&str; 8] =
     ["Machine", "Package", "NUMANode", "L3Cache", "L2Cache", "L1Cache", "Core", "PU"];
 
@@ -73,7 +73,7 @@ impl Comm {
     }
 }
 
-/// The colour of those that ask for an unguided split, and so not `MPI_UNDEFINED`. They go on alone.
+/// The colour by which the processes that ask for an unguided split first part from those that pass `MPI_UNDEFINED`.
 const UNGUIDED: u64 = 0;
 
 /// A colour for the instance of the resource `name` that this process uses, if there is just one.
@@ -81,7 +81,7 @@ fn instance(name: &str) -> Option<u64> {
     first_cpu(name).map(|cpu| node().wrapping_add(u64::from(cpu) << 32))
 }
 
-/// The first CPU of that instance.
+/// The first CPU of the instance of the resource `name` that this process uses, if there is just one.
 fn first_cpu(name: &str) -> Option<u32> {
     let level = match name.trim() {
         "mpi_shared_memory" => Level::Node,
@@ -95,7 +95,7 @@ fn first_cpu(name: &str) -> Option<u32> {
     group.first().filter(|_| own.is_subset(&group)).map(|cpu| cpu as u32)
 }
 
-/// The same for the processes of one job on one node.
+/// A number that only the processes of this job on this node share.
 fn node() -> u64 {
     let job = dunlin_runtime::job();
     job.id.wrapping_add(job.nodes.node_of(job.rank).into())

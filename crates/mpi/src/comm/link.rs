@@ -6,15 +6,15 @@ use dunlin_runtime::{self as runtime, Blocked};
 
 use crate::Request;
 
-/// One end of a conversation, whose messages have any length.
+/// One end of an exchange of messages of any length.
 #[derive(Clone, Copy)]
 pub(crate) struct Link {
-    /// The call that waits.
+    /// The MPI call to name in a report of a long wait.
     pub(crate) call: &'static str,
     pub(crate) peer: Peer,
     pub(crate) context: Context,
     pub(crate) tag: i32,
-    /// The number under which this end sends, and the other end's.
+    /// The source rank in the envelopes that this end sends, and in those that it receives.
     pub(crate) sources: [i32; 2],
 }
 

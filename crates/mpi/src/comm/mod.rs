@@ -34,7 +34,7 @@ pub struct Comm {
     peers: Members,
     context: Context,
     rank: u32,
-    /// Synchronous, if the user has asked for strict sends.
+    /// The mode of `MPI_Send`: synchronous if the user has asked for strict sends.
     pub(crate) standard_mode: Mode,
     group: Group,
     team: Team,
@@ -233,11 +233,11 @@ impl Comm {
             topology: OnceLock::new(),
             links: OnceLock::new(),
         });
-        let rival = LIVE.lock().insert(context, Arc::downgrade(&comm));
-        if let Some(rival) = rival.and_then(|rival| rival.upgrade()) {
+        let other = LIVE.lock().insert(context, Arc::downgrade(&comm));
+        if let Some(other) = other.and_then(|other| other.upgrade()) {
             // The other members cannot know, so an error code here would leave them waiting.
             let why = format!(
-                "{comm} and {rival} drew the same context, so their messages could mix: run the job again"
+                "{comm} and {other} drew the same context, so their messages could mix: run the job again"
             );
             crate::abort(crate::ErrorClass::Intern as i32, &why);
         }
@@ -262,7 +262,7 @@ impl Drop for Comm {
     }
 }
 
-/// The name, or else enough to tell it from others and to recognise it in another rank's report.
+/// Shows the communicator's name, or else enough to tell it from others and to recognise it in another rank's report.
 impl fmt::Display for Comm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, size, id) = (self.identity.name(), self.size(), self.context.0 >> 2 & 0xffff);

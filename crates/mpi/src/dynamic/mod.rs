@@ -4,6 +4,7 @@
 //! different jobs are *connected* from then until they disconnect: only meanwhile does one's failure end the other.
 
 mod port;
+mod soft;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ pub fn join(socket: BorrowedFd<'_>) -> Result<Arc<Comm>> {
     const CALL: &str = "MPI_Comm_join";
     World::get()?.this.bridge(CALL, 0, || {
         let context = contexts::fresh();
-        let theirs = swap_over(socket, &[&context.0.to_le_bytes()[..], &contact_card()?].concat())?;
+        let theirs = exchange_over(socket, &[&context.0.to_le_bytes()[..], &contact_card()?].concat())?;
         let (proposed, card) = theirs.split_first_chunk().expect("as many bytes came as went");
         Ok(Link::direct(CALL, connect_to(card)?, Context(u64::from_le_bytes(*proposed).min(context.0))))
     })
@@ -75,21 +76,26 @@ impl Comm {
         })
     }
 
-    /// Starts all of the processes or none. `programs` is asked at the root only. Also returns how many
-    /// processes those are, or 0 if that is not known.
+    /// Starts all of the processes or none. `programs` is asked at the root only. Also returns, for each process that
+    /// was asked for, whether the key `soft` has kept it. That list is empty if the arguments are bad.
     pub fn spawn_job(
         &self,
         root: usize,
         programs: impl FnOnce() -> Result<Vec<Program>>,
-    ) -> (usize, Result<Arc<Comm>>) {
+    ) -> (Vec<bool>, Result<Arc<Comm>>) {
         const CALL: &str = "MPI_Comm_spawn";
         let mut wanted = Vec::new();
-        let count = self.require_intra().and_then(|()| {
-            self.announce(CALL, root, || {
+        let kept = self.require_intra().and_then(|()| {
+            self.bcast_result(CALL, root, || {
                 wanted = programs()?;
-                let count: usize = wanted.iter().map(|program| program.count as usize).sum();
-                ensure!(count > 0, Arg, "no process is asked for");
-                Ok(count.to_ne_bytes().into())
+                let mut kept = Vec::new();
+                for program in &mut wanted {
+                    let (most, soft) = (program.count, program.info.iter().find(|(key, _)| key == "soft"));
+                    program.count = soft.map_or(Ok(most), |(_, list)| soft::largest_allowed(list, most))?;
+                    kept.extend((0..most).map(|index| u8::from(index < program.count)));
+                }
+                ensure!(kept.contains(&1), Arg, "no process is asked for");
+                Ok(kept)
             })
         });
         let start = || {
@@ -100,9 +106,9 @@ impl Comm {
             });
             close_port(&port).and(link)
         };
-        match count {
-            Ok(count) => (bytemuck::pod_read_unaligned(&count), self.bridge(CALL, root, start)),
-            Err(error) => (0, Err(error)),
+        match kept {
+            Ok(kept) => (kept.into_iter().map(|kept| kept != 0).collect(), self.bridge(CALL, root, start)),
+            Err(error) => (Vec::new(), Err(error)),
         }
     }
 
@@ -153,7 +159,7 @@ pub(crate) fn forget_parent(freed: &Comm) {
     drop(parent);
 }
 
-/// The length of a [`contact_card`].
+/// The length of a [`contact_card`], which is the same for all so that they can be gathered.
 pub(crate) const CONTACT_BYTES: usize = 256;
 
 /// How to reach this process, padded with spaces.
@@ -194,7 +200,7 @@ fn connect_timeout(info: &Info) -> Result<Option<Duration>> {
 }
 
 /// Writes `mine` and reads as many bytes, making progress meanwhile.
-fn swap_over(socket: BorrowedFd<'_>, mine: &[u8]) -> Result<Vec<u8>> {
+fn exchange_over(socket: BorrowedFd<'_>, mine: &[u8]) -> Result<Vec<u8>> {
     let (mut theirs, mut sent, mut received) = (vec![0; mine.len()], 0, 0);
     let mut step = || {
         while sent < mine.len() {

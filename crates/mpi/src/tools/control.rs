@@ -86,7 +86,7 @@ impl Control {
             Value::Number(number) => number.to_string(),
             Value::Text(text) => text,
         };
-        // Handles that are out there promise this room to readers.
+        // Tools that hold a handle have sized their buffers for this much.
         ensure!(text.len() < TEXT_ROOM, ToolInvalid, "a value may have at most {} bytes", TEXT_ROOM - 1);
         dunlin_params::set(self.name(), &text).map_err(|cause| match cause {
             dunlin_params::Error::TooLate(_) => error!(ToolCvarSetNever, "{cause}"),

@@ -88,13 +88,13 @@ impl Source {
     }
 }
 
-/// What a callback is shown.
+/// One occurrence of an event, as a callback sees it.
 pub struct Instance {
     pub values: [i64; 2],
     pub timestamp: i64,
 }
 
-/// What a callback must put up with, from the least to the most.
+/// The contexts in which a callback must be safe to call, from the fewest to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Safety {
     None,
@@ -103,11 +103,12 @@ pub enum Safety {
     Signals,
 }
 
-/// Each of these gets the safety that is needed of it.
+/// A tool's callback. It is told the safety that this call requires.
 pub type Callback = dyn Fn(Safety, &Instance) + Send + Sync;
-/// It also gets the number of events that had no callback safe enough, and the latest callback's user data.
+/// A tool's handler of dropped events. Besides the safety it gets the number of events
+/// that had no callback safe enough, and the latest callback's user data.
 pub type DroppedHandler = dyn Fn(Safety, i64, usize) + Send + Sync;
-type Farewell = Box<dyn FnOnce(Safety) + Send>;
+type FreeCallback = Box<dyn FnOnce(Safety) + Send>;
 
 /// A tool's interest in one kind of event.
 pub struct Registration {
@@ -117,19 +118,19 @@ pub struct Registration {
 
 #[derive(Default)]
 struct State {
-    /// By their safety.
+    /// The callbacks, indexed by their safety.
     callbacks: [Option<Arc<Callback>>; 4],
     on_dropped: Option<Arc<DroppedHandler>>,
     dropped: i64,
     user_data: usize,
-    on_free: Option<Farewell>,
+    on_free: Option<FreeCallback>,
 }
 
 static REGISTRATIONS: Mutex<Slab<Arc<Registration>>> = Mutex::new(Slab::new());
 static WATCHED: AtomicBool = AtomicBool::new(false);
 
 impl Registration {
-    /// Returns its id.
+    /// Registers for an event, and returns the registration's id.
     pub fn create(event: &'static Event) -> usize {
         WATCHED.store(true, Relaxed);
         REGISTRATIONS.lock().insert(Arc::new(Self { event, state: Mutex::default() }))
@@ -145,7 +146,7 @@ impl Registration {
     }
 
     /// `on_free` runs once no callback is running any more.
-    pub fn free(id: usize, on_free: Option<Farewell>) -> Result<()> {
+    pub fn free(id: usize, on_free: Option<FreeCallback>) -> Result<()> {
         let registration = Self::find(id)?;
         REGISTRATIONS.lock().try_remove(id);
         registration.report_dropped(needed_safety());

@@ -21,11 +21,11 @@ pub struct Variable {
 pub enum Class {
     /// How much of something is in use now.
     Level,
-    /// How much of it there is.
+    /// The total size of a resource.
     Size,
     /// How often something has happened.
     Counter,
-    /// The sum of a measure over those times.
+    /// The sum of a measure over all the times that something has happened.
     Aggregate,
 }
 
@@ -92,7 +92,7 @@ fn engine(read: fn(&Guard) -> u64) -> u64 {
     if dunlin_runtime::has_started() { read(&dunlin_runtime::enter()) } else { 0 }
 }
 
-/// A tool's view of one variable. Those of other handles do not affect it.
+/// A tool's handle to one variable. Starting, stopping or writing another handle does not affect it.
 pub struct Handle {
     variable: &'static Variable,
     /// The value when it was last started, stopped or written.
@@ -129,7 +129,7 @@ impl Handle {
         Ok(())
     }
 
-    /// Returns the value before. Nothing that happens is missed by both.
+    /// Sets the value and returns the old one in one step, so that no event goes uncounted.
     pub fn replace(&mut self, value: u64) -> Result<u64> {
         ensure!(!self.is_continuous(), ToolPvarNoWrite, "{} is read-only", self.variable.name);
         self.read();

@@ -12,7 +12,7 @@ use crate::{Comm, Result};
 pub struct DistGraph {
     pub sources: Vec<Neighbor>,
     pub destinations: Vec<Neighbor>,
-    /// If not, the weights mean nothing.
+    /// Whether the program gave weights. If it did not, the neighbours' weights mean nothing.
     pub weighted: bool,
 }
 

@@ -1,4 +1,6 @@
 /* Jobs that are not connected, or are so no longer. The first argument is the role. */
+#define _GNU_SOURCE
+#include <sched.h>
 #include <unistd.h>
 
 #include "ring.h"
@@ -71,6 +73,24 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 3; i++)
             CHECK_CLASS(MPI_Comm_spawn(commands[i], (char *[]){"dies_early", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &other,
                                        MPI_ERRCODES_IGNORE), MPI_ERR_SPAWN);
+    }
+    ROLE("keys") {
+        int codes[5], remote;
+        MPI_Info info;
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "soft", "1:9:2"), MPI_Info_set(info, "appnum", "7"), MPI_Info_set(info, "bind_to", "hwthread");
+        MPI_Comm_spawn(argv[0], (char *[]){"keyed", NULL}, 2, info, 0, WORLD, &other, codes);
+        MPI_Comm_remote_size(other, &remote), MPI_Comm_disconnect(&other);
+        CHECK(remote == 1 && codes[0] == MPI_SUCCESS && codes[1] == MPI_ERR_SPAWN);
+        MPI_Info_set(info, "map_by", "nonsense"), return_errors(1);
+        CHECK_CLASS(MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, info, 0, WORLD, &other, codes), MPI_ERR_SPAWN);
+    }
+    ROLE("keyed") {
+        int *appnum, found;
+        cpu_set_t cpus;
+        MPI_Comm_get_attr(WORLD, MPI_APPNUM, &appnum, &found);
+        CHECK(*appnum == 7 && !sched_getaffinity(0, sizeof cpus, &cpus) && CPU_COUNT(&cpus) == 1);
+        MPI_Comm_disconnect(&other);
     }
     ROLE("server") {
         open_port(port, argv[2]), await_file(argv[3]);

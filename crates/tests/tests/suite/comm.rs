@@ -98,6 +98,17 @@ fn a_job_that_has_disconnected_outlives_the_others_failure() {
 }
 
 #[test]
+fn a_deadlock_is_reported_once_spawned_children_have_disconnected() {
+    let outcome = apart(2, "deadlock").args(["", ""]).set("stall_time", "50ms").outcome();
+    outcome.assert_failed_with("deadlock").assert_failed_with("MPI_Recv");
+}
+
+#[test]
+fn spawn_obeys_its_keys_for_the_count_the_appnum_and_the_binding() {
+    apart(1, "keys").run().assert_no_stderr();
+}
+
+#[test]
 fn a_connected_childs_failure_ends_its_parents() {
     apart(2, "connected_child_fails").args(["abort", ""]).outcome().assert_failed_with("MPI_Abort");
 }

@@ -92,6 +92,14 @@ fn programs_with_sanitizers_start() {
 }
 
 #[test]
+fn verbose_says_when_no_rank_has_used_dunlin() {
+    let says = |job: Job| job.run().stderr.contains("none of the 2 ranks called MPI_Init on Dunlin");
+    assert!(says(launch("-n 2 --set verbose=true true")));
+    assert!(!says(launch("-n 2 true")));
+    assert!(!says(launch("-n 2 --set verbose=true").arg(super::ranks()).arg("hello")));
+}
+
+#[test]
 fn a_program_that_uses_no_mpi_loads_none() {
     let outcome = script("-n 1", r#"echo "[$LD_PRELOAD$LD_LIBRARY_PATH]"; cat /proc/$$/maps"#).run();
     assert!(!outcome.assert_no_stderr().assert_prints("[]").stdout.contains("libmpi"), "{outcome}");
