@@ -149,7 +149,7 @@ impl<T: Integer> Window<T> {
         let mut before = zeroed::<T>();
         // SAFETY: the operation is over when `perform` returns.
         let (new, expected, room) = unsafe { (new.source(), expected.source(), before.sink()) };
-        let start = |_: Remote| self.raw.compare_and_swap(&new, &expected, &room, raw(rank), index);
+        let start = |_: Remote| self.raw.compare_and_swap(&new, &expected, &room, true, raw(rank), index);
         self.perform(site!("MPI_Compare_and_swap"), rank, index, &room, start).map(|()| before)
     }
 }

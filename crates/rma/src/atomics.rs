@@ -12,7 +12,7 @@ use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 use crate::copy::store_once;
 use crate::latch::Latch;
 
-/// The most bytes that [`Atomics::combine`] should be given at once, so that a latch is soon free again.
+/// The most bytes of one request that combines, and of a stage for one.
 pub(crate) const PIECE: usize = 8192;
 
 /// How a segment keeps its updates apart.
@@ -206,11 +206,19 @@ impl<'a> Atomics<'a> {
     }
 
     /// Stores `new` if the integer in `target` equals `expected`, and leaves its earlier value in `old`. All four are
-    /// equally long. For [`Owner`](Self::Owner), the engine must be locked.
+    /// equally long. For [`Owner`](Self::Owner), the engine must be locked. What is not an integer is compared as its
+    /// bits, and takes the latch as its accumulations do.
     #[inline]
-    pub(crate) fn compare_swap(self, target: &Buffer, new: &[u8], expected: &[u8], old: &mut [u8]) {
+    pub(crate) fn compare_swap(
+        self,
+        target: &Buffer,
+        is_integer: bool,
+        new: &[u8],
+        expected: &[u8],
+        old: &mut [u8],
+    ) {
         assert!(target.len() == old.len() && old.len().is_power_of_two());
-        if let Some(at) = target.contiguous().filter(|&at| is_word(at, old.len())) {
+        if let Some(at) = target.contiguous().filter(|&at| is_integer && is_word(at, old.len())) {
             self.latch().inspect(|latch| latch.spare(at));
             return with_word!(old.len(), W => {
                 let atomic = Atomic::SetIf(Into::into(bytemuck::pod_read_unaligned::<W>(expected)));

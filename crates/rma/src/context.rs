@@ -1,5 +1,6 @@
 //! Ordering and completion.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,11 +9,7 @@ use dunlin_runtime::Blocked;
 
 use crate::marks::{Mark, Marks, Stage};
 use crate::state::{self, Engine, State, UnderEngine};
-use crate::{Result, mapped, order};
-
-/// How many polls an answer may take before it is late: those that spin, or those that yield the CPU.
-const PATIENCE: u32 = 512;
-const CROWDED_PATIENCE: u32 = 4;
+use crate::{Result, mapped, order, rdma};
 
 /// A stream of operations that is ordered and completed apart from others: a window's, or an OpenSHMEM context's.
 pub struct Context {
@@ -24,6 +21,9 @@ pub struct Context {
     unordered: AtomicBool,
     pub(crate) delivery: Delivery,
     marks: UnderEngine<Marks>,
+    /// The number of the last RDMA transfer to each peer that may have some under way, and whether there is such a peer.
+    pub(crate) transfers: UnderEngine<BTreeMap<Peer, u64>>,
+    pub(crate) has_transfers: AtomicBool,
 }
 
 /// When a target that computes must serve an operation.
@@ -48,6 +48,8 @@ impl Context {
             unordered: AtomicBool::new(false),
             delivery,
             marks: UnderEngine::new(Marks::new()),
+            transfers: UnderEngine::new(BTreeMap::new()),
+            has_transfers: AtomicBool::new(false),
         }
     }
 
@@ -69,16 +71,16 @@ impl Context {
         outcome
     }
 
-    /// Whether no request is outstanding.
+    /// Whether no request or transfer is outstanding.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        !self.pending.load(Relaxed)
+        !(self.pending.load(Relaxed) | self.has_transfers.load(Relaxed))
     }
 
     /// Waits until the local buffers of the operations on `peer`, or on all targets, are free.
     #[inline]
     pub fn quiet_locally(&self, peer: Option<Peer>, why: impl Fn() -> Blocked) -> Result<()> {
-        if self.pending.load(Relaxed) { self.complete(peer, Stage::Local, &why) } else { Ok(()) }
+        if self.is_idle() { Ok(()) } else { self.complete(peer, Stage::Local, &why) }
     }
 
     /// Makes each target, or just `peer`, see earlier puts and updates before later ones.
@@ -90,7 +92,11 @@ impl Context {
         }
         // What follows a fence is usually the flag that a peer awaits.
         self.hurry();
-        if self.unordered.load(Relaxed) { self.complete(peer, Stage::Ordered, &why) } else { Ok(()) }
+        if self.unordered.load(Relaxed) | self.has_transfers.load(Relaxed) {
+            self.complete(peer, Stage::Ordered, &why)
+        } else {
+            Ok(())
+        }
     }
 
     /// Makes the next request leave at once, with any that wait for company.
@@ -120,6 +126,9 @@ impl Context {
 
     #[inline(never)]
     fn complete(&self, peer: Option<Peer>, stage: Stage, why: &dyn Fn() -> Blocked) -> Result<()> {
+        if self.has_transfers.load(Relaxed) {
+            self.complete_transfers(peer, stage, why);
+        }
         let Some(peer) = peer else { return self.complete_all(stage, why) };
         let number = state::with(|state, engine| self.ask(state, engine, peer, stage));
         self.await_number(peer, number, why)
@@ -179,7 +188,8 @@ impl Context {
 
     #[inline(never)]
     fn wait_for_answer(&self, peer: Peer, ticket: Ticket, why: &dyn Fn() -> Blocked) -> Result<()> {
-        self.await_number(peer, ticket.0, why)
+        let Some(number) = ticket.transfer() else { return self.await_number(peer, ticket.0, why) };
+        await_peer(peer, why, |state, engine| rdma::has_ended(state, engine, peer, number).then_some(Ok(())))
     }
 
     #[inline]
@@ -198,11 +208,24 @@ impl Context {
 impl Ticket {
     /// The local buffers are free already.
     pub const DONE: Self = Self(0);
+    /// Tells the number of an RDMA transfer from that of a request.
+    const TRANSFER: u64 = 1 << 63;
+
+    pub(crate) fn of_transfer(number: u64) -> Self {
+        Self(number | Self::TRANSFER)
+    }
+
+    fn transfer(self) -> Option<u64> {
+        self.0.checked_sub(Self::TRANSFER)
+    }
 
     /// The outcome of an operation on `peer`, once its local buffers are free. It makes no progress.
     pub fn outcome(self, peer: Peer) -> Option<Result<()>> {
         dunlin_runtime::summon(peer);
-        state::with(|state, engine| state.links.to(peer, engine).outcome(engine, self.0))
+        state::with(|state, engine| match self.transfer() {
+            Some(number) => rdma::has_ended(state, engine, peer, number).then_some(Ok(())),
+            None => state.links.to(peer, engine).outcome(engine, self.0),
+        })
     }
 }
 
@@ -213,12 +236,10 @@ pub(crate) fn await_peer<R>(
     why: &dyn Fn() -> Blocked,
     mut ready: impl FnMut(&mut State, &mut Engine) -> Option<R>,
 ) -> R {
-    let mut polls = 0u32;
-    dunlin_runtime::wait_for_input(why, |engine| {
-        polls = polls.saturating_add(1);
-        if polls > PATIENCE || polls > CROWDED_PATIENCE && dunlin_runtime::is_oversubscribed() {
-            dunlin_runtime::summon(peer);
-        }
-        state::with_engine(engine, &mut ready)
-    })
+    dunlin_runtime::wait_for_peer(
+        peer,
+        why,
+        #[inline(always)]
+        |engine| state::with_engine(engine, &mut ready),
+    )
 }

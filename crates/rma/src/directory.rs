@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use dunlin_coll::{Members, Team};
 use dunlin_datatype::Buffer;
 use dunlin_engine::Peer;
+use dunlin_params::settings::engine::Matching;
 use dunlin_runtime::Blocked;
 
 use crate::segment::Descriptor;
@@ -55,9 +56,17 @@ impl<S: Default> Directory<S> {
         team: &Team,
         call: &'static str,
         key: dunlin_engine::Context,
-        segment: Option<Segment>,
+        mut segment: Option<Segment>,
     ) -> Result<Self, ExchangeError> {
         let (size, rank) = (team.size(), team.rank());
+        let job = dunlin_runtime::job();
+        let mut neighbours = job.nodes.ranks_of(job.node()).map(Peer);
+        if let (Some(segment), Some(neighbour)) = (&mut segment, neighbours.find(|&peer| peer.0 != job.rank))
+            && can_map(neighbour)
+            && dunlin_params::get().engine.matching != Matching::Fabric
+        {
+            segment.allow_kernel_copy(neighbour);
+        }
         let own = segment.as_ref().map_or(Descriptor::zeroed(), |segment| segment.descriptor);
         let mut directory = segment.map(|segment| Self {
             first: new_chunk(size.min(CHUNK)),

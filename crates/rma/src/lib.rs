@@ -4,9 +4,10 @@
 //! shows each as a [`Target`], and work on those through a [`Context`], which tells when operations are complete.
 //! Where the target's memory is [`mapped`], an operation is a load, a store or an atomic instruction, and is complete
 //! on return. Otherwise it becomes requests that the target serves in their order, in its own progress or by its
-//! helper thread.
+//! helper thread. Where the network has RDMA, puts and gets without gaps need neither.
 
 mod atomics;
+mod attached;
 mod context;
 mod copy;
 mod directory;
@@ -19,6 +20,7 @@ pub mod memory;
 mod operation;
 mod order;
 mod origin;
+mod rdma;
 mod segment;
 mod serve;
 mod state;

@@ -7,6 +7,7 @@ use dunlin_engine::{Pace, Payload, Peer, RequestId};
 
 use crate::copy::store_once;
 use crate::lock::Reply;
+use crate::rdma::Transfers;
 use crate::segment::SegmentId;
 use crate::state::{Engine, HANDLER};
 use crate::wire::{self, Header, Kind};
@@ -21,6 +22,9 @@ pub(crate) struct Link {
     pub is_near: bool,
     /// The number of the last request.
     pub issued: u64,
+    /// That of the last one that changes the peer's memory.
+    last_write: u64,
+    pub transfers: Transfers,
     /// The last request that was waited for, and whether the one before it was too. A program that completes each
     /// put by itself has the next one ask for its answer, which saves a packet.
     awaited: u64,
@@ -76,6 +80,8 @@ impl Link {
             fragment: engine.link(peer).fragment.min(wire::MAX_LEN),
             is_near: crate::can_map(peer),
             issued: 0,
+            last_write: 0,
+            transfers: Transfers::default(),
             awaited: 0,
             is_stepwise: false,
             completed: 0,
@@ -91,6 +97,9 @@ impl Link {
     #[inline]
     pub(crate) fn number(&mut self, header: Header, sink: Sink) -> u64 {
         self.issued += 1;
+        if header.kind.writes() {
+            self.last_write = self.issued;
+        }
         if header.is_answered {
             self.active.push_back(Active { number: self.issued, sink });
         }
@@ -173,6 +182,16 @@ impl Link {
         self.settle(engine);
         (self.completed >= number)
             .then(|| if self.refusal.is_empty() { Ok(()) } else { Err(self.take_refusal()) })
+    }
+
+    pub(crate) fn has_unconfirmed_writes(&mut self, engine: &mut Engine) -> bool {
+        self.settle(engine);
+        self.last_write > self.completed
+    }
+
+    pub(crate) fn forget_repeated_transfers(&mut self, engine: &mut Engine) {
+        self.settle(engine);
+        self.transfers.forget_repeated(self.completed);
     }
 
     pub(crate) fn take_reply(&mut self, segment: SegmentId) -> Option<Reply> {

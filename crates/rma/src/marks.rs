@@ -14,7 +14,7 @@ pub(crate) struct Mark {
 }
 
 /// How far a request has come.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// Its local buffers are free.
     Local,

@@ -14,6 +14,9 @@ use crate::{Atomic, Context, Place, Result, Target, Ticket, Word, mapped};
 /// The longest integer that can be compared and swapped.
 const MAX_SWAP: usize = 16;
 
+/// The most bytes that are combined with the latch closed. Closing it waits for the stores of the piece before.
+const LATCHED: usize = 64 << 10;
+
 /// What to do at a [`Place`]. The buffers are in use until the operation's [`Ticket`] is complete. Each is at least
 /// as long as the place, unless it may be empty.
 #[derive(Clone, Copy)]
@@ -27,8 +30,9 @@ pub enum Operation<B> {
         source: B,
         old: B,
     },
-    /// Stores `new` if the place's one integer equals `expected`, and leaves its earlier value in `old`.
+    /// Stores `new` if the place's one element has the bits of `expected`, and leaves its earlier value in `old`.
     CompareSwap {
+        is_integer: bool,
         new: B,
         expected: B,
         old: B,
@@ -56,8 +60,8 @@ impl Context {
             Operation::Put(source) => self.put(target, place, source),
             Operation::Get(result) => self.get(target, place, result),
             Operation::Combine { kernel, source, old } => self.combine(target, place, kernel, source, old),
-            Operation::CompareSwap { new, expected, old } => {
-                self.compare_swap(target, place, [new, expected], old)
+            Operation::CompareSwap { is_integer, new, expected, old } => {
+                self.compare_swap(target, place, is_integer, [new, expected], old)
             }
         }
     }
@@ -76,7 +80,13 @@ impl Context {
         // SAFETY: a word outlives the call that it is lent to, which has read it on return.
         let lend = |word: &W| unsafe { Buffer::bytes(std::ptr::from_ref(word).cast(), size_of::<W>()) };
         if let Atomic::SetIf(expected) = atomic {
-            return self.compare_swap(target, place, [&lend(&value), &lend(&W::truncate(expected))], old);
+            return self.compare_swap(
+                target,
+                place,
+                true,
+                [&lend(&value), &lend(&W::truncate(expected))],
+                old,
+            );
         }
         let kernel = atomic.operator().and_then(|operator| Kernel::new(operator, W::ELEMENT));
         let source = if atomic == Atomic::Load { Buffer::EMPTY } else { lend(&value) };
@@ -129,6 +139,7 @@ impl Context {
         &self,
         target: &Target,
         place: Place,
+        is_integer: bool,
         operands: [&Buffer; 2],
         old: &Buffer,
     ) -> Result<Ticket> {
@@ -139,14 +150,14 @@ impl Context {
         let Some(memory) = target.reach(place)? else {
             // SAFETY: the array outlives the buffer, whose bytes have left on return.
             let both = unsafe { Buffer::bytes(both.as_ptr(), both.len()) };
-            return Ok(self.request_swap(target, place, &both, old));
+            return Ok(self.request_swap(target, place, is_integer, &both, old));
         };
         mapped::read(|| {
             let _engine = hold_if_owned(target.atomics());
-            target.atomics().compare_swap(&memory, &both[..len], &both[len..], earlier);
+            target.atomics().compare_swap(&memory, is_integer, &both[..len], &both[len..], earlier);
         });
-        // A misaligned integer is stored plainly.
-        if len > size_of::<u64>() || !memory.base().addr().is_multiple_of(len) {
+        // Only an aligned integer is stored by an atomic instruction.
+        if !is_integer || len > size_of::<u64>() || !memory.base().addr().is_multiple_of(len) {
             mapped::note_store();
         }
         store_once(old, 0, earlier);
@@ -171,9 +182,12 @@ impl Deferred {
             Operation::Combine { kernel, source, old } => {
                 Operation::Combine { kernel, source: keep(source), old: old.clone() }
             }
-            Operation::CompareSwap { new, expected, old } => {
-                Operation::CompareSwap { new: keep(new), expected: keep(expected), old: old.clone() }
-            }
+            Operation::CompareSwap { is_integer, new, expected, old } => Operation::CompareSwap {
+                is_integer,
+                new: keep(new),
+                expected: keep(expected),
+                old: old.clone(),
+            },
         };
         Ok(Self {
             operation,
@@ -190,7 +204,9 @@ impl Deferred {
             Operation::Put(source) => Operation::Put(source),
             Operation::Get(result) => Operation::Get(result),
             Operation::Combine { kernel, source, old } => Operation::Combine { kernel: *kernel, source, old },
-            Operation::CompareSwap { new, expected, old } => Operation::CompareSwap { new, expected, old },
+            Operation::CompareSwap { is_integer, new, expected, old } => {
+                Operation::CompareSwap { is_integer: *is_integer, new, expected, old }
+            }
         };
         context.start(
             target,
@@ -238,7 +254,9 @@ fn hold_if_owned(atomics: Atomics) -> Option<dunlin_runtime::Guard> {
 fn combine_mapped(atomics: Atomics, kernel: Kernel, memory: &Buffer, source: &Buffer, old: &Buffer) {
     let mut stages = MaybeUninit::<[[u8; PIECE]; 2]>::uninit();
     let [source_stage, old_stage] = [0, PIECE].map(|at| stages.as_mut_ptr().cast::<u8>().wrapping_add(at));
-    let step = PIECE - PIECE % kernel.element().size();
+    let is_staged = source.contiguous().is_none() || !old.is_empty();
+    let most = if is_staged { PIECE } else { LATCHED };
+    let step = most - most % kernel.element().size();
     for start in (0..memory.len()).step_by(step) {
         let len = step.min(memory.len() - start);
         let data_len = if kernel.operator() == Operator::NoOp { 0 } else { len };

@@ -8,6 +8,7 @@ use crate::atomics::PIECE;
 use crate::context::{Context, Delivery, Ticket, await_peer};
 use crate::link::Sink;
 use crate::marks::Mark;
+use crate::segment::SegmentId;
 use crate::state::{self, Engine, Links, State};
 use crate::wire::{Bulk, Header, Kind, Series};
 use crate::{Place, Target};
@@ -31,6 +32,12 @@ impl Context {
     /// Puts or gets `local`.
     #[inline(always)]
     pub(crate) fn transfer(&self, kind: Kind, target: &Target, place: Place, local: &Buffer) -> Ticket {
+        if let Some(&(key, shortest)) = target.key.as_deref()
+            && place.len >= shortest
+            && let Some(ticket) = self.try_rdma(kind, target, key, place, local)
+        {
+            return ticket;
+        }
         if place.len > ALWAYS_COPIED
             && place.layout.is_none()
             && place.len >= dunlin_params::get().rma.bulk_size
@@ -103,10 +110,12 @@ impl Context {
         &self,
         target: &Target,
         place: Place,
+        is_integer: bool,
         operands: &Buffer,
         old: &Buffer,
     ) -> Ticket {
         let header = Header {
+            element: is_integer.into(),
             len: place.len,
             at: place.offset as u64,
             ..Header::new(Kind::CompareSwap, target.segment)
@@ -122,18 +131,11 @@ impl Context {
     fn transfer_bulk(&self, kind: Kind, target: &Target, place: Place, local: &Buffer) -> Ticket {
         let peer = target.peer();
         with_room(peer, |state, engine| {
-            let (context, tag) = &mut state.bulk;
-            *tag = (*tag + 1) % (1 << 30);
-            let bulk = Bulk { context: context.0, tag: u64::from(*tag), len: place.len as u64 };
-            let local = &local.prefix(place.len);
-            let (kind, message) = match kind {
-                Kind::Put => (Kind::BulkPut, engine.isend(peer, bulk.envelope(), local, Mode::Standard)),
-                _ => (Kind::BulkGet, engine.irecv(bulk.pattern(), local)),
-            };
-            let header = Header { at: place.offset as u64, ..Header::new(kind, target.segment) };
+            let (header, bulk, sink) =
+                state.start_bulk(engine, kind, peer, target.segment, place.offset, &local.prefix(place.len));
             // SAFETY: the value outlives the buffer, which is only read.
             let payload = unsafe { Buffer::bytes((&raw const bulk).cast(), size_of::<Bulk>()) };
-            self.issue(&mut state.links, engine, peer, header, Payload::all(&payload), Sink::Message(message))
+            self.issue(&mut state.links, engine, peer, header, Payload::all(&payload), sink)
         })
     }
 
@@ -163,6 +165,28 @@ impl Context {
             dunlin_runtime::summon(peer);
         }
         Ticket(local)
+    }
+}
+
+impl State {
+    /// Starts this end of the message that puts or gets `local`. Returns the request that starts the other.
+    pub(crate) fn start_bulk(
+        &mut self,
+        engine: &mut Engine,
+        kind: Kind,
+        peer: Peer,
+        segment: SegmentId,
+        offset: usize,
+        local: &Buffer,
+    ) -> (Header, Bulk, Sink) {
+        let (context, tag) = &mut self.bulk;
+        *tag = (*tag + 1) % (1 << 30);
+        let bulk = Bulk { context: context.0, tag: u64::from(*tag), len: local.len() as u64 };
+        let (kind, message) = match kind {
+            Kind::Put => (Kind::BulkPut, engine.isend(peer, bulk.envelope(), local, Mode::Standard)),
+            _ => (Kind::BulkGet, engine.irecv(bulk.pattern(), local)),
+        };
+        (Header { at: offset as u64, ..Header::new(kind, segment) }, bulk, Sink::Message(message))
     }
 }
 

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use dunlin_runtime::network::Lasting;
+use dunlin_runtime::network::Cacheable;
+use dunlin_transport::{Access, Key, Peer, Region, Transport};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::atomics::Atomics;
+use crate::attached::Attached;
 use crate::latch::Latch;
 use crate::lock::Lock;
 use crate::lock::queue::Queue;
@@ -34,7 +36,7 @@ pub struct Segment {
     pub(crate) base: usize,
     pub(crate) control: Arc<ControlBlock>,
     /// Lets a fabric keep each range registered, by its start.
-    cacheable: Mutex<BTreeMap<usize, Lasting>>,
+    cacheable: Mutex<BTreeMap<usize, Cacheable>>,
 }
 
 /// What another process must know to reach a segment.
@@ -49,7 +51,13 @@ pub(crate) struct Descriptor {
     pub tag: usize,
     pub id: SegmentId,
     /// 1 for [`Atomics::Shared`], else 0.
-    pub has_shared_atomics: u32,
+    pub has_shared_atomics: u16,
+    /// Each is 1 if its key is set, else 0.
+    pub has_fabric_key: u8,
+    pub has_node_key: u8,
+    /// For a network adapter, and for copies by the kernel.
+    pub fabric_key: Key,
+    pub node_key: Key,
 }
 
 /// Names a segment to the process that exposed it.
@@ -79,8 +87,8 @@ pub(crate) struct Exposed {
 
 enum Bounds {
     Fixed(usize),
-    /// The end of each attached range by its start. Offsets are addresses.
-    Attached(BTreeMap<usize, usize>),
+    /// Offsets are addresses.
+    Attached(Attached),
 }
 
 /// This process's segments.
@@ -111,7 +119,39 @@ impl Segment {
             location: None,
             has_direct_atomics: false,
         };
-        Self::new(everything, Bounds::Attached(BTreeMap::new()), tag)
+        Self::new(everything, Bounds::Attached(Attached::default()), tag)
+    }
+
+    /// Pins the memory, and lets other nodes put and get by RDMA, if the network can. Otherwise they send requests.
+    #[must_use]
+    pub fn with_rdma(mut self) -> Self {
+        if self.base != 0 && self.descriptor.len > 0 && !self.has_rdma() {
+            // SAFETY: the memory stays valid until the segment is dropped, which withdraws the key.
+            let key =
+                unsafe { dunlin_runtime::network::expose_segment(self.base as *mut u8, self.descriptor.len) };
+            (self.descriptor.has_fabric_key, self.descriptor.fabric_key) =
+                (key.is_some().into(), key.unwrap_or_default());
+        }
+        self
+    }
+
+    /// Lets the node's ranks, of which `neighbour` is one, copy through the kernel what they cannot map.
+    pub(crate) fn allow_kernel_copy(&mut self, neighbour: Peer) {
+        let Descriptor { data, len, .. } = self.descriptor;
+        if self.base != 0 && data.extent.len == 0 && len >= dunlin_params::get().rma.bulk_size {
+            let mut engine = dunlin_runtime::enter();
+            engine.link(neighbour);
+            // SAFETY: the memory outlives the directory through which the others learn the key.
+            let key = unsafe {
+                engine.transport().expose(neighbour, Region { base: self.base as *mut u8, len }, Access::Put)
+            };
+            (self.descriptor.has_node_key, self.descriptor.node_key) =
+                (key.is_ok().into(), key.unwrap_or_default());
+        }
+    }
+
+    pub fn has_rdma(&self) -> bool {
+        self.descriptor.has_fabric_key != 0
     }
 
     /// Serves requests only for the first `len` bytes of the memory that was [exposed](Self::expose).
@@ -121,30 +161,19 @@ impl Segment {
         self.allow_caching(self.base as *mut u8, len);
     }
 
-    /// Adds memory to a dynamic segment, unless it overlaps what is attached.
+    /// Adds memory to a dynamic segment. If it overlaps what is attached, `may_overlap` decides.
     ///
     /// # Safety
     /// The memory stays valid until it is detached or the segment is dropped.
-    pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
-        let (start, end) = (base.expose_provenance(), base.addr().saturating_add(len));
-        self.with_bounds(|bounds| {
-            let Bounds::Attached(ranges) = bounds else {
-                unreachable!("only dynamic segments grow by parts")
-            };
-            match ranges.range(..end.max(start + 1)).next_back() {
-                // An empty range holds no byte, so another may take its place.
-                Some((&other, &other_end)) if other_end > start && len > 0 => Err(Error::new(format!(
-                    "addresses {start:#x}..{end:#x} overlap the attached {other:#x}..{other_end:#x}"
-                ))),
-                Some((_, &other_end)) if other_end > start => Ok(()),
-                _ => {
-                    ranges.insert(start, end);
-                    Ok(())
-                }
+    pub unsafe fn attach(&self, base: *mut u8, len: usize, may_overlap: impl FnOnce() -> bool) -> Result<()> {
+        let range = base.expose_provenance()..base.addr().saturating_add(len);
+        match self.with_attached(|attached| attached.insert(range.clone())) {
+            Ok(()) if len > 0 => self.allow_caching(base, len),
+            Ok(()) => {}
+            Err(_) if may_overlap() => self.with_attached(|attached| attached.insert_overlapping(range)),
+            Err(other) => {
+                return Err(Error::new(format!("addresses {range:#x?} overlap the attached {other:#x?}")));
             }
-        })?;
-        if len > 0 {
-            self.allow_caching(base, len);
         }
         Ok(())
     }
@@ -152,9 +181,13 @@ impl Segment {
     /// Tells whether memory was attached at `base`.
     pub fn detach(&self, base: *const u8) -> bool {
         self.cacheable.lock().remove(&base.addr());
+        self.with_attached(|attached| attached.remove(base.addr()))
+    }
+
+    fn with_attached<R>(&self, visit: impl FnOnce(&mut Attached) -> R) -> R {
         self.with_bounds(|bounds| match bounds {
-            Bounds::Attached(ranges) => ranges.remove(&base.addr()).is_some(),
-            Bounds::Fixed(_) => false,
+            Bounds::Attached(attached) => visit(attached),
+            Bounds::Fixed(_) => unreachable!("only dynamic segments grow by parts"),
         })
     }
 
@@ -177,14 +210,22 @@ impl Segment {
             tag,
             id: state::with(|state, _| state.segments.insert(exposed))?,
             has_shared_atomics: has_shared_atomics.into(),
+            has_fabric_key: 0,
+            has_node_key: 0,
+            fabric_key: Key::default(),
+            node_key: Key::default(),
         };
         Ok(Self { descriptor, base: memory.base.expose_provenance(), control, cacheable: Mutex::default() })
     }
 
     fn allow_caching(&self, base: *mut u8, len: usize) {
+        // A null base makes offsets addresses, and says nothing of what is mapped there.
+        if base.is_null() {
+            return;
+        }
         let mut cacheable = self.cacheable.lock();
         cacheable.remove(&base.addr());
-        cacheable.insert(base.addr(), Lasting::new(base, len));
+        cacheable.insert(base.addr(), Cacheable::new(base, len));
     }
 
     fn with_bounds<R>(&self, visit: impl FnOnce(&mut Bounds) -> R) -> R {
@@ -196,6 +237,9 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
+        if self.has_rdma() {
+            dunlin_runtime::network::withdraw_segment(self.descriptor.fabric_key);
+        }
         let SegmentId(id) = self.descriptor.id;
         state::with(|state, _| {
             state.segments.by_id[id as usize] = None;
@@ -261,28 +305,7 @@ impl Exposed {
         match &self.bounds {
             Bounds::Fixed(len) if range.start >= 0 && range.end <= *len as i128 => Ok(()),
             Bounds::Fixed(len) => Err(Error::outside(range.start, range.end, *len)),
-            Bounds::Attached(ranges) => check_attached(ranges, range),
+            Bounds::Attached(attached) => attached.check(range),
         }
     }
-}
-
-/// An access may run from one attached range into the next, if they abut.
-fn check_attached(ranges: &BTreeMap<usize, usize>, Range { start, end }: Range<i128>) -> Result<()> {
-    let below =
-        |address: i128| ranges.range(..=address as usize).next_back().map(|(&start, &end)| start..end);
-    let mut covered = start;
-    while covered < end {
-        match below(covered) {
-            Some(range) if covered >= 0 && range.end as i128 > covered => covered = range.end as i128,
-            nearest => {
-                let nearest = nearest.or_else(|| ranges.first_key_value().map(|(&start, &end)| start..end));
-                let nearest =
-                    nearest.map_or("it has none".into(), |range| format!("the nearest is {range:#x?}"));
-                return Err(Error::new(format!(
-                    "the access to addresses {start:#x}..{end:#x} is outside the target's attached memory; {nearest}"
-                )));
-            }
-        }
-    }
-    Ok(())
 }

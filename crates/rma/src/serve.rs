@@ -89,7 +89,7 @@ fn serve(state: &mut State, engine: &mut Engine, peer: Peer, header: Header, pay
 fn update(segment: &Exposed, header: Header, memory: &Buffer, data: &[u8], earlier: &mut [u8]) {
     if header.kind == Kind::CompareSwap {
         let (new, expected) = data.split_at(header.len);
-        return segment.atomics().compare_swap(memory, new, expected, earlier);
+        return segment.atomics().compare_swap(memory, header.element == 1, new, expected, earlier);
     }
     segment.atomics().combine(header.kernel(), memory, 0, data, earlier);
 }

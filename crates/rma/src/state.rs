@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Active, Context, Pace, Payload, Peer, RequestId};
+use dunlin_engine::{Active, Context, Pace, Payload, Peer, PeerMap, RequestId};
 use dunlin_params::settings::rma::Rma as Settings;
 pub(crate) use dunlin_runtime::Engine;
 
@@ -36,7 +36,7 @@ pub(crate) struct State {
 /// A link for each peer that has had one-sided traffic with this process.
 #[derive(Default)]
 pub(crate) struct Links {
-    by_peer: Vec<Option<Box<Link>>>,
+    by_peer: PeerMap<Link>,
     /// The peers whose links have parked packets.
     backlog: Vec<Peer>,
     /// Bounce buffers in use.
@@ -92,18 +92,16 @@ impl State {
 impl Links {
     #[inline(always)]
     pub(crate) fn to(&mut self, peer: Peer, engine: &mut Engine) -> &mut Link {
-        if !matches!(self.by_peer.get(peer.index()), Some(Some(_))) {
+        if self.by_peer.get(peer).is_none() {
             return self.add(peer, engine);
         }
-        self.by_peer[peer.index()].as_mut().expect("checked above")
+        self.by_peer.get_mut(peer).expect("checked above")
     }
 
     #[cold]
     fn add(&mut self, peer: Peer, engine: &mut Engine) -> &mut Link {
-        if self.by_peer.len() <= peer.index() {
-            self.by_peer.resize_with(peer.index() + 1, || None);
-        }
-        self.by_peer[peer.index()].insert(Box::new(Link::new(peer, engine)))
+        self.by_peer.insert(peer, Link::new(peer, engine));
+        self.by_peer.get_mut(peer).expect("inserted above")
     }
 
     /// Sends a packet, or copies it to a bounce buffer from which progress will.
@@ -151,7 +149,7 @@ impl Links {
     /// Tells whether packets are still parked.
     fn unpark(&mut self, engine: &mut Engine) -> bool {
         self.backlog.retain(|&peer| {
-            let link = self.by_peer[peer.index()].as_mut().expect("a backlog has its link");
+            let link = self.by_peer.get_mut(peer).expect("a backlog has its link");
             self.parked -= link.unpark(engine);
             dunlin_runtime::summon(peer);
             link.parked() > 0

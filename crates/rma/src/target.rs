@@ -6,6 +6,7 @@ use dunlin_datatype::{Buffer, Layout};
 use dunlin_engine::Peer;
 
 use dunlin_runtime::memory::Mapping;
+use dunlin_transport::Key;
 
 use crate::atomics::Atomics;
 use crate::memory::{Location, attach};
@@ -24,6 +25,8 @@ pub struct Target {
     /// Null if it is not mapped, and then neither is the data.
     control: *const Control,
     has_shared_atomics: bool,
+    /// Set if RDMA or the kernel reaches the segment, with the least length for which that pays.
+    pub(crate) key: Option<Box<(Key, usize)>>,
     _mappings: [Option<Arc<Mapping>>; 2],
 }
 
@@ -61,7 +64,10 @@ impl Target {
             let mapping = (may_map && extent.len > 0).then(|| attach(extent))??;
             Some((mapping.as_ptr().wrapping_add(offset), Some(mapping)))
         };
-        let Some((control, control_mapping)) = map(descriptor.control) else { return unmapped };
+        let Some((control, control_mapping)) = map(descriptor.control) else {
+            let has_rdma = descriptor.has_fabric_key != 0 && dunlin_runtime::network::has_rdma(peer);
+            return Self { key: has_rdma.then(|| Box::new((descriptor.fabric_key, 0))), ..unmapped };
+        };
         let (theirs, ours) = (descriptor.data, own.descriptor.data);
         let (base, mapping) = if theirs.extent == ours.extent && ours.extent.len > 0 {
             // The parts of a contiguous shared window must lie side by side here too.
@@ -69,7 +75,9 @@ impl Target {
         } else {
             map(theirs).unwrap_or_default()
         };
-        Self { base, control: control.cast(), _mappings: [control_mapping, mapping], ..unmapped }
+        let shortest = dunlin_params::get().rma.bulk_size;
+        let key = (descriptor.has_node_key != 0).then(|| Box::new((descriptor.node_key, shortest)));
+        Self { base, key, control: control.cast(), _mappings: [control_mapping, mapping], ..unmapped }
     }
 
     fn unmapped(peer: Peer, descriptor: &Descriptor) -> Self {
@@ -81,6 +89,7 @@ impl Target {
             segment: descriptor.id,
             control: std::ptr::null(),
             has_shared_atomics: descriptor.has_shared_atomics != 0,
+            key: None,
             _mappings: [None, None],
         }
     }

@@ -52,7 +52,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub kind: Kind,
-    /// The [kernel](Self::kernel), if the kind has one.
+    /// The [kernel](Self::kernel), if the kind has one. For `CompareSwap`, `element` is 1 for an integer.
     pub operator: u8,
     pub element: u8,
     pub segment: SegmentId,
@@ -105,6 +105,12 @@ impl Kind {
             LockReply,
         ]
     };
+
+    /// Whether the request may change the target's memory.
+    #[inline]
+    pub(crate) const fn writes(self) -> bool {
+        matches!(self, Self::Put | Self::Combine | Self::Fetch | Self::CompareSwap | Self::BulkPut)
+    }
 
     /// Whether a request is of no use without its answer.
     #[inline]

@@ -17,6 +17,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::arena::Arena;
 use crate::environment::Limit;
 use crate::globals::Image;
+use crate::registered::Registrar;
 use crate::symmetric::Exposure;
 use crate::{OrFail, collective, setup};
 
@@ -30,6 +31,7 @@ const LARGE: usize = 32 << 20;
 pub(crate) struct Heap {
     /// These come first, so that they end before the block does.
     exposure: Exposure,
+    registrar: Option<Registrar>,
     copy_on_fork: Option<CopyOnFork>,
     block: Block,
     /// Where the heap starts in the block.
@@ -77,8 +79,19 @@ impl Heap {
         let memory = Memory { base, len: capacity, location, has_direct_atomics: true };
         // SAFETY: the exposure ends before the block does.
         let exposure = unsafe { Exposure::new(world, key, memory, program, globals) };
-        let arena = Arena::default();
-        Self { exposure, copy_on_fork: None, block, skip, arena, limit, capacity, reserved: 0, dirty: 0 }
+        let (arena, registrar) = (Arena::default(), Registrar::new(world, key.derive([u64::MAX])));
+        Self {
+            exposure,
+            registrar,
+            copy_on_fork: None,
+            block,
+            skip,
+            arena,
+            limit,
+            capacity,
+            reserved: 0,
+            dirty: 0,
+        }
     }
 
     fn base(&self) -> *mut u8 {
@@ -144,12 +157,16 @@ impl Heap {
         // SAFETY: `make_room` has reserved up to the end of every allocation, rounded up.
         unsafe { self.exposure.set_heap_len(top) };
         self.dirty = self.dirty.max(top.next_multiple_of(page_size()));
-        if self.reserved - top >= 2 * LARGE {
-            let kept = top.next_multiple_of(STEP);
+        if self.reserved - top < 2 * LARGE {
+            return;
+        }
+        let pinned = self.registrar.as_mut().map_or(0, |registrar| registrar.trim(top));
+        let kept = top.next_multiple_of(STEP).max(pinned);
+        if kept < self.reserved {
             let freed = self.reserved - kept;
             self.set_reserved(kept);
             self.block.release(self.skip + kept, freed);
-            self.dirty = kept;
+            self.dirty = self.dirty.min(kept);
         }
     }
 
@@ -253,8 +270,13 @@ fn is_alignment(alignment: usize) -> bool {
 fn finish(routine: &'static str, mut heap: MutexGuard<Heap>, offset: usize, size: usize) -> *mut u8 {
     heap.arena.insert(offset, size);
     heap.adjust();
-    setup::world(routine).all.barrier(routine);
-    heap.base().wrapping_add(offset)
+    let (world, base, reserved) = (&setup::world(routine).all, heap.base(), heap.reserved);
+    if let Some(registrar) = &mut heap.registrar {
+        // SAFETY: `adjust` keeps what the registrar needs, and the registrar ends before the block.
+        unsafe { registrar.cover(routine, &world.coll, base, offset..offset + size, reserved) };
+    }
+    world.barrier(routine);
+    base.wrapping_add(offset)
 }
 
 /// Completes this PE's operations, since each of these routines acts as a barrier.

@@ -31,6 +31,7 @@ mod exit;
 mod globals;
 mod heap;
 mod lock;
+mod registered;
 mod setup;
 mod strided;
 mod symmetric;

@@ -14,9 +14,9 @@ use dunlin_rma::{Directory, Memory, Segment, Target};
 use dunlin_runtime::Bell;
 use dunlin_runtime::memory::Extent;
 
-use crate::OrFail;
 use crate::globals::Image;
 use crate::team::TeamHandle;
+use crate::{OrFail, registered};
 
 const HEAP: usize = 0;
 const GLOBALS: usize = 1;
@@ -97,9 +97,13 @@ impl Exposure {
         let directories = Box::new([HEAP, GLOBALS].map(|area| {
             // SAFETY: the caller's promise, and the variables last as long as the process.
             let segment = unsafe { Segment::expose(areas[area], tags[area]) }.or_fail(ROUTINE);
-            if area == HEAP {
-                segment.limit(0);
-            }
+            let segment = match area {
+                HEAP => {
+                    segment.limit(0);
+                    segment
+                }
+                _ => segment.with_rdma(),
+            };
             Directory::exchange(world, ROUTINE, key.derive([area as u64]), Some(segment)).or_fail(ROUTINE)
         }));
 
@@ -146,6 +150,12 @@ impl Spot {
         let (area, offset) = locate(address, len).filter(|_| peer.index() < MAP.n_pes.load(Relaxed))?;
         // SAFETY: while there are PEs, there is an exposure, and no call overlaps its end.
         let directory: &'static Directory = unsafe { &(*MAP.directories.load(Relaxed))[area] };
+        let is_remote = area == HEAP && view(peer).is_none_or(|view| view.bases[HEAP].is_null());
+        // SAFETY: a program accesses only what it has allocated.
+        let part = if is_remote { unsafe { registered::find(peer, offset..offset + len) } } else { None };
+        if let Some((target, offset)) = part {
+            return Some(Self { target, offset, base: ptr::null_mut() });
+        }
         let target = &directory.member(peer.index()).target;
         let is_symmetric =
             area == HEAP || target.tag() == directory.member(crate::setup::my_pe() as usize).target.tag();

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use dunlin_mpi::{Info, Result, error};
 use dunlin_rma::memory::Allocation;
 use dunlin_runtime::memory;
-use dunlin_runtime::network::Lasting;
+use dunlin_runtime::network::Cacheable;
 use parking_lot::Mutex;
 
 /// The kernel allows a process about 65,000 mappings, and the program needs its share.
@@ -26,7 +26,7 @@ struct Heap {
 }
 
 struct Entry {
-    cacheable: Lasting,
+    cacheable: Cacheable,
     layout: Layout,
     /// `None` for memory of the process's allocator.
     shared: Option<Allocation>,
@@ -49,7 +49,7 @@ pub fn alloc_mem(size: usize, info: Info) -> Result<usize> {
         // SAFETY: the size is not zero.
         None => NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refusal)?.as_ptr(),
     };
-    heap.live.insert(base.addr(), Entry { cacheable: Lasting::new(base, size), layout, shared });
+    heap.live.insert(base.addr(), Entry { cacheable: Cacheable::new(base, size), layout, shared });
     Ok(base.expose_provenance())
 }
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use dunlin_datatype::{Buffer, Kernel, Operator};
+use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 use dunlin_mpi::datatype::Datatype;
 use dunlin_mpi::op::Op;
-use dunlin_mpi::win::{Flavor, LockType, Remote, Started, Win};
+use dunlin_mpi::win::{Flavor, Habits, LockType, Remote, Started, Win};
 use dunlin_mpi::{Comm, Group, Identity, Info, Request, Result, ensure};
 
 use crate::datatype::{Item, buffer};
 use crate::handle::Object;
-use crate::{choices, consts, object};
+use crate::{Abi, choices, consts, object};
 
 object!(Win: Arc<Win>, Win);
 choices!(LockType: LockType { LOCK_SHARED => Shared, LOCK_EXCLUSIVE => Exclusive });
@@ -41,7 +41,7 @@ impl Object for Arc<Win> {
     }
 }
 
-pub unsafe fn win_create(
+pub unsafe fn win_create<A: Abi>(
     base: *mut u8,
     size: usize,
     disp_unit: usize,
@@ -49,24 +49,31 @@ pub unsafe fn win_create(
     comm: &Comm,
 ) -> Result<Arc<Win>> {
     // SAFETY: the C caller lends this memory until it frees the window.
-    unsafe { Win::create(base, size, disp_unit, &info, comm) }
+    unsafe { Win::create(base, size, disp_unit, &info, comm, habits::<A>()) }.inspect(allow_habits::<A>)
 }
 
-pub fn win_allocate(size: usize, disp_unit: usize, info: Info, comm: &Comm) -> Result<(*mut u8, Arc<Win>)> {
-    Win::allocate(size, disp_unit, &info, comm).map(|win| (win.part().base, win))
-}
-
-pub fn win_allocate_shared(
+pub fn win_allocate<A: Abi>(
     size: usize,
     disp_unit: usize,
     info: Info,
     comm: &Comm,
 ) -> Result<(*mut u8, Arc<Win>)> {
-    Win::allocate_shared(size, disp_unit, &info, comm).map(|win| (win.part().base, win))
+    Win::allocate(size, disp_unit, &info, comm).inspect(allow_habits::<A>).map(|win| (win.part().base, win))
 }
 
-pub fn win_create_dynamic(info: Info, comm: &Comm) -> Result<Arc<Win>> {
-    Win::create_dynamic(&info, comm)
+pub fn win_allocate_shared<A: Abi>(
+    size: usize,
+    disp_unit: usize,
+    info: Info,
+    comm: &Comm,
+) -> Result<(*mut u8, Arc<Win>)> {
+    Win::allocate_shared(size, disp_unit, &info, comm)
+        .inspect(allow_habits::<A>)
+        .map(|win| (win.part().base, win))
+}
+
+pub fn win_create_dynamic<A: Abi>(info: Info, comm: &Comm) -> Result<Arc<Win>> {
+    Win::create_dynamic(&info, comm).inspect(allow_habits::<A>)
 }
 
 pub fn win_shared_query(win: &Win, rank: i32) -> Result<(usize, usize, *mut u8)> {
@@ -231,14 +238,18 @@ pub unsafe fn compare_and_swap(
     if rank == dunlin_mpi::PROC_NULL {
         return Ok(());
     }
-    let is_integer =
-        datatype.element().is_some_and(|element| element.is_integer() && element.size() == datatype.size());
-    ensure!(is_integer, Type, "{datatype} is not an integer, logical or byte type");
+    let element = datatype.element().filter(|element| element.size() == datatype.size());
+    let is_integer = element.is_some_and(|element| element.is_integer());
+    let is_tolerated = || {
+        matches!(element, Some(Element::F32 | Element::F64))
+            && win.tolerates(Habits::OpenMpi, "MPI_Compare_and_swap on a floating-point type")
+    };
+    ensure!(is_integer || is_tolerated(), Type, "{datatype} is not an integer, logical or byte type");
     ensure!(!(new.is_null() || expected.is_null() || result.is_null()), Buffer, "a buffer is a null pointer");
     // SAFETY: the C caller's buffers. The operands have been read before the result is written.
     let [new, expected, result] =
         [new, expected, result].map(|at| unsafe { Buffer::bytes(at, datatype.size()) });
-    win.compare_and_swap(&new, &expected, &result, rank, disp).map(drop)
+    win.compare_and_swap(&new, &expected, &result, is_integer, rank, disp).map(drop)
 }
 
 pub fn win_fence(assert: i32, win: &Win) -> Result<()> {
@@ -304,6 +315,14 @@ pub fn win_sync(win: &Win) -> Result<()> {
     Ok(())
 }
 
+fn habits<A: Abi>() -> Option<Habits> {
+    (!A::IS_STANDARD).then_some(if A::IS_OPEN_MPI { Habits::OpenMpi } else { Habits::Mpich })
+}
+
+fn allow_habits<A: Abi>(win: &Arc<Win>) {
+    habits::<A>().into_iter().for_each(|habits| win.allow(habits));
+}
+
 fn checks(assert: i32) -> bool {
     assert & consts::MODE_NOCHECK == 0
 }
@@ -335,7 +354,10 @@ unsafe fn combine(
         let is_alike = other.element() == datatype.element()
             || count == 0
             || other.size() == 0
-            || rank == dunlin_mpi::PROC_NULL;
+            || rank == dunlin_mpi::PROC_NULL
+            || kernel.operator() == Operator::Replace
+                && (other.size() * count).is_multiple_of(kernel.element().size())
+                && win.tolerates(Habits::OpenMpi, "MPI_REPLACE between different types");
         ensure!(
             is_alike,
             Type,

@@ -79,24 +79,25 @@ impl Win {
         self.perform(remote, len, Operation::Combine { kernel, source: origin, old })
     }
 
-    /// Stores `new` if the target equals `expected`, and leaves its earlier value in `result`. All are one integer.
+    /// Stores `new` if the target equals `expected`, and leaves its earlier value in `result`. All are one number.
     #[inline]
     pub fn compare_and_swap(
         &self,
         new: &Buffer,
         expected: &Buffer,
         result: &Buffer,
+        is_integer: bool,
         rank: i32,
         disp: usize,
     ) -> Result<Started> {
         let len = result.len();
-        let is_integer = len.is_power_of_two() && len <= 16 && new.len() == len && expected.len() == len;
+        let is_number = len.is_power_of_two() && len <= 16 && new.len() == len && expected.len() == len;
         ensure!(
-            is_integer && result.contiguous().is_some(),
+            is_number && result.contiguous().is_some(),
             Type,
             "only a single integer can be compared and swapped"
         );
-        let operation = Operation::CompareSwap { new, expected, old: result };
+        let operation = Operation::CompareSwap { is_integer, new, expected, old: result };
         self.perform(Remote::bytes(rank, disp, len), len, operation)
     }
 

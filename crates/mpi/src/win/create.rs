@@ -2,8 +2,8 @@
 
 use std::alloc::Layout;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use dunlin_rma::memory::{Allocation, Location};
@@ -12,7 +12,7 @@ use dunlin_runtime::memory::{self, Block, Mapping};
 use dunlin_sys::memory::{headroom, page_size};
 use parking_lot::Mutex;
 
-use super::{Flavor, Win};
+use super::{Flavor, Habits, Win};
 use crate::{Comm, Errhandler, Error, Identity, Info, ObjectKind, Result};
 
 /// The standard's hints and their defaults. None would let us do less than we do, so they are only kept.
@@ -57,9 +57,17 @@ impl Win {
         disp_unit: usize,
         info: &Info,
         comm: &Comm,
+        habits: Option<Habits>,
     ) -> Result<Arc<Self>> {
         Self::new(Flavor::Create, disp_unit, info, comm, |_| {
-            ensure!(size == 0 || !base.is_null(), Base, "the base is a null pointer, yet the size is {size}");
+            if size > 0 && base.is_null() {
+                ensure!(
+                    habits == Some(Habits::OpenMpi),
+                    Base,
+                    "the base is a null pointer, yet the size is {size}"
+                );
+                crate::tolerate("making a window on MPI_BOTTOM");
+            }
             Ok(Local::new(base, size, Location::of(base, size), Backing::Nothing))
         })
     }
@@ -115,6 +123,8 @@ impl Win {
             Ok(Local { memory, backing }) => (expose(memory, flavor, disp_unit), backing),
             Err(error) => (Err(error), Backing::Nothing),
         };
+        let is_remote = |peer| !memory::is_shared_with(peer);
+        let segment = segment.map(|it| if comm.peers().iter().any(is_remote) { it.with_rdma() } else { it });
         let own_error = segment.as_ref().err().cloned();
         let directory = Directory::exchange(parent.team(), flavor.call(), comm.context(), segment.ok());
         let directory = directory.map_err(|error| own_error.unwrap_or_else(|| error.into()))?;
@@ -131,6 +141,7 @@ impl Win {
             epochs: Mutex::default(),
             comm,
             flavor,
+            habits: OnceLock::new(),
             hints: Mutex::new(hints),
             identity: Identity::new(ObjectKind::Win, Errhandler::Fatal),
             _backing: backing,

@@ -25,7 +25,9 @@ pub(super) struct Epochs {
     /// The ranks that the access epoch has opened.
     pub opened: Vec<usize>,
     /// The origins whose completion an exposure epoch still awaits.
-    exposure: Option<Vec<(usize, RequestId)>>,
+    pub exposure: Option<Vec<(usize, RequestId)>>,
+    /// The ranks of shared locks that were taken while another was held, and so took nothing.
+    pub nested: Vec<usize>,
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -53,11 +55,11 @@ impl Win {
     pub fn fence(&self, is_last: bool) -> Result<()> {
         const CALL: &str = "MPI_Win_fence";
         let mut epochs = self.epochs.lock();
-        epochs.require_closed(self)?;
-        if is_last {
-            epochs.begin(self, Access::None)?;
-        } else {
-            epochs.access = Access::Fence;
+        match epochs.require_closed(self) {
+            Ok(()) if is_last => epochs.begin(self, Access::None)?,
+            Ok(()) => epochs.access = Access::Fence,
+            Err(_) if self.skips_epoch_check("a fence within another epoch") => {}
+            Err(error) => return Err(error),
         }
         drop(epochs);
         let outcome = self.operations.flush(None, || self.blocked(CALL));
@@ -140,6 +142,7 @@ impl Win {
             Access::Fence => (false, Grant::Open),
             Access::Start(targets, check) if targets.binary_search(&rank).is_ok() => (*check, Grant::Open),
             Access::LockAll(check) => (false, if *check { Grant::Shared } else { Grant::Open }),
+            _ if self.skips_epoch_check("a one-sided operation outside an epoch") => return Ok(Entry::Open),
             _ => return Err(error!(RmaSync, "no access epoch on {self} includes rank {rank}")),
         };
         if needs_post {
@@ -205,6 +208,7 @@ impl Epochs {
     /// Leaves an access epoch, whose members are closed already.
     pub(super) fn end(&mut self, win: &Win) {
         win.passive.store(false, Relaxed);
+        self.nested.clear();
         self.access = Access::None;
     }
 

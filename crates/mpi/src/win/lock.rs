@@ -10,6 +10,10 @@ use super::member::{Grant, Member};
 use super::{Flavor, LockType, Win};
 use crate::{PROC_NULL, Result};
 
+/// Up to this many ranks, `MPI_Win_lock_all` on a window with RDMA takes every lock at once. A lock needs its owner's
+/// CPU, and afterwards no put or get does.
+const LOCKED_AT_ONCE: usize = 32;
+
 impl Win {
     /// Returns once the lock is held. Unless `check`, nobody holds or wants a conflicting one, and none is taken.
     pub fn lock(&self, kind: LockType, rank: i32, check: bool) -> Result<()> {
@@ -17,6 +21,9 @@ impl Win {
             return Ok(());
         }
         let rank = self.check_rank(rank)?;
+        if kind == LockType::Shared && self.passive.load(Relaxed) && self.nest_shared_lock(rank) {
+            return Ok(());
+        }
         let mut epochs = self.epochs.lock();
         match &mut epochs.access {
             Access::Locks(count) => {
@@ -46,6 +53,11 @@ impl Win {
         }
         let rank = self.check_rank(rank)?;
         let mut epochs = self.epochs.lock();
+        if let Some(index) = epochs.nested.iter().rposition(|&other| other == rank) {
+            epochs.nested.swap_remove(index);
+            drop(epochs);
+            return self.flush(Some(rank as i32));
+        }
         let (Some(member), Access::Locks(count)) = (self.opened(rank as i32), &mut epochs.access) else {
             return Err(error!(RmaSync, "MPI_Win_lock has not locked rank {rank} of {self}"));
         };
@@ -71,7 +83,9 @@ impl Win {
     pub fn lock_all(&self, check: bool) -> Result<()> {
         self.epochs.lock().begin(self, Access::LockAll(check))?;
         let me = self.comm.rank();
-        let at_once = if self.flavor == Flavor::Shared && check { 0..self.comm.size() } else { me..me + 1 };
+        let is_eager = self.flavor == Flavor::Shared
+            || self.directory.segment().has_rdma() && self.comm.size() <= LOCKED_AT_ONCE;
+        let at_once = if is_eager && check { 0..self.comm.size() } else { me..me + 1 };
         at_once.into_iter().try_for_each(|rank| self.open(rank).map(drop))
     }
 
@@ -126,11 +140,16 @@ impl Win {
             return Ok(None);
         }
         let rank = rank.map(|rank| self.check_rank(rank)).transpose()?;
-        ensure!(self.passive.load(Relaxed), RmaSync, "no passive-target epoch is open on {self}");
-        let Some(rank) = rank else { return Ok(Some(None)) };
-        let is_covered = matches!(self.epochs.lock().access, Access::LockAll(_));
-        ensure!(is_covered, RmaSync, "rank {rank} of {self} is not locked");
-        Ok(None)
+        let (is_passive, locks_all) =
+            (self.passive.load(Relaxed), || matches!(self.epochs.lock().access, Access::LockAll(_)));
+        match rank {
+            None if is_passive => Ok(Some(None)),
+            // No operation has opened it.
+            Some(_) if locks_all() => Ok(None),
+            _ if self.skips_epoch_check("a flush outside a passive-target epoch") => Ok(Some(None)),
+            Some(rank) if is_passive => Err(error!(RmaSync, "rank {rank} of {self} is not locked")),
+            _ => Err(error!(RmaSync, "no passive-target epoch is open on {self}")),
+        }
     }
 
     /// Takes the lock that `grant` names, if any, and opens the member.

@@ -3,12 +3,13 @@
 mod access;
 mod create;
 mod epoch;
+mod habits;
 mod lock;
 mod member;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 pub use dunlin_rma::LockMode as LockType;
 use dunlin_rma::{Context, Directory};
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 pub use self::access::{Remote, Started};
 use self::create::Backing;
 use self::epoch::Epochs;
+pub use self::habits::Habits;
 use self::member::MemberState;
 use crate::{Comm, Error, Group, Identity, Info, PROC_NULL, Result};
 
@@ -32,6 +34,7 @@ pub struct Win {
     epochs: Mutex<Epochs>,
     comm: Arc<Comm>,
     flavor: Flavor,
+    habits: OnceLock<Habits>,
     hints: Mutex<Info>,
     identity: Identity,
     /// After the directory, so that it is dropped once nobody can access it.
@@ -98,13 +101,17 @@ impl Win {
     /// The memory stays valid until it is detached or the window is freed.
     pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
         self.require_dynamic()?;
+        let may_overlap = || self.tolerates(Habits::Mpich, "attaching memory that is attached already");
         // SAFETY: the caller's promise.
-        unsafe { self.directory.segment().attach(base, size) }.map_err(|error| error!(RmaAttach, "{error}"))
+        unsafe { self.directory.segment().attach(base, size, may_overlap) }
+            .map_err(|error| error!(RmaAttach, "{error}"))
     }
 
     pub fn detach(&self, base: *const u8) -> Result<()> {
         self.require_dynamic()?;
-        ensure!(self.directory.segment().detach(base), Base, "no memory is attached to {self} at {base:p}");
+        let is_detached = self.directory.segment().detach(base)
+            || self.tolerates(Habits::Mpich, "detaching memory that is not attached");
+        ensure!(is_detached, Base, "no memory is attached to {self} at {base:p}");
         Ok(())
     }
 
@@ -119,6 +126,7 @@ impl Win {
     /// Collective. Afterwards no rank touches the window's memory; what it allocated goes with the last reference.
     pub fn free(&self) -> Result<()> {
         const CALL: &str = "MPI_Win_free";
+        self.close_forgotten_epochs()?;
         self.epochs.lock().require_closed(self)?;
         self.identity.delete_attrs()?;
         let outcome =

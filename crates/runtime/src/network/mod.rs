@@ -23,7 +23,7 @@ use dunlin_transport::{
     Started, Transfer, Transport,
 };
 
-pub use self::cacheable::{Cacheable, Cacheable as Lasting};
+pub use self::cacheable::Cacheable;
 pub use self::other_jobs::{add_peer, connect, contact, disconnect, is_connected, is_lost};
 pub use self::rdma::{expose_segment, has_rdma, withdraw_segment};
 use self::remote::Remote;

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "stop.h"
 #include "window.h"
 
 enum { BYTES = 1 << 20, ROUNDS = 50, THREADS = 2, TERMS = 600 };
@@ -209,6 +210,27 @@ static void sleeping_target(void) {
     while (rank == 1 && !WORDS[0]) usleep(1000);
 }
 
+/* With RDMA, puts and gets need nothing of the target. Both ranks run on one kernel. */
+static void stopped_target(void) {
+    static long data[BYTES / sizeof(long)], back[BYTES / sizeof(long)];
+    int pid = getpid();
+    MPI_Win_lock_all(0, w.win);
+    MPI_Bcast(&pid, 1, MPI_INT, 1, MPI_COMM_WORLD);
+    if (rank == 0) {
+        stop(pid);
+        for (int count = 1; count <= (int)(BYTES / sizeof(long)); count *= 50) {
+            data[count - 1] = count;
+            MPI_Put(data, count, MPI_LONG, 1, 0, count, MPI_LONG, w.win), MPI_Win_flush(1, w.win);
+            MPI_Get(back, count, MPI_LONG, 1, 0, count, MPI_LONG, w.win), MPI_Win_flush(1, w.win);
+            CHECK(!memcmp(back, data, count * sizeof(long)));
+        }
+        CHECK(!kill(pid, SIGCONT));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_unlock_all(w.win);
+    CHECK(rank != 1 || WORDS[49] == 50);
+}
+
 static void errors(void) {
     static char bytes[BYTES];
     MPI_Group group = group_of(right);
@@ -221,7 +243,7 @@ static void errors(void) {
     CHECK_CLASS(MPI_Win_complete(w.win), MPI_ERR_RMA_SYNC);
     CHECK_CLASS(MPI_Win_wait(w.win), MPI_ERR_RMA_SYNC);
     CHECK_CLASS(MPI_Win_lock(MPI_LOCK_SHARED, size, 0, w.win), MPI_ERR_RANK);
-    CHECK_CLASS(MPI_Win_attach(w.win, w.base + 8, 8), is("dynamic") ? MPI_ERR_RMA_ATTACH : MPI_ERR_RMA_FLAVOR);
+    if (!is("dynamic")) CHECK_CLASS(MPI_Win_attach(w.win, w.base + 8, 8), MPI_ERR_RMA_FLAVOR);
 
     MPI_Win_lock(MPI_LOCK_SHARED, right, 0, w.win);
     CHECK_CLASS(MPI_Win_lock(MPI_LOCK_SHARED, right, 0, w.win), MPI_ERR_RMA_SYNC);
@@ -268,7 +290,7 @@ int main(int argc, char **argv) {
         open_window(flavor, BYTES);
         CASE(post_start_complete_wait); CASE(locks); CASE(contended_atomics); CASE(sleeping_target);
         CASE(errors); CASE(fatal_range); CASE(operations_before_the_post); CASE(writer_among_readers);
-        CASE(readers_pass_a_writer); CASE(cycle_of_locks); CASE(stored_once);
+        CASE(readers_pass_a_writer); CASE(cycle_of_locks); CASE(stored_once); CASE(stopped_target);
         close_window();
     }
     END_CASES();

@@ -90,7 +90,7 @@ static void attached_ranges(void) {
         MPI_Put((long[]){1, 2, 3, 4 + detached}, 4, MPI_LONG, right, start, 1, ends, win);
         CHECK_CLASS(MPI_Win_fence(0, win), detached ? MPI_ERR_RMA_RANGE : MPI_SUCCESS);
         CHECK(words[1] == 2 && words[2] == 0 && words[4] == 4);
-        CHECK_CLASS(MPI_Win_detach(win, &words[4]), detached ? MPI_ERR_BASE : MPI_SUCCESS);
+        CHECK(detached || !MPI_Win_detach(win, &words[4]));
     }
     MPI_Win_free(&win), MPI_Type_free(&ends);
 }

@@ -4,6 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../rma/stop.h"
 #include "types.h"
 
 #ifdef OTHER
@@ -45,6 +46,30 @@ static void busy_target(void) {
     }
     while (!done) usleep(1000);
     if (me == 1) shmem_long_p((long *)&done, 1, 0);
+}
+
+/* With RDMA, puts and gets need nothing of the target, on any part of a heap that grows and shrinks. */
+static void stopped_target(void) {
+    enum { WORDS = 1 << 16 };
+    static long pid, back[WORDS];
+    long *first = shmem_malloc(64);
+    shmem_free(shmem_malloc(1 << 20));
+    long *areas[] = {big, shmem_calloc(WORDS, sizeof(long)), shmem_calloc(4 * WORDS, sizeof(long))};
+    pid = getpid();
+    shmem_barrier_all();
+    if (me == 0) {
+        stop(pid = shmem_long_g(&pid, 1));
+        shmem_long_p(first, 3, 1);
+        for (int i = 0; i < 3; i++) {
+            areas[i][WORDS - 1] = i + 1;
+            shmem_long_put(areas[i], areas[i], WORDS, 1), shmem_quiet();
+            shmem_long_get(back, areas[i], WORDS, 1);
+            CHECK(back[WORDS - 1] == i + 1 && shmem_long_g(first, 1) == 3);
+        }
+        CHECK(!kill(pid, SIGCONT));
+    }
+    shmem_barrier_all();
+    CHECK_EQ(areas[2][WORDS - 1], 3);
 }
 
 static void forks(void) {
@@ -148,7 +173,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     start();
     CASE(globals); CASE(heap_only); CASE(busy_target); CASE(forks); CASE(gibibyte); CASE(too_much);
-    CASE(no_finalize); CASE(exit_5); CASE(exit_0); CASE(exit_with_output); CASE(with_mpi); CASE(stored_once);
+    CASE(no_finalize); CASE(exit_5); CASE(exit_0); CASE(exit_with_output); CASE(with_mpi); CASE(stored_once); CASE(stopped_target);
     CASE(past_the_heap); CASE(on_the_stack); CASE(stride_too_long); CASE(no_such_pe); CASE(misaligned);
     CASE(unequal_sizes); CASE(bad_free); CASE(relock); CASE(after_finalize); CASE(deadlock);
     END_CASES();

@@ -1,6 +1,6 @@
 //! MPI windows, and the routes that they and OpenSHMEM are tested on.
 
-use dunlin_tests::{Job, Program, mpi, mpiexec};
+use dunlin_tests::{Abi, Job, Program, mpi, mpiexec};
 
 /// How one-sided operations reach their targets.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,9 @@ pub enum Route {
     Mixed,
     #[cfg(feature = "full")]
     Fabric,
+    /// The same, with puts and gets as the fabric's own.
+    #[cfg(feature = "full")]
+    Rdma,
 }
 
 impl Route {
@@ -38,6 +41,8 @@ impl Route {
                 dunlin_tests::packages::apt(&["libfabric1"]);
                 job.set("transports", "ofi").set("ofi_provider", "tcp").env("FI_TCP_IFACE", "lo")
             }
+            #[cfg(feature = "full")]
+            Self::Rdma => Self::Fabric.launcher(ranks).set("ofi_rdma", "always"),
         }
     }
 
@@ -120,6 +125,14 @@ fn an_access_outside_a_window_names_the_address_and_the_range() {
 }
 
 #[test]
+fn each_abi_allows_the_habits_of_its_library() {
+    for abi in [Abi::Mpich, Abi::OpenMpi] {
+        let which = format!("-DIS_OPEN_MPI={}", u8::from(abi == Abi::OpenMpi));
+        Program::new("rma/habits.c").abi(abi).flag(which).on(2).run();
+    }
+}
+
+#[test]
 fn windows_tell_of_their_memory() {
     mpi("rma/memory.c", 3).run();
     mpi("rma/memory.c", 3).arg("shared_parts").set("rma_allgather_ranks", 2).run();
@@ -134,15 +147,39 @@ mod full {
 
     #[test]
     fn windows_work_on_libfabric() {
-        Route::Fabric.run(&Program::new("rma/data.c"), 2).run();
-        for case in ["locks", "contended_atomics", "sleeping_target", "errors"] {
-            epochs(Route::Fabric, 2, case).run();
+        for route in [Route::Fabric, Route::Rdma] {
+            route.run(&Program::new("rma/data.c"), 2).run();
+            for case in ["locks", "contended_atomics", "sleeping_target", "errors"] {
+                epochs(route, 2, case).run();
+            }
+        }
+    }
+
+    mod guest {
+        use dunlin_tests::Guest;
+
+        use super::*;
+
+        #[test]
+        fn puts_and_gets_on_verbs_complete_while_the_target_is_stopped() {
+            let on_verbs =
+                |program: Program| Guest::two_nodes().set("transports", "ofi").arg(program.build());
+            let mut guest = Guest::new();
+            guest.script("device", "nic 0");
+            for flavor in ["create", "allocate"] {
+                guest.job(flavor, on_verbs(Program::new("rma/epochs.c")).args(["stopped_target", flavor]));
+            }
+            guest.job(
+                "shmem",
+                on_verbs(Program::new("shmem/scenarios.c").wrapper("oshcc")).arg("stopped_target"),
+            );
+            guest.run();
         }
     }
 
     #[test]
     fn intels_prebuilt_benchmarks_run_to_the_end() {
-        dunlin_tests::prefix_with_fortran(dunlin_tests::Abi::Mpich);
+        dunlin_tests::prefix_with_fortran(Abi::Mpich);
         let programs = packages::venv(&["impi-rt==2021.18.1"]).join("bin");
         for (name, route) in [("IMB-RMA", Route::Mapped), ("IMB-RMA", Route::Tcp), ("IMB-NBC", Route::Mapped)]
         {

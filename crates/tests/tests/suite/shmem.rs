@@ -190,11 +190,13 @@ mod full {
 
     #[test]
     fn every_routine_works_on_libfabric() {
-        for name in PROGRAMS {
-            Route::Fabric.run(&program(name), 2).limit(180).run();
+        for route in [Route::Fabric, Route::Rdma] {
+            for name in PROGRAMS {
+                route.run(&program(name), 2).limit(180).run();
+            }
+            route.run(&program("contention"), 3).arg("50").run();
+            route.run(&program("scenarios"), 2).arg("busy_target").run();
         }
-        Route::Fabric.run(&program("contention"), 3).arg("50").run();
-        Route::Fabric.run(&program("scenarios"), 2).arg("busy_target").run();
     }
 
     #[test]

@@ -240,18 +240,18 @@ impl Transport for Shm {
 
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         let local = self.port(peer).local;
-        (access == Access::Get).then(|| SingleCopy::expose(&self.node, local, region)).ok_or(Refusal::Failed)
+        let key = SingleCopy::expose(&self.node, local, region);
+        // Only the kernel puts. Such a key serves gets too, and every other rank of the node.
+        let is_possible = access == Access::Get || !key.is_mapped() && self.single_copy.may_read(local);
+        is_possible.then_some(key).ok_or(Refusal::Failed)
     }
 
     fn withdraw(&mut self, _peer: Peer, _key: Key) {}
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
-        if transfer.access == Access::Put {
-            return Err(Refusal::Failed);
-        }
         let local = self.port(peer).local;
         // SAFETY: the caller's promise, and that of the peer that exposed the key.
-        unsafe { self.single_copy.get(&self.node, local, transfer) }.map(|()| Started::Done)
+        unsafe { self.single_copy.transfer(&self.node, local, transfer) }.map(|()| Started::Done)
     }
 
     fn presence(&mut self, peer: Peer, key: &Key, len: usize, polls: usize) -> Presence {

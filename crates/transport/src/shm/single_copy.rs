@@ -8,7 +8,7 @@ use dunlin_sys::memory::Mapping;
 use dunlin_sys::{Distance, process};
 
 use super::{Extent, Local, Node};
-use crate::{Key, Refusal, Region, Transfer};
+use crate::{Access, Key, Refusal, Region, Transfer};
 
 /// How many of other ranks' blocks stay mapped.
 const KEPT_MAPPINGS: usize = 64;
@@ -51,17 +51,19 @@ impl SingleCopy {
     }
 
     /// # Safety
-    /// The local region is writable, and rank `from` still exposes the key.
-    pub unsafe fn get(&mut self, node: &Node, from: Local, transfer: Transfer) -> Result<(), Refusal> {
-        let Transfer { local, key, offset, .. } = transfer;
+    /// The local region is valid for the access, and rank `from` still exposes the key.
+    pub unsafe fn transfer(&mut self, node: &Node, from: Local, transfer: Transfer) -> Result<(), Refusal> {
+        let Transfer { access, local, key, offset, .. } = transfer;
         let [address, file_offset, len, start, _] = key.words;
-        let source = if from == node.me {
+        let source = if access == Access::Put && key.is_mapped() {
+            return Err(Refusal::Failed);
+        } else if from == node.me {
             address as *const u8
         } else if key.is_mapped() {
             self.map(node, Extent { offset: file_offset, len })?.wrapping_add(start as usize)
         } else {
             // SAFETY: the caller's promise.
-            return unsafe { self.read(node, from, address + offset as u64, local) };
+            return unsafe { self.through_kernel(node, from, access, address + offset as u64, local) };
         };
         // SAFETY: the caller's promise.
         unsafe { dunlin_sys::copy(local.base, source.add(offset), local.len) };
@@ -104,7 +106,14 @@ impl SingleCopy {
         Ok(base)
     }
 
-    unsafe fn read(&mut self, node: &Node, from: Local, address: u64, local: Region) -> Result<(), Refusal> {
+    unsafe fn through_kernel(
+        &mut self,
+        node: &Node,
+        from: Local,
+        access: Access,
+        address: u64,
+        local: Region,
+    ) -> Result<(), Refusal> {
         let control_block = node.control_block(from);
         // Pairs with the release in `new`.
         let pid = control_block.pid.load(Acquire);
@@ -115,8 +124,15 @@ impl SingleCopy {
                 unsafe { process::read(pid, control_block.badge.load(Relaxed), badge.as_mut_ptr(), 8) };
             read.is_ok() && u64::from_ne_bytes(badge) == self.job.wrapping_add(from.0.into())
         });
-        // SAFETY: the caller of `get` vouches for the local region.
-        *readable = *readable && unsafe { process::read(pid, address, local.base, local.len) }.is_ok();
+        // SAFETY: the caller of `transfer` vouches for the local region.
+        *readable = *readable
+            && unsafe {
+                match access {
+                    Access::Get => process::read(pid, address, local.base, local.len),
+                    Access::Put => process::write(pid, address, local.base, local.len),
+                }
+            }
+            .is_ok();
         if *readable { Ok(()) } else { Err(Refusal::Failed) }
     }
 }
