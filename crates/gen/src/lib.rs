@@ -8,10 +8,12 @@ pub mod fortran;
 mod header;
 mod kinds;
 mod library;
+mod synopsis;
 mod values;
 
 pub use header::{c_header, extension_header};
 pub use library::build_library;
+pub use synopsis::{Synopsis, synopses};
 pub use values::rust_values;
 
 /// A binary interface that Dunlin can be built for.

@@ -3,10 +3,12 @@
 mod entry;
 mod header;
 mod routine;
+mod synopsis;
 mod table;
 mod types;
 
 use routine::{Prototype, prototypes};
+pub use synopsis::{Synopsis, synopses};
 
 /// Each header's path below `include`, and its text.
 pub fn headers() -> Vec<(String, String)> {

@@ -1,6 +1,7 @@
 //! Building Dunlin and laying out an installation. Nothing in it names its own place, so it can be moved.
 
 pub mod fortran;
+pub mod manual;
 mod pkgconfig;
 mod prefix;
 
@@ -23,6 +24,7 @@ pub fn in_target(profile: &str, abis: &[Abi]) -> Result<PathBuf> {
 /// Builds with the Cargo profile `profile`, and installs the commands and the libraries of `abis`.
 pub fn install(prefix: &Path, profile: &str, abis: &[Abi]) -> Result<()> {
     without_fortran(prefix, profile, abis)?;
+    manual::install(prefix)?;
     fortran::install(prefix, profile, abis)
 }
 

@@ -9,6 +9,7 @@ mod spellings;
 use std::io;
 use std::process::Command;
 
+pub(crate) use self::modules::synopsis;
 pub use self::modules::{header, modules};
 use crate::calls::{CALLS, Call, Param};
 use crate::{Abi, library};

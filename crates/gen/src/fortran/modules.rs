@@ -132,40 +132,72 @@ fn plain_interfaces(procedure: Procedure) -> String {
     })
 }
 
-/// A generic interface for each call. It includes the large-count form if the types of their arguments differ.
+/// Whether `mpi_f08` declares the procedure. A large-count form whose arguments have the types of the ordinary
+/// form's cannot join it in a generic interface, and is not needed there.
+fn is_in_f08(&Procedure { call, style }: &Procedure) -> bool {
+    let differs = call.params.iter().any(|param| param.kind.grows() && param.kind.rust_type(false) != "i64");
+    f08_style(call) == Some(style) && (!call.large || differs)
+}
+
+/// Whether this is a large-count form that programs call by its `_c` name, as only its callbacks differ.
+fn has_own_name(call: &Call) -> bool {
+    call.large && call.params.iter().any(|param| param.kind.rule == Rule::Function)
+}
+
+/// A generic interface for each call.
 fn f08_interfaces() -> String {
-    let own = |procedure: &Procedure| f08_style(procedure.call) == Some(procedure.style);
-    let same_as_small = |call: &Call| {
-        call.large
-            && call.params.iter().all(|param| !param.kind.grows() || param.kind.rust_type(false) == "i64")
-    };
-    let procedures = procedures().filter(own).filter(|procedure| !same_as_small(procedure.call));
-    join(procedures, "", |procedure| {
+    join(procedures().filter(is_in_f08), "", |procedure| {
         let Procedure { call, .. } = procedure;
-        let has_own_name = call.large && call.params.iter().any(|param| param.kind.rule == Rule::Function);
         join(["MPI_", "PMPI_"], "", |prefix| {
             let specific = interface(&format!("{prefix}{}", procedure.f08_name()), procedure, Module::F08);
             format!(
                 "  interface {prefix}{}{}\n{specific}  end interface\n",
                 call.name,
-                if has_own_name { "_c" } else { "" }
+                if has_own_name(call) { "_c" } else { "" }
             )
         })
     })
 }
 
-fn interface(name: &str, procedure: Procedure, module: Module) -> String {
+/// The interfaces that have the call named `name` in the table, each with its declarations as a reader wants them.
+pub(crate) fn synopsis(name: &str) -> Vec<(&'static str, String)> {
+    let forms: Vec<_> = procedures().filter(|procedure| procedure.call.name == name).collect();
+    let show = |procedure: &Procedure, module| {
+        let lines = arguments(*procedure, module);
+        let declarations =
+            join(&lines, "", |(_, text)| format!("\n    {}", text.lines().last().unwrap_or_default().trim()));
+        let result = result(procedure.call).map_or(String::new(), |of| format!("{of} function "));
+        let large = if has_own_name(procedure.call) { "_c" } else { "" };
+        format!("{result}MPI_{name}{large}({}){declarations}", join(&lines, ", ", |(name, _)| (*name).into()))
+    };
+    let f08 =
+        join(forms.iter().filter(|procedure| is_in_f08(procedure)), "\n\n", |form| show(form, Module::F08));
+    let plain =
+        join(forms.iter().filter(|form| form.style == Style::Plain), "", |form| show(form, Module::Mpi));
+    let both = [("Fortran: use mpi_f08", f08), ("Fortran: use mpi, or include 'mpif.h'", plain)];
+    both.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+}
+
+/// The name and the declaration of each argument.
+fn arguments(procedure: Procedure, module: Module) -> Vec<(&'static str, String)> {
     let mut lines: Vec<_> =
         procedure.params().map(|param| (param.name, declaration(procedure, param, module))).collect();
     let optional = if module == Module::F08 { ", optional" } else { "" };
     lines.extend(
         procedure.has_ierror().then(|| ("ierror", format!("integer{optional}, intent(out) :: ierror"))),
     );
-    let returns =
-        procedure.call.returns.map(|kind| if kind.name == "Seconds" { "real(8)" } else { "integer(8)" });
+    lines
+}
+
+/// The type of a function's result.
+fn result(call: &Call) -> Option<&'static str> {
+    call.returns.map(|kind| if kind.name == "Seconds" { "real(8)" } else { "integer(8)" })
+}
+
+fn interface(name: &str, procedure: Procedure, module: Module) -> String {
     let is_described = module == Module::F08 && procedure.style == Style::Described;
     let binding = if is_described { format!(" WITH_C_DESCRIPTORS(\"{name}\")") } else { String::new() };
-    body(name, returns, &binding, &lines)
+    body(name, result(procedure.call), &binding, &arguments(procedure, module))
 }
 
 /// The abstract interface of a callback. Its arguments have no intent, as in the standard, or a program's
@@ -241,6 +273,10 @@ fn type_of(procedure: Procedure, param: &Param, module: Module) -> String {
         ("Text" | "TextList" | "TextLists", _) => "character(len=*)".into(),
         ("Base" | "Attached", _) if module != Module::Mpi => "type(c_ptr)".into(),
         _ if procedure.is_narrowed(param) || kind.rust_type(large) == "i32" => "integer".into(),
-        _ => "integer(8)".into(),
+        _ => match kind.c_type(large) {
+            "MPI_Count" => "integer(MPI_COUNT_KIND)".into(),
+            "MPI_Offset" => "integer(MPI_OFFSET_KIND)".into(),
+            _ => "integer(MPI_ADDRESS_KIND)".into(),
+        },
     }
 }

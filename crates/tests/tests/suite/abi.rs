@@ -169,6 +169,22 @@ fn programs_with_debians_cpp_bindings_run() {
     }
 }
 
+#[cfg(feature = "full")]
+#[test]
+fn man_shows_each_call_without_a_warning() {
+    packages::apt(&["man-db"]);
+    let prefix = scratch();
+    xtask::install::manual::install(prefix.path()).unwrap();
+    for (name, text) in [
+        ("MPI_Send", "integer(MPI_COUNT_KIND), intent(in) :: count"),
+        ("MPI_Allreduce_init_c", "The reduction operator."),
+        ("shmem_ctx_long_put_nbi", "void shmem_TYPENAME_put_nbi(TYPE *dest"),
+    ] {
+        let man = Job::new("man").args(["--warnings", name]).env("MANPATH", prefix.path().join("share/man"));
+        man.env("LC_ALL", "C").run().assert_no_stderr().assert_prints(text);
+    }
+}
+
 /// Compiles one program with our header and with `header`, links both to our library, and compares what they
 /// print. The exported objects must have the sizes that they have in `their_library`.
 fn assert_same_abi(abi: Abi, header: &Path, their_library: &Path) {
