@@ -1,6 +1,6 @@
 //! Attribute caching (MPI 5.0, section 7.7), on communicators, datatypes and windows.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use dunlin_mpi::{Alias, AttrValue, Identity, Keyval, Result, ensure, error, tolerate};
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::{Abi, consts, kind, object, values};
 pub enum Key {
     /// With its constant, and a key for each kind of object under which to keep the values handed out.
     Predefined(i32, [Arc<Keyval>; 2]),
-    User(Arc<Keyval>, Arc<OnceLock<Proxies>>),
+    User(Arc<Keyval>),
 }
 
 object!(Keyval: Key);
@@ -29,26 +29,26 @@ impl Object for Key {
     }
 
     fn alias(&self) -> Alias {
-        if let Self::User(key, _) = self { key.alias.get() } else { Alias(0) }
+        if let Self::User(key) = self { key.alias.get() } else { Alias(0) }
     }
 
     fn set_alias(&self, alias: Alias) {
-        if let Self::User(key, _) = self {
+        if let Self::User(key) = self {
             key.alias.set(alias);
         }
     }
 }
 
 impl Key {
-    pub(crate) fn set_proxies(&self, proxies: Proxies) -> Result<()> {
-        let is_new = matches!(self, Self::User(_, slot) if slot.set(proxies).is_ok());
+    pub(crate) fn set_proxies(&self, proxies: [usize; 2]) -> Result<()> {
+        let is_new = matches!(self, Self::User(key) if key.proxies.set(proxies).is_ok());
         ensure!(is_new, Keyval, "the keyval is predefined, or has its proxies already");
         Ok(())
     }
 
     pub(crate) fn user(&self) -> Result<&Arc<Keyval>> {
         match self {
-            Self::User(key, _) => Ok(key),
+            Self::User(key) => Ok(key),
             Self::Predefined(..) => Err(error!(Keyval, "the keyval is predefined, and may only be read")),
         }
     }
@@ -94,18 +94,11 @@ impl arg::FromArg<kind::Int> for Form {
     }
 }
 
-/// The addresses of the functions through which another language's callbacks are called.
-pub struct Proxies {
-    pub(crate) copy: usize,
-    pub(crate) delete: usize,
-}
-
 /// What the program gave for a key.
 struct Callbacks<A> {
     copy: Callback<A>,
     delete: Callback<A>,
     state: usize,
-    proxies: Arc<OnceLock<Proxies>>,
 }
 
 impl<A: Abi> Callbacks<A> {
@@ -120,15 +113,15 @@ impl<A: Abi> Callbacks<A> {
             return Ok((!copy.is_null()).then(|| value.clone()));
         }
         let (keyval, mut new, mut keep) = (Self::keyval(key), 0, 0);
-        let form = self.proxies.get().map_or(Form::Pointer, |_| Form::of(value));
+        let form = key.proxies.get().map_or(Form::Pointer, |_| Form::of(value));
         // SAFETY: the program gave functions of these types.
         let code = unsafe {
-            match self.proxies.get() {
+            match key.proxies.get() {
                 None => {
                     copy.cast::<Direct<_>>()(object, keyval, state, value.as_pointer(), &mut new, &mut keep)
                 }
-                Some(proxies) => {
-                    let (proxy, old) = (copy.at(proxies.copy).cast::<Proxy<_>>(), value.as_integer());
+                Some(&[proxy, _]) => {
+                    let (proxy, old) = (copy.at(proxy).cast::<Proxy<_>>(), value.as_integer());
                     proxy(copy.address(), object, keyval, state, form, old, &mut new, &mut keep)
                 }
             }
@@ -147,10 +140,10 @@ impl<A: Abi> Callbacks<A> {
         }
         // SAFETY: the program gave functions of these types.
         let code = unsafe {
-            match self.proxies.get() {
+            match key.proxies.get() {
                 None => delete.cast::<Direct<_>>()(object, keyval, value.as_pointer(), *state),
-                Some(proxies) => {
-                    let proxy = delete.at(proxies.delete).cast::<Proxy<_>>();
+                Some(&[_, proxy]) => {
+                    let proxy = delete.at(proxy).cast::<Proxy<_>>();
                     proxy(delete.address(), object, keyval, Form::of(value), value.as_integer(), *state)
                 }
             }
@@ -168,14 +161,13 @@ pub fn create_keyval<A: Abi, K: Identified>(
     delete: Callback<A>,
     state: usize,
 ) -> Result<Key> {
-    let proxies = Arc::new(OnceLock::new());
-    let [on_copy, on_delete] = [(); 2].map(|()| Callbacks { copy, delete, state, proxies: proxies.clone() });
+    let [on_copy, on_delete] = [(); 2].map(|()| Callbacks { copy, delete, state });
     let key = Keyval::new(
         K::KIND,
         move |Alias(id), key, value| on_copy.copy(copy.handle::<K>(id), key, value),
         move |Alias(id), key, value| on_delete.delete(delete.handle::<K>(id), key, value),
     );
-    Ok(Key::User(key, proxies))
+    Ok(Key::User(key))
 }
 
 /// Keys that the program has freed while attributes used them. Their keyvals stay valid until those are
@@ -183,10 +175,13 @@ pub fn create_keyval<A: Abi, K: Identified>(
 static RETIRED: Mutex<Vec<Arc<Keyval>>> = Mutex::new(Vec::new());
 
 pub fn free_keyval<K: Identified>(key: &Key) -> Result<()> {
-    let table = kind::Keyval::table();
-    let mut retired = RETIRED.lock();
-    let user = key.user()?.clone();
+    let user = key.user()?;
     ensure!(user.kind == K::KIND, Keyval, "the key is for a {}, not a {}", user.kind, K::KIND);
+    if Arc::strong_count(user) == 1 {
+        // Only the table holds the key, and the entry point takes it from there.
+        return Ok(());
+    }
+    let (table, user, mut retired) = (kind::Keyval::table(), user.clone(), RETIRED.lock());
     if retired.iter().any(|other| Arc::ptr_eq(other, &user)) {
         tolerate("freeing a keyval twice");
         // The entry point gives up one handle, and this list must keep its own.
@@ -223,7 +218,7 @@ pub fn get_attr_as<A: Abi, K: Stored>(
 ) -> Result<(IfAny<usize>, bool)> {
     let identity = object.identity().expect("an object that takes attributes");
     let value = match key {
-        Key::User(key, _) => identity.attr(key, |value| form.bits(value))?,
+        Key::User(key) => identity.attr(key, |value| form.bits(value))?,
         Key::Predefined(constant, keys) => {
             match (keys.iter().find(|key| key.kind == identity.kind()), object.predefined_attr(*constant)) {
                 (Some(key), Some(number)) => keep(identity, key, predefined::<A>(*constant, number), form)?,

@@ -1,5 +1,7 @@
 //! Error codes and error handlers (MPI 5.0, sections 9.3 to 9.5).
 
+use std::borrow::Cow;
+
 use dunlin_mpi::{Alias, Errhandler, Error, ErrorCode, Identity, ObjectKind, Result, tolerate};
 
 use crate::arg::{self, Callback, Kind};
@@ -105,18 +107,18 @@ fn read_code<A: Abi>(raw: i32) -> Result<Option<ErrorCode>> {
 }
 
 /// The string of a predefined class goes on to tell what this thread's latest error of that class was.
-pub fn error_string<A: Abi>(raw: i32) -> Result<String> {
+pub fn error_string<A: Abi>(raw: i32) -> Result<Cow<'static, str>> {
     let code = match read_code::<A>(raw) {
         Ok(Some(code)) => code,
         Ok(None) => return Ok("an error that Dunlin never raises".into()),
         Err(_) => {
             tolerate("asking for the string of a number that is no error code");
-            return Ok(format!("unknown error code {raw}"));
+            return Ok(format!("unknown error code {raw}").into());
         }
     };
     let text = code.text()?;
     Ok(match (code, crate::raise::latest(code)) {
-        (ErrorCode::Class(_), Some(latest)) => format!("{text} (latest: {latest})"),
+        (ErrorCode::Class(_), Some(latest)) => format!("{text} (latest: {latest})").into(),
         _ => text,
     })
 }

@@ -10,7 +10,7 @@ use dunlin_mpi::{Alias, Errhandler, Identity, Result};
 use crate::Abi;
 use crate::arg::{Callback, IfAny};
 pub use crate::attr::get_attr_as as get_attr;
-use crate::attr::{Form, Key, Proxies};
+use crate::attr::{Form, Key};
 pub use crate::cxx::{set_errhandler_proxy, set_op_proxy};
 use crate::errors::Identified;
 use crate::handle;
@@ -71,7 +71,7 @@ pub fn set_attr(object: &Identity, key: &Key, value: usize, form: Form) -> Resul
 
 /// From now on the key's callbacks are called through these two functions.
 pub fn set_proxy(key: &Key, copy: usize, delete: usize) -> Result<()> {
-    key.set_proxies(Proxies { copy, delete })
+    key.set_proxies([copy, delete])
 }
 
 /// A duplicate of a datatype for a buffer that is an array section. A handle that is no datatype gets none: the

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dunlin_mpi::topology::{self, Axis, Cart, DistGraph, Graph, Neighbor, Topology};
 use dunlin_mpi::{Comm, Info, PROC_NULL, Result, ensure, error};
+use smallvec::SmallVec;
 
 use crate::arg::{Array, ArrayOut};
 use crate::consts;
@@ -16,8 +17,12 @@ pub fn topo_test(comm: &Comm) -> Result<Option<i32>> {
     }))
 }
 
-pub fn dims_create(processes: u32, dims: Vec<i32>) -> Result<Vec<u32>> {
-    let mut dims = lengths(&dims)?;
+#[inline]
+pub fn dims_create(processes: u32, count: usize, given: Array<i32>) -> Result<SmallVec<[u32; 8]>> {
+    let mut dims = SmallVec::new();
+    for index in 0..count {
+        dims.push(length(index, given.get(index)?)?);
+    }
     topology::fill_dims(processes, &mut dims)?;
     Ok(dims)
 }
@@ -160,12 +165,12 @@ pub fn dist_graph_neighbors(
     Ok(())
 }
 
+fn length(index: usize, len: i32) -> Result<u32> {
+    u32::try_from(len).map_err(|_| error!(Dims, "dims[{index}] is {len}: it must not be negative"))
+}
+
 fn lengths(dims: &[i32]) -> Result<Vec<u32>> {
-    let negative = |index, len| error!(Dims, "dims[{index}] is {len}: it must not be negative");
-    dims.iter()
-        .enumerate()
-        .map(|(index, &len)| u32::try_from(len).map_err(|_| negative(index, len)))
-        .collect()
+    dims.iter().enumerate().map(|(index, &len)| length(index, len)).collect()
 }
 
 fn cart(dims: &[i32], periods: Vec<bool>) -> Result<Cart> {

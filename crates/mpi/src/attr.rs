@@ -1,6 +1,6 @@
 //! Attribute caching (MPI 5.0, section 7.7), for every kind of object. No callback runs under a lock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::{Alias, AliasCell, Identity, ObjectKind, Result};
 
@@ -38,15 +38,33 @@ impl AttrValue {
 }
 
 /// An attribute key. Attributes keep it alive after the user has freed it.
-pub struct Keyval {
+pub struct Keyval<C: ?Sized = dyn Callbacks> {
     pub kind: ObjectKind,
     pub alias: AliasCell,
-    copy: Box<CopyFn>,
-    delete: Box<DeleteFn>,
+    /// The addresses of the functions through which another language's copy and delete callbacks are called.
+    pub proxies: OnceLock<[usize; 2]>,
+    callbacks: C,
 }
 
-type CopyFn = dyn Fn(Alias, &Keyval, &AttrValue) -> Result<Option<AttrValue>> + Send + Sync;
-type DeleteFn = dyn Fn(Alias, &Keyval, &AttrValue) -> Result<()> + Send + Sync;
+/// The copy and the delete callback, which lie in the key's own allocation.
+pub trait Callbacks: Send + Sync {
+    fn copy(&self, object: Alias, key: &Keyval, value: &AttrValue) -> Result<Option<AttrValue>>;
+    fn delete(&self, object: Alias, key: &Keyval, value: &AttrValue) -> Result<()>;
+}
+
+impl<Copy, Delete> Callbacks for (Copy, Delete)
+where
+    Copy: Fn(Alias, &Keyval, &AttrValue) -> Result<Option<AttrValue>> + Send + Sync,
+    Delete: Fn(Alias, &Keyval, &AttrValue) -> Result<()> + Send + Sync,
+{
+    fn copy(&self, object: Alias, key: &Keyval, value: &AttrValue) -> Result<Option<AttrValue>> {
+        self.0(object, key, value)
+    }
+
+    fn delete(&self, object: Alias, key: &Keyval, value: &AttrValue) -> Result<()> {
+        self.1(object, key, value)
+    }
+}
 
 impl Keyval {
     /// Both callbacks get the alias of the object that holds the attribute.
@@ -55,7 +73,12 @@ impl Keyval {
         copy: impl Fn(Alias, &Keyval, &AttrValue) -> Result<Option<AttrValue>> + Send + Sync + 'static,
         delete: impl Fn(Alias, &Keyval, &AttrValue) -> Result<()> + Send + Sync + 'static,
     ) -> Arc<Self> {
-        Arc::new(Self { kind, alias: AliasCell::new(), copy: Box::new(copy), delete: Box::new(delete) })
+        Arc::new(Keyval {
+            kind,
+            alias: AliasCell::new(),
+            proxies: OnceLock::new(),
+            callbacks: (copy, delete),
+        })
     }
 }
 
@@ -68,7 +91,7 @@ pub(crate) struct Attribute {
 impl Attribute {
     #[inline]
     fn has(&self, key: &Keyval) -> bool {
-        std::ptr::eq(&*self.key, key)
+        std::ptr::addr_eq(&*self.key, key)
     }
 }
 
@@ -90,7 +113,7 @@ impl Identity {
     /// The attribute stays if its callback fails.
     pub fn delete_attr(&self, key: &Keyval) -> Result<()> {
         let Some(value) = self.attr(key, AttrValue::clone)? else { return Ok(()) };
-        (key.delete)(self.alias(), key, &value)?;
+        key.callbacks.delete(self.alias(), key, &value)?;
         // The caller's reference keeps the key, so nothing of the user's is dropped under the lock.
         self.attributes.lock().retain(|attribute| !attribute.has(key));
         Ok(())
@@ -109,7 +132,7 @@ impl Identity {
     pub fn copy_attrs_to(&self, duplicate: &Identity) -> Result<()> {
         let attributes = self.attributes.lock().clone();
         for Attribute { key, value } in attributes {
-            if let Some(value) = (key.copy)(self.alias(), &key, &value)? {
+            if let Some(value) = key.callbacks.copy(self.alias(), &key, &value)? {
                 duplicate.attributes.lock().push(Attribute { key, value });
             }
         }

@@ -1,5 +1,6 @@
 //! Errors, their classes, and the classes and codes that users add (MPI 5.0, sections 9.4 and 9.5).
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -130,6 +131,10 @@ macro_rules! classes {
 
             pub const fn meaning(self) -> &'static str {
                 match self { $(Self::$variant => $meaning,)+ }
+            }
+
+            const fn name_and_meaning(self) -> &'static str {
+                match self { $(Self::$variant => concat!($name, ": ", $meaning),)+ }
             }
         }
     };
@@ -265,10 +270,11 @@ impl ErrorCode {
     }
 
     /// What `MPI_Error_string` tells.
-    pub fn text(self) -> Result<String> {
+    #[inline]
+    pub fn text(self) -> Result<Cow<'static, str>> {
         match self {
-            Self::Class(class) => Ok(format!("{}: {}", class.name(), class.meaning())),
-            Self::User(_) => self.with_added(|entry| entry.text.clone().unwrap_or_default()),
+            Self::Class(class) => Ok(class.name_and_meaning().into()),
+            Self::User(_) => self.with_added(|entry| entry.text.clone().unwrap_or_default().into()),
         }
     }
 

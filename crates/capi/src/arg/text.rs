@@ -3,6 +3,7 @@
 //! C's strings need not be UTF-8. A `String` keeps each stray byte as one of Unicode's last 256 code points,
 //! which are for private use, so that names and info values come back as they were given.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, OsStr, OsString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -76,7 +77,10 @@ pub unsafe fn write_sized_text(place: *mut c_void, size: *mut i32, text: impl To
 }
 
 /// The bytes that C knows a string by.
-pub fn text_bytes(text: &str) -> Vec<u8> {
+pub fn text_bytes(text: &str) -> Cow<'_, [u8]> {
+    if text.is_ascii() {
+        return text.as_bytes().into();
+    }
     let mut bytes = Vec::with_capacity(text.len());
     for character in text.chars() {
         match u32::from(character).checked_sub(STRAY_BYTES) {
@@ -84,7 +88,7 @@ pub fn text_bytes(text: &str) -> Vec<u8> {
             None => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
         }
     }
-    bytes
+    bytes.into()
 }
 
 impl FromText for &'static str {
@@ -117,6 +121,12 @@ impl FromText for &'static Path {
 }
 
 impl ToText for &str {
+    fn to_text(&self) -> Option<&str> {
+        Some(self)
+    }
+}
+
+impl ToText for Cow<'_, str> {
     fn to_text(&self) -> Option<&str> {
         Some(self)
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::slice;
 
 use dunlin_datatype::{Buffer, Element};
+use smallvec::SmallVec;
 
 use super::{Datatype, Predefined};
 use crate::Result;
@@ -74,21 +75,34 @@ impl Datatype {
         len: usize,
         mut each: impl FnMut(Element, Range<usize>, Range<usize>),
     ) -> Result<()> {
-        let (mut here, mut there) = (0..0, 0..0);
-        let mut field = |named: Predefined, count: usize| {
-            here = here.end..here.end + count * named.size();
-            there = there.end..there.end + count * named.external_size();
-            each(named.element().unwrap_or(Element::U8), here.clone(), there.clone());
+        let element = |named: Predefined| named.element().unwrap_or(Element::U8);
+        if let Some(base) = self.base().filter(|base| base.members().is_none()) {
+            each(element(base), 0..len, 0..self.external_len(len));
+            return Ok(());
+        }
+        // The fields of the unit that repeats, each with its two sizes.
+        let (unit, mut fields) =
+            (self.base().map_or(self, |pair| pair.datatype()), SmallVec::<[_; 8]>::new());
+        let mut add = |named, count: usize| {
+            fields.push((element(named), count * named.size(), count * named.external_size()))
         };
-        self.for_each_stretch(len.checked_div(self.size()).unwrap_or(0), &mut |named, count| {
+        unit.for_each_stretch(usize::from(len > 0), &mut |named, count| {
             match named.members() {
                 Some((value, index)) => {
-                    (0..count).flat_map(|_| [value, index]).for_each(|member| field(member, 1))
+                    (0..count).flat_map(|_| [value, index]).for_each(|member| add(member, 1))
                 }
-                None => field(named, count),
+                None => add(named, count),
             }
             Ok(())
-        })
+        })?;
+        let (mut here, mut there) = (0..0, 0..0);
+        for _ in 0..len.checked_div(unit.size()).unwrap_or(0) {
+            for &(element, native, external) in fields.as_slice() {
+                (here, there) = (here.end..here.end + native, there.end..there.end + external);
+                each(element, here.clone(), there.clone());
+            }
+        }
+        Ok(())
     }
 }
 

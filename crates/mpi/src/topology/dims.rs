@@ -13,65 +13,74 @@ pub fn fill_dims(processes: u32, dims: &mut [u32]) -> Result<()> {
         Dims,
         "no grid of {processes} processes has the dimensions {dims:?}"
     );
-    let mut factors = balance(processes / fixed, free).into_iter();
-    for len in dims.iter_mut().filter(|len| **len == 0) {
-        *len = factors.next().unwrap_or(1);
+    let mut search = Search { chosen: [1; MOST_FACTORS], best: [1; MOST_FACTORS], spread: u32::MAX };
+    search.extend(0, processes / fixed, free.min(MOST_FACTORS) as u32);
+    for (len, index) in dims.iter_mut().filter(|len| **len == 0).zip(0..) {
+        *len = search.best.get(index).copied().unwrap_or(1);
     }
     Ok(())
 }
 
-/// At most `count` falling factors of `number`; the rest are 1.
-fn balance(number: u32, count: usize) -> Vec<u32> {
-    let small = (1..=number.isqrt()).filter(|&divisor| number.is_multiple_of(divisor));
-    let mut divisors: Vec<u32> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
-    divisors.sort_unstable();
-    divisors.dedup();
+/// No `u32` has this many factors above 1.
+const MOST_FACTORS: usize = 32;
 
-    let (mut primes, mut rest) = (Vec::new(), number);
-    while let Some(&prime) = divisors[1..].iter().find(|&&divisor| rest.is_multiple_of(divisor)) {
-        primes.insert(0, prime);
-        rest /= prime;
-    }
-    if count >= primes.len() {
-        return primes;
-    }
-    let mut search = Search { divisors: &divisors, chosen: Vec::new(), best: Vec::new(), spread: u32::MAX };
-    search.extend(number, count as u32);
-    search.best
-}
-
-/// Tries falling sequences of divisors, those with smaller factors first.
-struct Search<'a> {
-    divisors: &'a [u32],
-    chosen: Vec<u32>,
-    best: Vec<u32>,
-    /// Between the largest and the smallest factor of the best.
+/// A branch-and-bound search through falling sequences of factors, those with smaller factors first.
+struct Search {
+    chosen: [u32; MOST_FACTORS],
+    best: [u32; MOST_FACTORS],
+    /// The difference between the largest and the smallest factor of `best`.
     spread: u32,
 }
 
-impl Search<'_> {
-    fn extend(&mut self, rest: u32, count: u32) {
-        let limit = self.chosen.last().copied().unwrap_or(rest);
-        for &factor in self.divisors.iter().take_while(|&&factor| factor <= limit) {
-            if !rest.is_multiple_of(factor) || factor.saturating_pow(count) < rest {
-                continue;
+impl Search {
+    /// Tries every way to follow the first `depth` chosen factors with `count` more, whose product is `rest`.
+    fn extend(&mut self, depth: usize, rest: u32, count: u32) {
+        let limit = depth.checked_sub(1).map_or(rest, |last| self.chosen[last]);
+        if count <= 1 || rest == 1 {
+            return self.finish(depth, [rest, 1], if count > 1 { 1 } else { rest });
+        }
+        let root = f64::from(rest).sqrt() as u32;
+        if count == 2 {
+            // The two factors that are closest to each other are best.
+            let mut within_limit =
+                (1..root + 1).rev().take_while(|small| u64::from(*small) * u64::from(limit) >= rest.into());
+            if let Some(small) = within_limit.find(|small| rest.is_multiple_of(*small)) {
+                self.finish(depth, [rest / small, small], small);
             }
-            let largest = self.chosen.first().copied().unwrap_or(factor);
-            // To beat the best, every later factor must reach this.
-            let least = (largest + 1).saturating_sub(self.spread);
-            if factor < least {
-                continue;
-            }
-            if least.saturating_pow(count - 1) > rest / factor {
+            return;
+        }
+        // The next factor is the largest of those left, so it is at least the `count`th root of their product.
+        let mut least = 1_u32 << (rest.ilog2() / count);
+        while least.saturating_pow(count) < rest {
+            least += 1;
+        }
+        // Factors above the square root are found through their cofactors, which are fewer.
+        let below = (least..root + 1).filter(|factor| rest.is_multiple_of(*factor) || *factor > limit);
+        let above = (1..root + 1).rev().filter(|cofactor| rest.is_multiple_of(*cofactor));
+        for factor in below.chain(above.map(|cofactor| rest / cofactor).filter(|factor| *factor > root)) {
+            self.chosen[depth] = factor;
+            if factor > limit || !self.may_improve(rest / factor, count - 1) {
                 return;
             }
-            self.chosen.push(factor);
-            if count == 1 {
-                (self.best, self.spread) = (self.chosen.clone(), largest - factor);
-            } else {
-                self.extend(rest / factor, count - 1);
+            self.extend(depth + 1, rest / factor, count - 1);
+            if self.spread <= 1 {
+                return;
             }
-            self.chosen.pop();
+        }
+    }
+
+    /// Whether `count` factors of `rest` can all be close enough to the first chosen one to beat the best.
+    fn may_improve(&self, rest: u32, count: u32) -> bool {
+        self.chosen[0].saturating_add(1).saturating_sub(self.spread).saturating_pow(count) <= rest
+    }
+
+    /// Keeps the sequence that ends with `last`, if it beats the best.
+    fn finish(&mut self, depth: usize, last: [u32; 2], smallest: u32) {
+        let spread = if depth == 0 { last[0] } else { self.chosen[0] } - smallest;
+        if spread < self.spread {
+            (self.best, self.spread) = ([1; MOST_FACTORS], spread);
+            let factors = self.chosen[..depth].iter().chain(&last);
+            self.best.iter_mut().zip(factors).for_each(|(best, factor)| *best = *factor);
         }
     }
 }
@@ -94,13 +103,22 @@ mod tests {
     }
 
     #[test]
-    fn three_factors_are_as_close_as_any() {
-        for n in 1..=1000u32 {
-            let [a, b, c] = filled(n, [0; 3]).unwrap();
-            assert!(a * b * c == n && a >= b && b >= c, "{n}");
-            let pairs = (1..=10).flat_map(|c| (c..=32).map(move |b| (b, c)));
-            let others = pairs.filter(|(b, c)| n % (b * c) == 0 && n / (b * c) >= *b);
-            assert_eq!(Some(a - c), others.map(|(b, c)| n / (b * c) - c).min(), "{n}");
+    fn any_number_of_factors_has_the_least_spread_and_then_the_smallest_factors() {
+        fn every(rest: u32, count: usize, limit: u32) -> Vec<Vec<u32>> {
+            let Some(fewer) = count.checked_sub(1) else { return vec![vec![]; usize::from(rest == 1)] };
+            let firsts = (1..=limit.min(rest)).filter(|first| rest.is_multiple_of(*first));
+            let with = |first| {
+                every(rest / first, fewer, first).into_iter().map(move |tail| [vec![first], tail].concat())
+            };
+            firsts.flat_map(with).collect()
+        }
+        for (n, count) in (1..=400).flat_map(|n| (1..=6).map(move |count| (n, count))) {
+            let mut dims = vec![0; count];
+            fill_dims(n, &mut dims).unwrap();
+            assert_eq!(
+                Some(dims),
+                every(n, count, n).into_iter().min_by_key(|dims| dims[0] - dims[count - 1])
+            );
         }
     }
 
@@ -108,5 +126,8 @@ mod tests {
     fn numbers_with_many_divisors_are_solved() {
         assert_eq!(filled(2_095_133_040, [0; 8]).unwrap().iter().product::<u32>(), 2_095_133_040);
         assert_eq!(filled(1 << 30, [0; 6]), Some([32; 6]));
+        assert_eq!(filled(24 * 89_478_457, [0; 4]), Some([89_478_457, 4, 3, 2]));
+        assert_eq!(filled(2_147_483_647, [0; 3]), Some([2_147_483_647, 1, 1]));
+        assert_eq!(filled(360, [0; 40]).unwrap()[..7], [5, 3, 3, 2, 2, 2, 1]);
     }
 }
