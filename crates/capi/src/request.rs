@@ -25,17 +25,22 @@ object!(Request: Tabled);
 
 impl Object for Tabled {}
 
+impl Tabled {
+    #[inline(never)]
+    fn into_id(self) -> i64 {
+        let id = self.to_arg();
+        assert!(id < NO_PROC.into(), "a process can hold at most 2^25 requests of this kind");
+        id
+    }
+}
+
 impl ToArg<kind::Request> for Request {
     #[inline(always)]
     fn to_arg(self) -> i64 {
         match self {
             Self::Transfer(id) => (TRANSFERS | id.to_raw()).into(),
             Self::NoProc => NO_PROC.into(),
-            Self::Persistent(_) | Self::Operation(_) => {
-                let id = Tabled(self).to_arg();
-                assert!(id < NO_PROC.into(), "a process can hold at most 2^25 requests of this kind");
-                id
-            }
+            Self::Persistent(_) | Self::Operation(_) => Tabled(self).into_id(),
         }
     }
 }
@@ -77,6 +82,7 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
         if self.0.raw(index) == handle::encode::<A, kind::Request>(0) {
             return None;
         }
+        #[cold]
         #[inline(never)]
         fn any<A: Abi>(requests: &Requests<A>, index: usize) -> RequestRef<'static> {
             requests.get(index).unwrap_or(RequestRef::Operation(&Invalid))

@@ -24,7 +24,7 @@ impl<T: Transport> Engine<T> {
             queue.add(Entry { synchronous, ..entry(&request.envelope(), peer, bytes) });
         }
         for (_, message) in self.unexpected.iter() {
-            queues.unexpected.add(entry(&message.envelope, Some(message.peer), message.len));
+            queues.unexpected.add(entry(&message.envelope(), Some(message.peer), message.len));
             if !matches!(message.body, Body::Kept { .. }) {
                 queues.unexpected_bytes += charge(message.len);
             }

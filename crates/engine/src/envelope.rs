@@ -57,15 +57,6 @@ pub struct Pattern {
     pub tag: i32,
 }
 
-impl Pattern {
-    #[inline(always)]
-    pub fn matches(&self, envelope: &Envelope) -> bool {
-        self.context == envelope.context
-            && (self.source == envelope.source || self.source == ANY_SOURCE)
-            && (self.tag == envelope.tag || self.tag == ANY_TAG)
-    }
-}
-
 /// When a send ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -1,5 +1,7 @@
 //! The poll: read input, put it in order, hand it to its protocol, and retry parked work.
 
+use std::ops::ControlFlow;
+
 use dunlin_transport::{Event, Head, Packet};
 
 use crate::active::ABOVE;
@@ -43,17 +45,19 @@ impl<T: Transport> Engine<T> {
             && self.endpoints.transport.flush()
     }
 
-    /// Counts and decodes an event that is a whole message and comes in its turn.
-    ///
-    /// # Safety
-    /// The event is the transport's latest, and the result is dropped before its next poll.
+    /// Counts and decodes a packet that is a whole message and comes in its turn.
     #[inline(always)]
-    pub(crate) unsafe fn admit_eager<'a>(&mut self, event: &Event) -> Option<Eager<'a>> {
-        let &Event::Packet(Packet { peer, ref head, payload }) = event else { return None };
-        // SAFETY: a payload stays in place until the next poll.
-        let data = unsafe { &*payload };
-        (head.kind <= wire::SYNC && self.endpoints.admit(peer, head, data.len()))
-            .then(|| Eager::decode(peer, head, data))
+    pub(crate) fn admit_eager<'a>(&mut self, peer: Peer, head: Head, data: &'a [u8]) -> Option<Eager<'a>> {
+        let is_admitted = head.kind <= wire::SYNC && self.endpoints.admit(peer, &head, data.len());
+        is_admitted.then_some(Eager::decode(peer, &head, data))
+    }
+
+    /// Puts any packet in order, and acts on it.
+    #[inline(always)]
+    pub(crate) fn handle_packet(&mut self, peer: Peer, head: Head, data: &[u8]) {
+        // In pieces, the head stays in the caller's registers on the path that does not come here.
+        let [first, second, third] = head.words;
+        self.sequence_and_dispatch(peer, head.kind, (first, second), third, data);
     }
 
     /// # Safety
@@ -77,8 +81,13 @@ impl<T: Transport> Engine<T> {
     }
 
     /// Acts on a packet whose turn it is.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn dispatch(&mut self, peer: Peer, head: Head, data: &[u8]) {
+        self.dispatch_inline(peer, head, data);
+    }
+
+    #[inline(always)]
+    fn dispatch_inline(&mut self, peer: Peer, head: Head, data: &[u8]) {
         if self.try_dispatch(peer, head, data).is_none() && !self.endpoints[peer].has_failed() {
             let cause = format!("process {} sent a packet of kind {} that makes no sense", peer.0, head.kind);
             self.handle_failure(Some(peer), cause.into());
@@ -89,27 +98,55 @@ impl<T: Transport> Engine<T> {
     /// message's receive meanwhile, which spares that message a copy.
     #[inline(never)]
     fn handle_input(&mut self) -> bool {
+        let mut was_inline = false;
         for handled in 0..BATCH {
-            let Some(event) = self.endpoints.transport.poll() else { return handled > 0 };
-            // SAFETY: the event has just been polled, and is used up before the next one.
-            let is_pause = match unsafe { self.admit_eager(&event) } {
-                Some(message) => {
-                    matches!(self.handle_eager(message, None), Delivery::Posted)
-                        && !self.requests.has_posted()
+            let flow = match self.endpoints.transport.poll_inline() {
+                Some(Packet { peer, head, payload }) => {
+                    was_inline = true;
+                    // SAFETY: a payload stays in place until the next poll.
+                    self.handle_in_batch(peer, head, unsafe { &*payload })
                 }
-                None => {
-                    let (unexpected, ended) = (self.unexpected.len(), self.requests.count_ended());
-                    // SAFETY: as above.
-                    unsafe { self.handle_event(event) };
-                    self.unexpected.len() > unexpected
-                        || self.requests.count_ended() != ended && !self.requests.has_posted()
-                }
+                None if was_inline => break,
+                None => match self.poll_and_handle() {
+                    Some(flow) => flow,
+                    None => return handled > 0,
+                },
             };
-            if is_pause {
+            if flow.is_break() {
                 break;
             }
         }
         true
+    }
+
+    /// `None` if nothing has happened.
+    #[inline(never)]
+    fn poll_and_handle(&mut self) -> Option<ControlFlow<()>> {
+        Some(match self.endpoints.transport.poll()? {
+            // SAFETY: a payload stays in place until the next poll.
+            Event::Packet(Packet { peer, head, payload }) => {
+                self.handle_in_batch(peer, head, unsafe { &*payload })
+            }
+            event => {
+                // SAFETY: the event has just been polled.
+                unsafe { self.handle_event(event) };
+                ControlFlow::Continue(())
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn handle_in_batch(&mut self, peer: Peer, head: Head, data: &[u8]) -> ControlFlow<()> {
+        let is_pause = if let Some(message) = self.admit_eager(peer, head, data) {
+            matches!(self.handle_eager(message, None), Delivery::Posted) && !self.requests.has_posted()
+        } else {
+            std::hint::cold_path();
+            let (unexpected, ended) = (self.unexpected.len(), self.requests.count_ended());
+            self.handle_packet(peer, head, data);
+            self.unexpected.len() > unexpected
+                || self.requests.count_ended() != ended && !self.requests.has_posted()
+        };
+        if is_pause { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     #[inline(never)]
@@ -138,8 +175,16 @@ impl<T: Transport> Engine<T> {
         self.rendezvous.send_fragments(&mut self.endpoints, &mut self.requests, peer)
     }
 
-    #[inline(always)]
-    fn handle_packet(&mut self, peer: Peer, head: Head, data: &[u8]) {
+    #[inline(never)]
+    fn sequence_and_dispatch(
+        &mut self,
+        peer: Peer,
+        kind: u8,
+        (first, second): (u64, u64),
+        third: u64,
+        data: &[u8],
+    ) {
+        let head = Head { kind, words: [first, second, third] };
         if head.kind == wire::EPOCH {
             self.endpoints.connect(peer);
         } else if !wire::is_ordered(head.kind) {
@@ -152,13 +197,14 @@ impl<T: Transport> Engine<T> {
                 return;
             }
         }
-        self.dispatch(peer, head, data);
+        self.dispatch_inline(peer, head, data);
         while let Some((head, data)) = self.endpoints[peer].sequencer.next_early() {
             self.dispatch(peer, head, &data);
         }
     }
 
     /// Checks what a packet says, and acts on it.
+    #[inline(always)]
     fn try_dispatch(&mut self, peer: Peer, head: Head, data: &[u8]) -> Option<()> {
         let (range, word) = (Range::decode(&head), head.words[0]);
         match head.kind {

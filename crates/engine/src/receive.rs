@@ -1,9 +1,9 @@
 //! Receives, probes, and the arrival of envelopes and data.
 
 use dunlin_datatype::Buffer;
-use dunlin_transport::{Event, Head, Key, Region};
+use dunlin_transport::{self as transport, Head, Packet, Region};
 
-use crate::matching::{Body, Message, charge};
+use crate::matching::{Body, Key, Message, charge};
 use crate::request::{Phase, Request, Role};
 use crate::wire::{self, Eager, Range, Rts};
 use crate::{Engine, Envelope, MessageId, Pattern, Peer, RequestId, Status, Transport};
@@ -15,6 +15,8 @@ pub enum Receipt {
     Posted(RequestId),
     /// Another message came.
     Other,
+    /// Something may have come that takes a [full poll](Engine::poll_for).
+    Unpolled,
     Nothing,
 }
 
@@ -28,34 +30,58 @@ pub(crate) enum Delivery {
 impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub fn irecv(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
-        match self.unexpected.find(&pattern) {
-            Some(message) => self.irecv_unexpected(message, buffer.clone(), true),
-            None => self.post(&pattern, buffer.clone()),
+        let pattern = Key::from(&pattern);
+        if self.unexpected.is_empty() && self.offload.is_none() {
+            self.requests.post(pattern, buffer.clone())
+        } else {
+            self.irecv_after_search(pattern, &buffer.clone())
         }
     }
 
     /// One step of a blocking receive, which needs no request if its message comes whole. It is younger than all
-    /// posted receives. `from` is the process that the message is likeliest to come from.
+    /// posted receives.
     #[inline(always)]
-    pub fn try_recv(&mut self, from: Peer, pattern: &Pattern, buffer: &Buffer) -> Receipt {
+    pub fn try_recv(&mut self, pattern: &Pattern, buffer: &Buffer) -> Receipt {
+        let pattern = Key::from(pattern);
         if let Some(message) = self.unexpected.find(pattern) {
-            return self.recv_unexpected(message, buffer.clone());
+            let Message { key, signature, len, .. } = self.unexpected[message];
+            return match self.recv_unexpected(message, &buffer.clone()) {
+                Some(id) => Receipt::Posted(id),
+                None => Receipt::Received(Status::of(&key.envelope(signature), len, buffer.len())),
+            };
         }
         if self.endpoints.has_pending_work || self.offload.is_some() {
-            return Receipt::Posted(self.post_and_handle(*pattern, buffer.clone(), None));
+            return Receipt::Posted(self.post(pattern, &buffer.clone()));
         }
         if !self.endpoints.transport.has_input() {
             return Receipt::Nothing;
         }
-        let Some(event) = self.endpoints.transport.poll_from(from) else { return Receipt::Nothing };
-        // SAFETY: the event has just been polled.
-        let Some(message) = (unsafe { self.admit_eager(&event) }) else {
-            return Receipt::Posted(self.post_and_handle(*pattern, buffer.clone(), Some(event)));
+        let Some(Packet { peer, head, payload }) = self.endpoints.transport.poll_inline() else {
+            return Receipt::Unpolled;
+        };
+        // SAFETY: a payload stays in place until the next poll.
+        let data = unsafe { &*payload };
+        let Some(message) = self.admit_eager(peer, head, data) else {
+            std::hint::cold_path();
+            let id = self.post(pattern, &buffer.clone());
+            self.handle_packet(peer, head, data);
+            return Receipt::Posted(id);
         };
         match self.handle_eager(message, Some((pattern, buffer))) {
             Delivery::Direct(status) => Receipt::Received(status),
             _ => Receipt::Other,
         }
+    }
+
+    /// Follows [`Receipt::Unpolled`]: polls for a message that is likeliest to come `from` that process. If anything has come,
+    /// the receive is posted before that is handled.
+    #[inline(never)]
+    pub fn poll_for(&mut self, from: Peer, pattern: Pattern, buffer: &Buffer) -> Option<RequestId> {
+        let event = self.endpoints.transport.poll_from(from)?;
+        let id = self.post(Key::from(&pattern), buffer);
+        // SAFETY: the event has just been polled, and posting does not poll.
+        unsafe { self.handle_event(event) };
+        Some(id)
     }
 
     #[inline(always)]
@@ -73,29 +99,30 @@ impl<T: Transport> Engine<T> {
     }
 
     pub fn irecv_claimed(&mut self, message: MessageId, buffer: &Buffer) -> RequestId {
-        self.irecv_unexpected(message, buffer.clone(), false)
+        self.irecv_dequeued(message, buffer)
     }
 
     /// The one eager receive: gives a whole message to the oldest posted receive that accepts it, or else to the
-    /// caller's own, or else keeps it.
+    /// caller's `own`, or else keeps it.
     #[inline(always)]
-    pub(crate) fn handle_eager(&mut self, message: Eager<'_>, own: Option<(&Pattern, &Buffer)>) -> Delivery {
-        let Eager { peer, ref envelope, waiting, data } = message;
-        let delivery = if let Some(id) = self.requests.match_posted(envelope) {
+    pub(crate) fn handle_eager(&mut self, message: Eager<'_>, own: Option<(Key, &Buffer)>) -> Delivery {
+        let Eager { peer, key, signature, waiting, data } = message;
+        if let Some(id) = self.requests.match_posted(key) {
+            self.acknowledge(peer, waiting, data.len());
             self.requests.deliver(id, message);
             Delivery::Posted
         } else if let Some((pattern, buffer)) = own
-            && pattern.matches(envelope)
+            && pattern.accepts(key)
         {
-            let status = Status::of(envelope, data.len(), buffer.len());
+            self.acknowledge(peer, waiting, data.len());
+            let status = Status::of(&key.envelope(signature), data.len(), buffer.len());
             buffer.unpack(0, &data[..status.len]);
             Delivery::Direct(status)
         } else {
-            self.keep_eager(message);
-            return Delivery::Unexpected;
-        };
-        self.acknowledge(peer, waiting, data.len());
-        delivery
+            std::hint::cold_path();
+            self.keep_eager(peer, key, (signature, waiting), data);
+            Delivery::Unexpected
+        }
     }
 
     /// Follows the match of a message of `len` bytes that came unasked: tells a send that is `waiting` for that, and
@@ -103,19 +130,29 @@ impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub(crate) fn acknowledge(&mut self, peer: Peer, waiting: RequestId, len: usize) {
         if waiting != RequestId::DONE {
+            std::hint::cold_path();
             self.send_fin(peer, waiting);
         }
         if self.endpoints[peer].account.release(charge(len)) {
+            std::hint::cold_path();
             self.return_credit(peer, charge(len));
         }
     }
 
-    pub(crate) fn handle_rts(&mut self, peer: Peer, envelope: Envelope, rts: Rts, key: Option<Key>) {
-        if let Some(id) = self.requests.match_posted(&envelope) {
+    pub(crate) fn handle_rts(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        rts: Rts,
+        key: Option<transport::Key>,
+    ) {
+        if let Some(id) = self.requests.match_posted(Key::from(&envelope)) {
             return self.receive_rts(id, peer, envelope, rts, key);
         }
-        let (len, body) = (rts.len as usize, Body::Kept { rts, key: key.map(Box::new) });
-        let message = self.unexpected.push(Message { envelope, peer, waiting: rts.waiting(), len, body });
+        let len = rts.len as usize;
+        let message =
+            self.unexpected.push(peer, Key::from(&envelope), envelope.signature, rts.waiting(), len);
+        self.unexpected[message].body = Body::Kept { rts, key: key.map(Box::new) };
         if rts.has(Rts::STREAMED) {
             let id = self.start_unexpected_receive(message, true);
             self.expect_stream(id, rts.send);
@@ -132,7 +169,7 @@ impl<T: Transport> Engine<T> {
         peer: Peer,
         envelope: Envelope,
         rts: Rts,
-        key: Option<Key>,
+        key: Option<transport::Key>,
     ) {
         let (request, len) = (&mut self.requests[id], rts.len as usize);
         request.describe(peer, &envelope, len);
@@ -149,7 +186,8 @@ impl<T: Transport> Engine<T> {
 
     /// Gives an unexpected message storage for its data, and returns the request that fills it.
     pub(crate) fn start_unexpected_receive(&mut self, message: MessageId, is_streamed: bool) -> RequestId {
-        let Message { envelope, peer, len, .. } = self.unexpected[message];
+        let Message { key, signature, peer, len, .. } = self.unexpected[message];
+        let envelope = key.envelope(signature);
         let block = self.unexpected.allocate(len);
         // SAFETY: whoever takes the block out of the message also removes the request, or gives it another buffer.
         let id = self.requests.insert(Role::Unexpected, unsafe { block.buffer(len) });
@@ -221,40 +259,9 @@ impl<T: Transport> Engine<T> {
         self.endpoints.control(peer, Range::of_send(send, 0).head(wire::CANCELLED), &[]);
     }
 
-    #[inline(always)]
-    fn post(&mut self, pattern: &Pattern, buffer: Buffer) -> RequestId {
-        let id = self.requests.post(pattern, buffer);
-        if self.offload.is_some() {
-            self.offload_receive(id);
-        }
-        id
-    }
-
-    #[inline(never)]
-    fn post_and_handle(&mut self, pattern: Pattern, buffer: Buffer, polled: Option<Event>) -> RequestId {
-        let id = self.post(&pattern, buffer);
-        // SAFETY: the caller has just polled the event, and posting does not poll.
-        polled.into_iter().for_each(|event| unsafe { self.handle_event(event) });
-        id
-    }
-
-    #[inline(always)]
-    fn find_for_probe(&mut self, pattern: &Pattern) -> Option<MessageId> {
-        let message = self.unexpected.find(pattern);
-        if message.is_none() && self.offload.is_some() {
-            self.sweep_until_next_receive();
-        }
-        message
-    }
-
-    #[inline(never)]
-    fn keep_eager(&mut self, message: Eager<'_>) {
-        self.unexpected.push_eager(message);
-    }
-
     #[inline(never)]
     fn send_fin(&mut self, peer: Peer, send: RequestId) {
-        self.endpoints.control(peer, Range::of_send(send, 1).head(wire::FIN), &[]);
+        self.endpoints.control_inline(peer, Range::of_send(send, 1).head(wire::FIN), &[]);
     }
 
     #[inline(always)]
@@ -266,31 +273,51 @@ impl<T: Transport> Engine<T> {
     }
 
     #[inline(never)]
-    fn recv_unexpected(&mut self, message: MessageId, buffer: Buffer) -> Receipt {
-        let Message { envelope, len, .. } = self.unexpected[message];
-        match self.take_unexpected(message, &buffer, true) {
-            Some(id) => Receipt::Posted(id),
-            None => Receipt::Received(Status::of(&envelope, len, buffer.len())),
+    fn post(&mut self, pattern: Key, buffer: &Buffer) -> RequestId {
+        let id = self.requests.post(pattern, buffer.clone());
+        if self.offload.is_some() {
+            self.offload_receive(id);
         }
+        id
+    }
+
+    #[inline(always)]
+    fn find_for_probe(&mut self, pattern: &Pattern) -> Option<MessageId> {
+        let message = self.unexpected.find(Key::from(pattern));
+        if message.is_none() && self.offload.is_some() {
+            self.sweep_until_next_receive();
+        }
+        message
     }
 
     #[inline(never)]
-    fn irecv_unexpected(&mut self, message: MessageId, buffer: Buffer, is_queued: bool) -> RequestId {
-        let Message { envelope, peer, len, .. } = self.unexpected[message];
-        self.take_unexpected(message, &buffer, is_queued).unwrap_or_else(|| {
-            let id = self.requests.insert(Role::Receive, buffer);
-            self.requests[id].describe(peer, &envelope, len);
-            self.requests.complete(id);
-            id
-        })
+    fn keep_eager(&mut self, peer: Peer, key: Key, (signature, waiting): (u32, RequestId), data: &[u8]) {
+        self.unexpected.push_eager(Eager { peer, key, signature, waiting, data });
+    }
+
+    #[inline(never)]
+    fn irecv_after_search(&mut self, pattern: Key, buffer: &Buffer) -> RequestId {
+        let Some(message) = self.unexpected.find(pattern) else { return self.post(pattern, buffer) };
+        self.dequeue(message);
+        self.irecv_dequeued(message, buffer)
+    }
+
+    #[inline(always)]
+    fn irecv_dequeued(&mut self, message: MessageId, buffer: &Buffer) -> RequestId {
+        let Message { key, signature, peer, len, .. } = self.unexpected[message];
+        let id = self.take_dequeued(message, buffer);
+        id.unwrap_or_else(|| self.requests.insert_received(peer, &key.envelope(signature), len, buffer.len()))
+    }
+
+    #[inline(never)]
+    fn recv_unexpected(&mut self, message: MessageId, buffer: &Buffer) -> Option<RequestId> {
+        self.dequeue(message);
+        self.take_dequeued(message, buffer)
     }
 
     /// Receives an unexpected message. Returns the request that does so, unless the message came whole and is copied now.
     #[inline(always)]
-    fn take_unexpected(&mut self, message: MessageId, buffer: &Buffer, is_queued: bool) -> Option<RequestId> {
-        if is_queued {
-            self.dequeue(message);
-        }
+    fn take_dequeued(&mut self, message: MessageId, buffer: &Buffer) -> Option<RequestId> {
         let Message { peer, waiting, len, .. } = self.unexpected[message];
         if !self.unexpected.take_whole(message, buffer) {
             return Some(self.take_unfinished(message, buffer));
@@ -301,7 +328,8 @@ impl<T: Transport> Engine<T> {
 
     #[inline(never)]
     fn take_unfinished(&mut self, message: MessageId, buffer: &Buffer) -> RequestId {
-        let Message { envelope, peer, waiting, len, .. } = self.unexpected[message];
+        let Message { key, signature, peer, waiting, len, .. } = self.unexpected[message];
+        let envelope = key.envelope(signature);
         match self.unexpected.take(message) {
             Body::Arriving { block, request: id, is_streamed } => {
                 // The request becomes the program's. Fetched data comes in any order, so all of the block is

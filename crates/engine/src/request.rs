@@ -83,8 +83,15 @@ pub(crate) enum Role {
 impl Request {
     #[inline(always)]
     pub fn envelope(&self) -> Envelope {
-        let Pattern { context, source, tag } = self.key.pattern();
-        Envelope { context, source, tag, signature: self.signature }
+        self.key.envelope(self.signature)
+    }
+
+    /// Makes a free place a request that waits.
+    #[inline(always)]
+    fn start(&mut self, role: Role, buffer: Buffer) {
+        (self.phase, self.role, self.is_detached) = (Phase::Waiting, role, false);
+        // A free request holds no layout, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut self.buffer, buffer));
     }
 
     /// Of a receive that is not matched.
@@ -178,21 +185,37 @@ impl Requests {
     /// A request that waits, and is in no queue. It has yet to be [described](Request::describe).
     #[inline(always)]
     pub fn insert(&mut self, role: Role, buffer: Buffer) -> RequestId {
-        let place = self.posted.pool.allocate();
-        let request = &mut self.posted.pool[place];
-        (request.phase, request.role, request.is_detached) = (Phase::Waiting, role, false);
-        // A free request holds no layout, so there is nothing to drop.
-        std::mem::forget(std::mem::replace(&mut request.buffer, buffer));
-        RequestId(place)
+        RequestId(self.posted.pool.allocate(
+            #[inline(always)]
+            |request| request.start(role, buffer),
+        ))
+    }
+
+    /// A receive that has ended with a message of `len` bytes, for which it had `room`.
+    #[inline(always)]
+    pub fn insert_received(&mut self, peer: Peer, envelope: &Envelope, len: usize, room: usize) -> RequestId {
+        RequestId(self.posted.pool.allocate(
+            #[inline(always)]
+            |request| {
+                request.start(Role::Receive, Buffer::EMPTY);
+                request.describe(peer, envelope, len);
+                request.pending = len.saturating_sub(room);
+                request.phase = if len > room { Phase::Truncated } else { Phase::Received };
+            },
+        ))
     }
 
     /// Adds a receive to the end of the queue.
     #[inline(always)]
-    pub fn post(&mut self, pattern: &Pattern, buffer: Buffer) -> RequestId {
-        let (id, key) = (self.insert(Role::Receive, buffer), Key::from(pattern));
-        self[id].key = key;
-        self.posted.push(id.0, key);
-        id
+    pub fn post(&mut self, pattern: Key, buffer: Buffer) -> RequestId {
+        RequestId(self.posted.push(
+            pattern,
+            #[inline(always)]
+            |request| {
+                request.start(Role::Receive, buffer);
+                request.key = pattern;
+            },
+        ))
     }
 
     /// Takes a receive out of the queue.
@@ -216,15 +239,15 @@ impl Requests {
 
     /// Takes the oldest posted receive that accepts `envelope` out of the queue.
     #[inline(always)]
-    pub fn match_posted(&mut self, envelope: &Envelope) -> Option<RequestId> {
-        self.posted.pop_match(Key::from(envelope)).map(RequestId)
+    pub fn match_posted(&mut self, envelope: Key) -> Option<RequestId> {
+        self.posted.pop_match(envelope).map(RequestId)
     }
 
     /// Ends a matched receive with a whole message.
     #[inline(always)]
-    pub fn deliver(&mut self, id: RequestId, Eager { peer, envelope, data, .. }: Eager<'_>) {
+    pub fn deliver(&mut self, id: RequestId, Eager { peer, key, signature, data, .. }: Eager<'_>) {
         let request = &mut self[id];
-        request.describe(peer, &envelope, data.len());
+        (request.key, request.signature, request.peer, request.len) = (key, signature, peer, data.len());
         match request.buffer.contiguous() {
             Some(base) if data.len() <= request.buffer.len() && !request.is_detached => {
                 request.phase = Phase::Received;
@@ -290,8 +313,7 @@ impl Requests {
     #[inline(always)]
     pub fn remove(&mut self, id: RequestId) {
         debug_assert!(self[id].buffer.layout().is_none());
-        self[id].phase = Phase::Free;
-        self.posted.pool.release(id.0);
+        self.posted.pool.release(id.0).phase = Phase::Free;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (RequestId, &Request)> {
@@ -315,6 +337,7 @@ impl Requests {
         self.remove(id);
     }
 
+    #[cold]
     #[inline(never)]
     fn unpack_and_complete(&mut self, id: RequestId, data: &[u8]) {
         let buffer = &self[id].buffer;
@@ -377,12 +400,17 @@ impl<T: Transport> Engine<T> {
     /// Like [`take`](Self::take), for any id at all, but only if the request has moved its whole message.
     #[inline(always)]
     pub fn take_success(&mut self, id: RequestId) -> Option<Status> {
-        let is_success = |request: &Request| matches!(request.phase, Phase::Received | Phase::Sent);
-        if id == RequestId::DONE || self.requests.get(id).is_some_and(is_success) {
-            self.take(id)
-        } else {
-            None
+        if id == RequestId::DONE {
+            return Some(Status::EMPTY);
         }
+        let request = self.requests.posted.pool.get(id.0)?;
+        let status = match request.phase {
+            Phase::Received => Status::of(&request.envelope(), request.len, request.len),
+            Phase::Sent => Status::EMPTY,
+            _ => return None,
+        };
+        self.requests.remove(id);
+        Some(status)
     }
 
     /// Lets a request run on, and frees it when it is done.

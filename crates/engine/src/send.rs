@@ -1,12 +1,13 @@
 //! Starting sends, and choosing their protocol.
 
 use dunlin_datatype::Buffer;
+use dunlin_transport::Head;
 
 use crate::endpoint::Ordered;
-use crate::matching::charge;
+use crate::matching::{Key, charge};
 use crate::request::{Phase, Request, Role};
 use crate::wire::{self, Eager, Rts};
-use crate::{Busy, Engine, Envelope, Mode, Pace, Payload, Peer, RequestId, Transport};
+use crate::{Busy, Engine, Envelope, Link, Mode, Pace, Payload, Peer, RequestId, Transport};
 
 impl<T: Transport> Engine<T> {
     /// Starts a send. On a network it may wait for company until the next poll.
@@ -15,7 +16,7 @@ impl<T: Transport> Engine<T> {
         self.start_send(peer, envelope, buffer, mode, Pace::Batched)
     }
 
-    /// [`isend`](Self::isend) at a chosen pace. A standard send first tries to leave inline, with no request.
+    /// [`isend`](Self::isend) at a chosen pace. A short standard send that can leave at once makes no call.
     #[inline(always)]
     pub fn start_send(
         &mut self,
@@ -25,35 +26,79 @@ impl<T: Transport> Engine<T> {
         mode: Mode,
         pace: Pace,
     ) -> RequestId {
-        if mode == Mode::Standard && self.try_send(peer, &envelope, buffer, pace) {
+        if mode == Mode::Standard
+            && self.send_short(peer, Eager::head(&envelope, RequestId::DONE), buffer, pace)
+        {
             return RequestId::DONE;
         }
-        self.send_with_request(peer, envelope, buffer.clone(), mode, pace)
+        self.send_any(peer, Key::from(&envelope), envelope.signature, &buffer.clone(), (mode, pace))
     }
 
     /// Sends a message in standard mode if it can leave at once, and tells whether it did.
     #[inline(always)]
     pub fn try_send(&mut self, peer: Peer, envelope: &Envelope, buffer: &Buffer, pace: Pace) -> bool {
-        self.endpoints.send_inline(peer, Eager::head(envelope, RequestId::DONE), buffer, pace)
+        let (head, payload) = (Eager::head(envelope, RequestId::DONE), Payload::all(buffer));
+        self.endpoints.send_inline(
+            peer,
+            head,
+            payload.len,
+            #[inline(always)]
+            |transport, head| transport.send(peer, head, payload, pace),
+        )
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, peer: Peer, head: Head, buffer: &Buffer, pace: Pace) -> bool {
+        let Some(base) = buffer.contiguous().filter(|_| buffer.len() <= Link::SHORT) else { return false };
+        // SAFETY: a buffer's memory may be read, and an empty one's address is not used.
+        let data = unsafe {
+            std::slice::from_raw_parts(
+                if buffer.is_empty() { std::ptr::dangling() } else { base },
+                buffer.len(),
+            )
+        };
+        self.endpoints.send_inline(
+            peer,
+            head,
+            data.len(),
+            #[inline(always)]
+            |transport, head| transport.send_short(peer, head, data, pace),
+        )
+    }
+
+    /// The arguments are such as fit registers, so that the caller's inline attempt keeps nothing in memory for this.
+    #[inline(never)]
+    fn send_any(
+        &mut self,
+        peer: Peer,
+        key: Key,
+        signature: u32,
+        buffer: &Buffer,
+        (mode, pace): (Mode, Pace),
+    ) -> RequestId {
+        if mode == Mode::Standard && self.try_send(peer, &key.envelope(signature), buffer, pace) {
+            return RequestId::DONE;
+        }
+        self.send_with_request(peer, key, signature, buffer, (mode, pace))
     }
 
     #[inline(never)]
     fn send_with_request(
         &mut self,
         peer: Peer,
-        envelope: Envelope,
-        buffer: Buffer,
-        mode: Mode,
-        pace: Pace,
+        key: Key,
+        signature: u32,
+        buffer: &Buffer,
+        (mode, pace): (Mode, Pace),
     ) -> RequestId {
-        let len = buffer.len();
-        let id = self.requests.insert(Role::Send(mode), buffer);
+        let (envelope, len) = (key.envelope(signature), buffer.len());
+        let id = self.requests.insert(Role::Send(mode), buffer.clone());
+        let has_left = mode == Mode::Synchronous
+            && signature == 0
+            && self.send_short(peer, Eager::head(&envelope, id), buffer, pace);
         let request = &mut self.requests[id];
         request.describe(peer, &envelope, len);
-        if mode == Mode::Synchronous
-            && envelope.signature == 0
-            && self.endpoints.send_inline(peer, Eager::head(&envelope, id), &request.buffer, pace)
-        {
+        if has_left {
             (request.phase, request.pending) = (Phase::Moving, 1);
             return id;
         }

@@ -167,10 +167,15 @@ impl Rank<'_> {
     /// A blocking receive, which is posted after `attempts` polls without its message.
     pub async fn recv(self, pattern: Pattern, buffer: &Buffer, mut attempts: u32) -> Status {
         let id = loop {
-            match self.with(|engine| engine.try_recv(engine.identity().rank, &pattern, buffer)) {
+            match self.with(|engine| engine.try_recv(&pattern, buffer)) {
                 Receipt::Received(status) => return self.until(|| Some(status)).await,
                 Receipt::Posted(id) => break id,
                 Receipt::Other => {}
+                Receipt::Unpolled => {
+                    if let Some(id) = self.with(|engine| engine.poll_for(Peer(0), pattern, buffer)) {
+                        break id;
+                    }
+                }
                 Receipt::Nothing if attempts == 0 => break self.with(|engine| engine.irecv(pattern, buffer)),
                 Receipt::Nothing => {
                     attempts -= 1;

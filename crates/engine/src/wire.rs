@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 use dunlin_transport::{Head, Key, Payload};
 
-use crate::{Context, Envelope, Peer, RequestId};
+use crate::{Envelope, Peer, RequestId, matching};
 
 /// Ordered. An envelope; the payload is the whole message.
 pub(crate) const EAGER: u8 = 0;
@@ -68,20 +68,14 @@ pub(crate) fn sequence(count: u64) -> u32 {
 /// The head of an ordered packet, with its sequence number still to be added.
 #[inline(always)]
 pub(crate) fn enveloped(kind: u8, envelope: &Envelope) -> Head {
-    let Envelope { context, source, tag, signature } = *envelope;
-    let address = u64::from(tag as u32) << 32 | u64::from(source as u32);
-    Head { kind, words: [context.0, address, u64::from(signature) << 32] }
+    let (context, address) = matching::Key::from(envelope).words();
+    Head { kind, words: [context, address, u64::from(envelope.signature) << 32] }
 }
 
 #[inline(always)]
 pub(crate) fn envelope(head: &Head) -> Envelope {
     let [context, address, last] = head.words;
-    Envelope {
-        context: Context(context),
-        source: address as i32,
-        tag: (address >> 32) as i32,
-        signature: (last >> 32) as u32,
-    }
+    matching::Key::from_words(context, address).envelope((last >> 32) as u32)
 }
 
 pub(crate) fn word(kind: u8, word: u64) -> Head {
@@ -99,7 +93,8 @@ pub(crate) fn with_payload<R>(bytes: &[u8], action: impl FnOnce(Payload<'_>) -> 
 #[derive(Clone, Copy)]
 pub(crate) struct Eager<'a> {
     pub peer: Peer,
-    pub envelope: Envelope,
+    pub key: matching::Key,
+    pub signature: u32,
     /// The sender's request if that waits to hear of the match, and otherwise [`RequestId::DONE`].
     pub waiting: RequestId,
     pub data: &'a [u8],
@@ -109,20 +104,23 @@ impl<'a> Eager<'a> {
     /// The head of a message that leaves whole, given what [`waiting`](Self::waiting) is to be.
     #[inline(always)]
     pub fn head(envelope: &Envelope, waiting: RequestId) -> Head {
-        match waiting {
-            RequestId::DONE => enveloped(EAGER, envelope),
-            send => enveloped(SYNC, &Envelope { signature: send.to_raw(), ..*envelope }),
-        }
+        let (kind, signature) =
+            if waiting == RequestId::DONE { (EAGER, envelope.signature) } else { (SYNC, waiting.to_raw()) };
+        enveloped(kind, &Envelope { signature, ..*envelope })
     }
 
     /// Of an `EAGER` or `SYNC` packet.
     #[inline(always)]
     pub fn decode(peer: Peer, head: &Head, data: &'a [u8]) -> Self {
-        let (mut envelope, mut waiting) = (envelope(head), RequestId::DONE);
-        if head.kind == SYNC {
-            waiting = RequestId::from_raw(std::mem::take(&mut envelope.signature));
+        let ([context, address, last], is_sync) = (head.words, head.kind == SYNC);
+        let (signature, waiting) = if is_sync { (0, (last >> 32) as u32) } else { ((last >> 32) as u32, 0) };
+        Self {
+            peer,
+            key: matching::Key::from_words(context, address),
+            signature,
+            waiting: RequestId::from_raw(waiting),
+            data,
         }
-        Self { peer, envelope, waiting, data }
     }
 }
 

@@ -34,6 +34,13 @@ pub struct Completion {
 impl Completion {
     pub const EMPTY: Self = Self { status: Status::EMPTY, error: None };
 
+    /// The same value, for one that a call has returned in memory. Where it then meets the result of an inlined path, both
+    /// can stay in registers.
+    #[inline(always)]
+    pub(crate) fn reloaded(self) -> Self {
+        Self { status: self.status, error: self.error }
+    }
+
     #[inline]
     pub fn into_result(self) -> Result<Status> {
         self.error.map_or(Ok(self.status), Err)

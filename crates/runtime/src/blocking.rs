@@ -1,7 +1,7 @@
 //! Blocking sends and receives.
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Envelope, Mode, Pace, Pattern, Peer, Receipt, RequestId, Status};
+use dunlin_engine::{Context, Envelope, Mode, Pace, Pattern, Peer, Receipt, RequestId, Status};
 
 use crate::wait::Waiter;
 use crate::{Blocked, enter, helper, progress};
@@ -18,35 +18,51 @@ pub fn send(
     if id == RequestId::DONE { Status::EMPTY } else { complete(id, why) }
 }
 
-/// `from` is the process of the pattern's source, unless that is a wildcard. The receive is posted only once it has to
-/// be: when its message comes in pieces, or the thread stops spinning and others may poll in its place.
+/// Receives a message, and returns what `conclude` makes of its status. `from` gives the process of the pattern's source,
+/// unless that is a wildcard.
+///
+/// The receive is posted only once it has to be: when its message comes in pieces, or the thread stops spinning and others
+/// may poll in its place.
 #[inline(always)]
-pub fn recv(from: Option<Peer>, pattern: Pattern, buffer: &Buffer, why: impl Fn() -> Blocked) -> Status {
+pub fn recv<R>(
+    from: impl Fn() -> Option<Peer>,
+    pattern: Pattern,
+    buffer: &Buffer,
+    why: impl Fn() -> Blocked,
+    conclude: impl Fn(Status) -> R,
+) -> R {
+    let Pattern { context, source, tag } = pattern;
     let mut waiter = Waiter::new(None);
-    let id = loop {
+    let posted = loop {
         let mut engine = enter();
         if !engine.tasks().is_empty() {
-            drop(engine);
-            break post_and_poll(pattern, buffer.clone());
+            break None;
         }
-        let from = from.unwrap_or(engine.identity().rank);
-        match engine.try_recv(from, &pattern, buffer) {
-            Receipt::Received(status) => return status,
-            Receipt::Posted(id) => {
+        let posted = match engine.try_recv(&pattern, buffer) {
+            Receipt::Received(status) => return conclude(status),
+            Receipt::Nothing => None,
+            Receipt::Other => {
                 progress::follow_up(&mut engine);
-                break id;
+                continue;
             }
-            Receipt::Other => progress::follow_up(&mut engine),
-            Receipt::Nothing => {
-                drop(engine);
-                helper::stand_down();
-                if !waiter.spin() {
-                    break post_and_poll(pattern, buffer.clone());
-                }
+            Receipt::Posted(id) => Some(id),
+            Receipt::Unpolled => {
+                let from = from().unwrap_or(engine.identity().rank);
+                engine.poll_for(from, Pattern { context, source, tag }, &buffer.clone())
             }
+        };
+        if posted.is_some() {
+            progress::follow_up(&mut engine);
+            break posted;
+        }
+        drop(engine);
+        helper::stand_down();
+        if !waiter.spin() {
+            break None;
         }
     };
-    finish(&mut waiter, id, &why)
+    let id = posted.unwrap_or_else(|| post_and_poll(context, source, tag, buffer.clone()));
+    conclude(finish(&mut waiter, id, &why))
 }
 
 /// Waits for a request, and frees it.
@@ -66,9 +82,9 @@ fn finish(waiter: &mut Waiter, id: RequestId, why: &dyn Fn() -> Blocked) -> Stat
 
 /// Tasks get their turn even if the message is there already.
 #[inline(never)]
-fn post_and_poll(pattern: Pattern, buffer: Buffer) -> RequestId {
+fn post_and_poll(context: Context, source: i32, tag: i32, buffer: Buffer) -> RequestId {
     let mut engine = enter();
-    let id = engine.irecv(pattern, &buffer);
+    let id = engine.irecv(Pattern { context, source, tag }, &buffer);
     if !engine.tasks().is_empty() {
         progress::progress_with(engine);
     }

@@ -160,7 +160,7 @@ fn barrier(why: impl Fn() -> Blocked + Copy) {
         send(Peer(to), envelope, &Buffer::EMPTY, Mode::Standard, why);
     };
     let hear = |from| {
-        _ = recv(Some(Peer(from)), Pattern { context, source: from as i32, tag: 0 }, &Buffer::EMPTY, why)
+        recv(|| Some(Peer(from)), Pattern { context, source: from as i32, tag: 0 }, &Buffer::EMPTY, why, drop)
     };
     let first = rank.saturating_mul(RADIX).saturating_add(1);
     let children = first..first.saturating_add(RADIX).min(size);

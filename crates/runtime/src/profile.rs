@@ -42,7 +42,13 @@ pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
         let pattern = Pattern { context, source: rank as i32, tag: TAG };
         let mut json = vec![0; wait(why, || enter().probe(pattern)).sent];
         // SAFETY: the receive is over when the call returns.
-        recv(Some(Peer(rank)), pattern, &unsafe { Buffer::bytes(json.as_mut_ptr(), json.len()) }, why);
+        recv(
+            || Some(Peer(rank)),
+            pattern,
+            &unsafe { Buffer::bytes(json.as_mut_ptr(), json.len()) },
+            why,
+            drop,
+        );
         serde_json::from_slice(&json).expect("a rank of this job made it")
     };
     let records: Vec<_> = std::iter::once(own).chain((1..job().size).map(fetch)).collect();

@@ -13,6 +13,13 @@ pub trait Transport {
     /// Takes a whole packet or none of it. The payload's memory is free on return.
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy>;
 
+    /// The inline attempt at a [`send`](Self::send) of at most [`Link::SHORT`] bytes. It may refuse what `send` would take.
+    #[inline]
+    fn send_short(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> Result<(), Busy> {
+        // SAFETY: the buffer is only read, and does not outlive `data`.
+        self.send(peer, head, Payload::all(&unsafe { Buffer::bytes(data.as_ptr(), data.len()) }), pace)
+    }
+
     /// Like [`send`](Self::send) with no copy, where a transport gains by that. It ends with
     /// [`Event::Transferred`], without any help from the peer's engine.
     ///
@@ -39,6 +46,12 @@ pub trait Transport {
     /// Moves queued output, and returns the next thing that happened. A packet's payload stays in
     /// place until the next poll.
     fn poll(&mut self) -> Option<Event>;
+
+    /// The inline attempt at a [`poll`](Self::poll): the next packet, if that is at hand. It counts as a poll.
+    #[inline]
+    fn poll_inline(&mut self) -> Option<Packet> {
+        None
+    }
 
     /// Like [`poll`](Self::poll), for a caller that expects its next packet from `peer`.
     #[inline]
@@ -146,6 +159,8 @@ pub struct Link {
 impl Link {
     /// Room for the payload of any control packet.
     pub const MIN_FRAGMENT: usize = 64;
+    /// So many bytes share a cache line with a packet's head.
+    pub const SHORT: usize = 32;
 }
 
 /// How contiguous messages above the eager limit travel best.

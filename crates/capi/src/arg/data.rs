@@ -1,7 +1,7 @@
 //! A buffer, a count and a datatype, taken together.
 
 use dunlin_mpi::datatype::Predefined;
-use dunlin_mpi::{Error, ErrorClass, Result, tolerate};
+use dunlin_mpi::{ErrorClass, Result, tolerate};
 
 use super::{FromArg, none_of, read};
 use crate::{Abi, handle, kind};
@@ -56,21 +56,18 @@ pub unsafe fn message<A: Abi, T: FromData>(
 ) -> Result<T> {
     #[cold]
     #[inline(never)]
-    fn if_empty<A: Abi, T: FromData>(
-        error: Error,
-        count: i64,
-        names: &'static [&'static str; 3],
-    ) -> Result<T> {
-        if count != 0 || error.class() != ErrorClass::Type {
-            return Err(error);
+    fn or_byte<A: Abi, T: FromData>(datatype: i64, names: &'static [&'static str; 3]) -> i64 {
+        // SAFETY: no memory is lent.
+        let empty = unsafe { data::<A, T>(0, 0, datatype, names) };
+        if !empty.is_err_and(|error| error.class() == ErrorClass::Type) {
+            return datatype;
         }
         tolerate("an empty message whose datatype is null or not committed");
-        // SAFETY: no memory is lent.
-        unsafe { data::<A, T>(0, 0, handle::encode::<A, kind::Datatype>(Predefined::Byte as u32), names) }
+        handle::encode::<A, kind::Datatype>(Predefined::Byte as u32)
     }
+    let datatype = if is_dense::<A>(datatype) || count != 0 { datatype } else { or_byte::<A, T>(datatype, names) };
     // SAFETY: the caller's promise is passed on.
     unsafe { data::<A, T>(address, count, datatype, names) }
-        .or_else(|error| if_empty::<A, T>(error, count, names))
 }
 
 impl<D: FromArg<kind::Datatype>> FromData for (*mut u8, usize, D) {

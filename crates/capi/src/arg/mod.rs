@@ -70,7 +70,7 @@ pub trait ToArg<K: Kind>: Sized {
     fn to_arg(self) -> i64;
 
     /// The value as an ABI has it, or `None` to leave the output alone.
-    #[inline]
+    #[inline(always)]
     fn encode<A: Abi>(self) -> Option<i64> {
         Some(encode::<A, K>(self.to_arg()))
     }
@@ -95,7 +95,7 @@ pub fn read<A: Abi, K: Kind, T: FromArg<K>>(raw: i64, name: &'static str) -> Res
 }
 
 /// Stores an output. A number that does not fit becomes `MPI_UNDEFINED`.
-#[inline]
+#[inline(always)]
 pub unsafe fn write<A: Abi, K: Kind>(place: *mut impl Word, value: impl ToArg<K>) {
     fn fit<W: Word>(value: i64) -> W {
         let word = W::narrow(value);

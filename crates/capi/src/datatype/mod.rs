@@ -38,7 +38,7 @@ pub enum Item {
 }
 
 impl FromArg<kind::Datatype> for Item {
-    #[inline]
+    #[inline(always)]
     fn from_arg(id: i64) -> Result<Self> {
         match Predefined::dense_size(id as u32) {
             Some(size) => Ok(Self::Dense(size)),
@@ -50,7 +50,7 @@ impl FromArg<kind::Datatype> for Item {
 impl FromData for Buffer {
     type Datatype = Item;
 
-    #[inline]
+    #[inline(always)]
     unsafe fn from_data(address: *mut u8, count: usize, item: Item) -> Result<Self> {
         match item {
             // No predefined type is so large that this many of it could overflow.

@@ -12,7 +12,7 @@ use dunlin_mpi::{Alias, Identity, Result, error};
 pub use self::table::Table;
 use crate::abi::Word;
 use crate::arg::{FromArg, Kind, Rule};
-use crate::{Abi, values};
+use crate::{Abi, kind, row, values};
 
 /// The number of bits in an id.
 pub const ID_BITS: u32 = 26;
@@ -119,7 +119,14 @@ pub fn decode<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
 /// Like [`decode`], but it may miss a rare predefined handle.
 #[inline(always)]
 fn decode_quickly<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
-    issued_id::<K>(handle).or_else(|| predefined_id::<A, K>(handle))
+    // The commonest handles are tried first.
+    if K::SET == kind::Comm::SET && handle == A::handle::<K>(row::COMM_WORLD) {
+        Some((row::COMM_WORLD - K::SET.start) as u32)
+    } else if K::SET == kind::Datatype::SET {
+        predefined_id::<A, K>(handle).or_else(|| issued_id::<K>(handle))
+    } else {
+        issued_id::<K>(handle).or_else(|| predefined_id::<A, K>(handle))
+    }
 }
 
 /// The id of a predefined handle, but for a rare one.

@@ -6,7 +6,6 @@ mod sequencer;
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
 use dunlin_transport::{Head, PeerMap, Refusal, Region};
 use hashbrown::HashMap;
@@ -167,18 +166,24 @@ impl<T: Transport> Endpoints<T> {
         &mut self.table[peer]
     }
 
-    /// Sends a whole message in one packet, if nothing stands in its way, and tells whether it did.
+    /// The one inline send: has `send` put a whole message of `len` bytes in one packet if nothing stands in its way, and
+    /// tells whether it did.
     #[inline(always)]
-    pub fn send_inline(&mut self, peer: Peer, head: Head, buffer: &Buffer, pace: Pace) -> bool {
+    pub fn send_inline(
+        &mut self,
+        peer: Peer,
+        head: Head,
+        len: usize,
+        send: impl FnOnce(&mut T, Head) -> Result<(), Busy>,
+    ) -> bool {
         let Some(endpoint) = self.table.get_mut(peer) else { return false };
-        let len = buffer.len();
         if len >= endpoint.inline_below || endpoint.credit < charge(len) || self.is_paused {
             return false;
         }
         let sent = endpoint.send_ordered(
             head,
             #[inline(always)]
-            |head| self.transport.send(peer, head, Payload::all(buffer), pace),
+            |head| send(&mut self.transport, head),
         );
         if sent.is_ok() {
             endpoint.credit -= charge(len);

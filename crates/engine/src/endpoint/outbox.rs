@@ -46,6 +46,12 @@ impl<T: Transport> Endpoints<T> {
     /// Sends a control packet now or later.
     #[inline(never)]
     pub fn control(&mut self, peer: Peer, head: Head, data: &[u8]) {
+        self.control_inline(peer, head, data);
+    }
+
+    /// [`control`](Self::control), for a packet that a peer is waiting for.
+    #[inline(always)]
+    pub fn control_inline(&mut self, peer: Peer, head: Head, data: &[u8]) {
         if self.try_control(peer, head, data).is_err() {
             self.parked_controls += 1;
             self.park(peer).controls.push_back((head, data.into()));

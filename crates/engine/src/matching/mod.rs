@@ -16,6 +16,8 @@ pub(crate) use self::unexpected::{Body, Message, Unexpected};
 use crate::{ANY_SOURCE, ANY_TAG, Context, Envelope, Pattern};
 
 const SHAPES: usize = 4;
+/// The sign bits of an address. Only wildcards are negative.
+const SIGNS: u64 = 1 << 63 | 1 << 31;
 
 /// A pattern in the form that is hashed and compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,10 +37,40 @@ impl Key {
         }
     }
 
-    /// Bit 0 is set for any source, and bit 1 for any tag. Only wildcards are negative.
+    /// Of the envelope in a packet's first two words.
+    #[inline(always)]
+    pub fn from_words(context: u64, address: u64) -> Self {
+        Self { context, address }
+    }
+
+    #[inline(always)]
+    pub fn words(self) -> (u64, u64) {
+        (self.context, self.address)
+    }
+
+    #[inline(always)]
+    pub fn envelope(self, signature: u32) -> Envelope {
+        let Pattern { context, source, tag } = self.pattern();
+        Envelope { context, source, tag, signature }
+    }
+
+    /// Whether this pattern matches the envelope with the key `other`.
+    #[inline(always)]
+    pub fn accepts(self, other: Self) -> bool {
+        // A negative half of the address becomes all ones.
+        let wildcards = ((self.address & SIGNS) >> 31) * u64::from(u32::MAX);
+        self.context == other.context && (self.address ^ other.address) & !wildcards == 0
+    }
+
+    /// Bit 0 is set for any source, and bit 1 for any tag.
     #[inline(always)]
     fn shape(self) -> usize {
         (self.address >> 31 & 1 | self.address >> 63 << 1) as usize
+    }
+
+    #[inline(always)]
+    fn is_exact(self) -> bool {
+        self.address & SIGNS == 0
     }
 
     /// The one pattern of `shape` that matches the envelope of which this is the key.
@@ -53,8 +85,7 @@ impl Key {
     /// of the golden ratio and of the root of 2, which spread runs of sources and of tags evenly.
     #[inline(always)]
     fn hash(self) -> u64 {
-        let context = self.context.wrapping_mul(0xd6e8_feb8_6659_fd93);
-        self.address.wrapping_mul(0x9e37_79b9_6a09_e667).wrapping_add(context)
+        (self.address ^ self.context).wrapping_mul(0x9e37_79b9_6a09_e667)
     }
 }
 
@@ -75,14 +106,15 @@ impl From<&Envelope> for Key {
 /// A pool of `R`, some of which are receives that wait for a message.
 pub(crate) struct Posted<R> {
     pub pool: Table<R, 1>,
-    /// A bit for each shape that has been posted since the queue was last empty.
-    shapes: u8,
     len: usize,
+    /// How many of the receives have a wildcard, and how many have each shape but the first.
+    wildcards: usize,
+    by_shape: [usize; SHAPES],
 }
 
 impl<R: Filed> Posted<R> {
     pub fn new(initial: usize, increment: usize) -> Self {
-        Self { pool: Table::new(initial, increment), shapes: 0, len: 0 }
+        Self { pool: Table::new(initial, increment), len: 0, wildcards: 0, by_shape: [0; _] }
     }
 
     #[inline(always)]
@@ -94,13 +126,15 @@ impl<R: Filed> Posted<R> {
         self.len
     }
 
-    /// Queues the entry at `place`, whose key is `key`.
+    /// Queues a new entry, to which `fill` gives the key `key`, and returns its place.
     #[inline(always)]
-    pub fn push(&mut self, place: u32, key: Key) {
-        self.shapes = if self.len == 0 { 0 } else { self.shapes } | 1 << key.shape();
+    pub fn push(&mut self, key: Key, fill: impl FnOnce(&mut R)) -> u32 {
+        if !key.is_exact() {
+            self.wildcards += 1;
+            self.by_shape[key.shape()] += 1;
+        }
         self.len += 1;
-        self.pool.stamp(place);
-        self.pool.file(0, place, key);
+        self.pool.push(key, fill)
     }
 
     /// Takes the oldest receive that accepts the envelope with this key out of the queue.
@@ -108,15 +142,25 @@ impl<R: Filed> Posted<R> {
     pub fn pop_match(&mut self, key: Key) -> Option<u32> {
         if self.len == 0 {
             return None;
+        } else if self.wildcards > 0 {
+            std::hint::cold_path();
+            return self.pop_among_wildcards(key);
         }
-        let place = if self.shapes == 1 { self.pool.pop(0, key) } else { self.pop_among_wildcards(key) }?;
+        let place = self.pool.find(0, key)?;
+        self.pool.unfile(0, place, key);
         self.len -= 1;
         Some(place)
     }
 
+    #[inline]
     pub fn remove(&mut self, place: u32) {
-        self.pool.unfile(0, place, self.pool[place].key());
+        let key = self.pool[place].key();
+        self.pool.unfile(0, place, key);
         self.len -= 1;
+        if !key.is_exact() {
+            self.wildcards -= 1;
+            self.by_shape[key.shape()] -= 1;
+        }
     }
 
     /// The queue's places, oldest first. It sorts them.
@@ -126,16 +170,16 @@ impl<R: Filed> Posted<R> {
 
     #[inline(never)]
     fn pop_among_wildcards(&mut self, key: Key) -> Option<u32> {
-        let mut oldest: Option<(u32, Key)> = None;
-        for shape in 0..SHAPES {
-            if self.shapes & 1 << shape != 0
+        let mut oldest = if self.len > self.wildcards { self.pool.find(0, key) } else { None };
+        for shape in 1..SHAPES {
+            if self.by_shape[shape] > 0
                 && let Some(place) = self.pool.find(0, key.widen(shape))
-                && oldest.is_none_or(|(other, _)| self.pool.serial(place) < self.pool.serial(other))
+                && oldest.is_none_or(|other| self.pool.serial(place) < self.pool.serial(other))
             {
-                oldest = Some((place, key.widen(shape)));
+                oldest = Some(place);
             }
         }
-        oldest.inspect(|&(place, key)| self.pool.unfile(0, place, key)).map(|(place, _)| place)
+        oldest.inspect(|&place| self.remove(place))
     }
 }
 
@@ -153,6 +197,14 @@ mod tests {
         }
     }
 
+    fn accepts(Pattern { context, source, tag }: Pattern, envelope: &Envelope) -> bool {
+        let accepts = context == envelope.context
+            && [ANY_SOURCE, envelope.source].contains(&source)
+            && [ANY_TAG, envelope.tag].contains(&tag);
+        assert_eq!(Key::from(&Pattern { context, source, tag }).accepts(Key::from(envelope)), accepts);
+        accepts
+    }
+
     /// Removes the first entry of a naive queue that `accepts`, and returns its place.
     fn first<P, T>(model: &mut Vec<(P, T)>, accepts: impl Fn(&T) -> bool) -> Option<P> {
         model.iter().position(|(_, entry)| accepts(entry)).map(|index| model.remove(index).0)
@@ -165,7 +217,7 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut posted, mut unexpected) = (Posted::<Key>::new(0, 1), Unexpected::new(&settings));
-            let (mut receives, mut messages) = (Vec::<(u32, Pattern)>::new(), Vec::new());
+            let (mut receives, mut messages) = (Vec::<(u32, Key)>::new(), Vec::new());
             let (mut bias, spread) = (0.5, random.i32(1..30));
             for step in 1..1000 {
                 if step % 200 == 0 {
@@ -178,23 +230,26 @@ mod tests {
                     posted.remove(receives.remove(random.usize(..receives.len())).0);
                 } else if random.f64() < bias {
                     let key = Key::from(&envelope).widen(random.usize(0..40).saturating_sub(36));
-                    let found = unexpected.find(&key.pattern());
-                    assert_eq!(found, first(&mut messages, |message| key.pattern().matches(message)));
+                    let found = unexpected.find(key);
+                    assert_eq!(found, first(&mut messages, |message| accepts(key.pattern(), message)));
                     if let Some(message) = found {
                         unexpected.dequeue(message);
                         unexpected.take(message);
                     } else {
-                        let place = posted.pool.allocate();
-                        posted.pool[place] = key;
-                        posted.push(place, key);
-                        receives.push((place, key.pattern()));
+                        receives.push((posted.push(key, |entry| *entry = key), key));
                     }
                 } else {
                     let found = posted.pop_match(Key::from(&envelope));
-                    assert_eq!(found, first(&mut receives, |receive| receive.matches(&envelope)));
-                    let eager = Eager { peer: Peer(0), envelope, waiting: RequestId::DONE, data: &[] };
+                    assert_eq!(found, first(&mut receives, |receive| accepts(receive.pattern(), &envelope)));
+                    let eager = Eager {
+                        peer: Peer(0),
+                        key: Key::from(&envelope),
+                        signature: 0,
+                        waiting: RequestId::DONE,
+                        data: &[],
+                    };
                     match found {
-                        Some(place) => posted.pool.release(place),
+                        Some(place) => _ = posted.pool.release(place),
                         None => messages.push((unexpected.push_eager(eager), envelope)),
                     }
                 }

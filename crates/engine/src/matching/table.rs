@@ -58,22 +58,35 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
         table
     }
 
-    /// Takes a place from the pool. It holds whatever its last user left.
+    /// Takes a place from the pool, and has `fill` turn what its last user left there into a new entry.
     #[inline(always)]
-    pub fn allocate(&mut self) -> u32 {
+    pub fn allocate(&mut self, fill: impl FnOnce(&mut T)) -> u32 {
         if self.free == NONE {
             self.grow(self.increment);
         }
-        let place = self.free;
-        self.free = self.linked(place).links[0].newer;
+        let (place, serial) = (self.free, self.serial + 1);
+        let node = self.linked(place);
+        let next = node.links[0].newer;
+        node.serial = serial;
+        fill(&mut node.value);
+        (self.free, self.serial) = (next, serial);
         place
     }
 
-    /// Gives back a place that is in no index.
+    /// Allocates an entry, and files it under `key` in index 0.
     #[inline(always)]
-    pub fn release(&mut self, place: u32) {
-        self.nodes[place as usize].links[0].newer = self.free;
-        self.free = place;
+    pub fn push(&mut self, key: Key, fill: impl FnOnce(&mut T)) -> u32 {
+        let place = self.allocate(fill);
+        self.append(0, place, key);
+        place
+    }
+
+    /// Gives back a place that is in no index, and returns what is left in it.
+    #[inline(always)]
+    pub fn release(&mut self, place: u32) -> &mut T {
+        let node = &mut self.nodes[place as usize];
+        node.links[0].newer = std::mem::replace(&mut self.free, place);
+        &mut node.value
     }
 
     #[inline(always)]
@@ -86,13 +99,7 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
         (0..).zip(self.nodes.iter().map(|node| &node.value))
     }
 
-    /// Makes an entry younger than all others.
-    #[inline(always)]
-    pub fn stamp(&mut self, place: u32) {
-        self.serial += 1;
-        self.nodes[place as usize].serial = self.serial;
-    }
-
+    /// Grows from each allocation to the next.
     #[inline(always)]
     pub fn serial(&self, place: u32) -> u64 {
         self.nodes[place as usize].serial
@@ -102,6 +109,12 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
     #[inline(always)]
     pub fn file(&mut self, index: usize, place: u32, key: Key) {
         assert!((place as usize) < self.nodes.len());
+        self.append(index, place, key);
+    }
+
+    /// [`file`](Self::file) for a place that is known to exist.
+    #[inline(always)]
+    fn append(&mut self, index: usize, place: u32, key: Key) {
         let bucket = self.bucket(index, key);
         let older = std::mem::replace(&mut bucket.newest, place);
         match bucket.oldest {
@@ -114,12 +127,13 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
     /// Takes out of an index an entry that it files under `key`.
     #[inline(always)]
     pub fn unfile(&mut self, index: usize, place: u32, key: Key) {
-        let Links { older, newer } = self.nodes[place as usize].links[index];
-        let bucket = self.bucket(index, key);
-        if bucket.oldest == place {
-            bucket.oldest = newer;
+        let oldest = self.bucket(index, key).oldest;
+        if oldest == place {
+            self.bucket(index, key).oldest = self.linked(oldest).links[index].newer;
             return;
         }
+        let Links { older, newer } = self.nodes[place as usize].links[index];
+        let bucket = self.bucket(index, key);
         match newer {
             NONE => bucket.newest = older,
             _ => self.linked(newer).links[index].older = older,
@@ -139,14 +153,6 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
             place = node.links[index].newer;
         }
         None
-    }
-
-    /// Finds and unfiles.
-    #[inline(always)]
-    pub fn pop(&mut self, index: usize, key: Key) -> Option<u32> {
-        let place = self.find(index, key)?;
-        self.unfile(index, place, key);
-        Some(place)
     }
 
     /// The places in an index, oldest first.

@@ -30,7 +30,8 @@ pub(crate) struct Unexpected {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Message {
-    pub envelope: Envelope,
+    pub key: Key,
+    pub signature: u32,
     pub peer: Peer,
     /// As [`Eager::waiting`].
     pub waiting: RequestId,
@@ -61,15 +62,20 @@ pub(crate) enum Body {
 impl Filed for Message {
     #[inline(always)]
     fn key(&self) -> Key {
-        Key::from(&self.envelope)
+        self.key
     }
 }
 
 impl Message {
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope {
+        self.key.envelope(self.signature)
+    }
+
     /// What a probe tells.
-    #[inline]
+    #[inline(always)]
     pub fn status(&self) -> Status {
-        Status::of(&self.envelope, self.len, self.len)
+        Status::of(&self.envelope(), self.len, self.len)
     }
 }
 
@@ -96,52 +102,56 @@ impl Unexpected {
 
     /// Keeps a copy of a whole message.
     #[inline(always)]
-    pub fn push_eager(&mut self, Eager { peer, envelope, waiting, data }: Eager<'_>) -> MessageId {
-        let len = data.len();
-        let id = self.push(Message {
-            envelope,
-            peer,
-            waiting,
-            len,
-            body: Body::Inline([MaybeUninit::uninit(); _]),
-        });
-        match &mut self.table[id.0].body {
+    pub fn push_eager(&mut self, Eager { peer, key, signature, waiting, data }: Eager<'_>) -> MessageId {
+        let id = self.push(peer, key, signature, waiting, data.len());
+        let body = &mut self.table[id.0].body;
+        // A new message has no body to drop.
+        std::mem::forget(std::mem::replace(body, Body::Inline([MaybeUninit::uninit(); _])));
+        match body {
             // SAFETY: the limit is at most the array's length.
-            Body::Inline(bytes) if len <= self.inline_limit => unsafe {
-                dunlin_sys::copy(bytes.as_mut_ptr().cast(), data.as_ptr(), len);
+            Body::Inline(bytes) if data.len() <= self.inline_limit.min(INLINE) => unsafe {
+                dunlin_sys::copy(bytes.as_mut_ptr().cast(), data.as_ptr(), data.len());
             },
-            body => {
-                let block = self.storage.allocate(len);
-                // SAFETY: the buffer is dropped at once.
-                unsafe { block.buffer(len) }.unpack(0, data);
-                *body = Body::Stored(block);
-            }
+            _ => self.store(id, data),
         }
         id
     }
 
+    /// Adds a message that has yet to be given its body.
     #[inline(always)]
-    pub fn push(&mut self, message: Message) -> MessageId {
-        let (place, key) = (self.table.allocate(), message.key());
-        // A free place has no body to drop.
-        std::mem::forget(std::mem::replace(&mut self.table[place], message));
-        self.table.stamp(place);
-        self.for_each_index(|table, shape| table.file(shape, place, key.widen(shape)));
+    pub fn push(
+        &mut self,
+        peer: Peer,
+        key: Key,
+        signature: u32,
+        waiting: RequestId,
+        len: usize,
+    ) -> MessageId {
+        let place = self.table.push(
+            key,
+            #[inline(always)]
+            |message| {
+                (message.key, message.signature, message.peer) = (key, signature, peer);
+                (message.waiting, message.len) = (waiting, len);
+            },
+        );
+        self.for_each_wildcard_index(|table, shape| table.file(shape, place, key.widen(shape)));
         self.len += 1;
         MessageId(place)
     }
 
     /// The oldest message that `pattern` accepts.
     #[inline(always)]
-    pub fn find(&mut self, pattern: &Pattern) -> Option<MessageId> {
-        if self.is_empty() { None } else { self.search(Key::from(pattern)) }
+    pub fn find(&mut self, pattern: Key) -> Option<MessageId> {
+        if self.is_empty() { None } else { self.search(pattern) }
     }
 
     /// Takes a message out of matching. It stays until it is [taken](Self::take).
     #[inline(always)]
     pub fn dequeue(&mut self, MessageId(place): MessageId) {
         let key = self.table[place].key();
-        self.for_each_index(|table, shape| table.unfile(shape, place, key.widen(shape)));
+        self.table.unfile(0, place, key);
+        self.for_each_wildcard_index(|table, shape| table.unfile(shape, place, key.widen(shape)));
         self.len -= 1;
     }
 
@@ -164,7 +174,7 @@ impl Unexpected {
             Body::Inline(bytes) => {
                 // SAFETY: `push_eager` wrote the message's length.
                 unsafe { buffer.unpack_from(0, bytes.as_ptr().cast(), len) };
-                message.body = Body::None;
+                std::mem::forget(std::mem::take(&mut message.body));
                 self.table.release(id.0);
             }
             Body::Stored(_) => {
@@ -205,7 +215,7 @@ impl Unexpected {
     #[inline(never)]
     fn search(&mut self, key: Key) -> Option<MessageId> {
         let place = match key.shape() {
-            0 => self.table.find(0, key),
+            _ if key.is_exact() => self.table.find(0, key),
             shape => {
                 if self.shapes & 1 << shape == 0 {
                     self.add_index(shape);
@@ -225,9 +235,16 @@ impl Unexpected {
         self.table.file_all(shape, &self.table.filed_in(0));
     }
 
+    #[inline(never)]
+    fn store(&mut self, id: MessageId, data: &[u8]) {
+        let block = self.storage.allocate(data.len());
+        // SAFETY: the buffer is dropped at once.
+        unsafe { block.buffer(data.len()) }.unpack(0, data);
+        self.table[id.0].body = Body::Stored(block);
+    }
+
     #[inline(always)]
-    fn for_each_index(&mut self, mut action: impl FnMut(&mut Table<Message, SHAPES>, usize)) {
-        action(&mut self.table, 0);
+    fn for_each_wildcard_index(&mut self, mut action: impl FnMut(&mut Table<Message, SHAPES>, usize)) {
         if self.shapes != 1 {
             (1..SHAPES)
                 .filter(|shape| self.shapes & 1 << shape != 0)

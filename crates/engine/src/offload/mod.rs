@@ -26,6 +26,7 @@ use hashbrown::{HashMap, HashSet};
 
 pub(crate) use self::tagger::Tagger;
 use crate::endpoint::Endpoints;
+use crate::matching::Key;
 use crate::request::Phase;
 use crate::wire::{self, Eager, Rts};
 use crate::{ANY_SOURCE, ANY_TAG, Context, Engine, Peer, Purpose, RequestId, Transport};
@@ -288,7 +289,11 @@ impl<T: Transport> Engine<T> {
         let envelope = wire::envelope(&head);
         match (matched, head.kind) {
             (None, wire::EAGER | wire::RTS | wire::CANCEL) => self.dispatch(peer, head, data),
-            (Some(request), _) if !self.requests[request].pattern().matches(&envelope) => return None,
+            (Some(request), _)
+                if !Key::from(&self.requests[request].pattern()).accepts(Key::from(&envelope)) =>
+            {
+                return None;
+            }
             (Some(request), wire::EAGER) => {
                 self.requests.deliver(request, Eager::decode(peer, &head, data));
                 self.acknowledge(peer, RequestId::DONE, data.len());

@@ -139,9 +139,9 @@ impl Predefined {
     }
 
     /// The size of the type with this id, if it is predefined, holds data and has no gaps. It costs one load.
-    #[inline]
-    pub const fn dense_size(id: u32) -> Option<usize> {
-        const SIZES: &[u8; Predefined::ALL.len() + 1] = &{
+    #[inline(always)]
+    pub fn dense_size(id: u32) -> Option<usize> {
+        static SIZES: [u8; Predefined::ALL.len() + 1] = {
             let mut sizes = [0; Predefined::ALL.len() + 1];
             let mut id = 1;
             while id < sizes.len() {
@@ -152,11 +152,7 @@ impl Predefined {
             }
             sizes
         };
-        if (id as usize) < SIZES.len() && SIZES[id as usize] != 0 {
-            Some(SIZES[id as usize] as usize)
-        } else {
-            None
-        }
+        SIZES.get(id as usize).map(|size| usize::from(*size)).filter(|size| *size != 0)
     }
 
     #[inline]

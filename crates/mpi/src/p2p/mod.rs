@@ -35,6 +35,7 @@ pub enum SendMode {
 }
 
 impl SendMode {
+    #[inline(always)]
     fn call(self) -> &'static str {
         match self {
             Self::Standard => "MPI_Send",
@@ -105,11 +106,19 @@ impl Comm {
     #[inline(always)]
     fn recv_matching(&self, pattern: Option<Pattern>, buffer: &Buffer, call: &'static str) -> Completion {
         let Some(pattern) = pattern else { return Status::NO_PROC.into() };
-        let peer = |rank: i32| self.peers().get(rank as u32 as usize);
+        let peer = move |rank: i32| self.peers().get(rank as u32 as usize);
         dunlin_observer::moving(buffer.len());
-        let status = runtime::recv(peer(pattern.source), pattern, buffer, || self.blocked(call));
-        dunlin_observer::completed(|| Some(peer(status.source)?.0));
-        Outcome::new(status, || Some(pattern.context)).completion()
+        runtime::recv(
+            move || peer(pattern.source),
+            pattern,
+            buffer,
+            move || self.blocked(call),
+            #[inline(always)]
+            move |status| {
+                dunlin_observer::completed(move || Some(peer(status.source)?.0));
+                Outcome::new(status, || Some(pattern.context)).completion()
+            },
+        )
     }
 
     #[inline(always)]

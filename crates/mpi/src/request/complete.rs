@@ -155,7 +155,10 @@ impl<L: RequestList> Requests<L> {
     #[inline(always)]
     fn finish(&mut self, index: usize) -> Option<Completion> {
         let attempt = self.attempt(index, &mut runtime::enter())?;
-        attempt.map_or_else(|| self.finish_any_kind(index), |status| Some(status.into()))
+        attempt.map_or_else(
+            || self.finish_any_kind(index).map(Completion::reloaded),
+            |status| Some(status.into()),
+        )
     }
 
     #[inline(never)]

@@ -141,13 +141,13 @@ impl<'a> RequestRef<'a> {
     /// Blocks in `call` until the request is complete. It is then over, unless it is persistent.
     #[inline(always)]
     pub fn wait(self, call: &'static str) -> Completion {
-        let why = || self.blocked(call);
+        let why = move || self.blocked(call);
         let attempt = runtime::wait_for_input(
             &why,
             #[inline(always)]
             |engine| self.attempt(engine),
         );
-        attempt.map_or_else(|| self.wait_for_any_kind(&why), Completion::from)
+        attempt.map_or_else(|| self.wait_for_any_kind(&why).reloaded(), Completion::from)
     }
 
     /// Like [`wait`](Self::wait), after one step of progress at most.
@@ -157,7 +157,7 @@ impl<'a> RequestRef<'a> {
             #[inline(always)]
             |engine| self.attempt(engine),
         )?;
-        attempt.map_or_else(|| self.test_any_kind(), |status| Some(status.into()))
+        attempt.map_or_else(|| self.test_any_kind().map(Completion::reloaded), |status| Some(status.into()))
     }
 
     /// Completes a send or receive that has succeeded. `None` if one is pending, and `Some(None)` if the request must be

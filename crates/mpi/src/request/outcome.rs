@@ -1,6 +1,6 @@
 //! From the engine's view of a finished transfer to MPI's.
 
-use dunlin_engine::{Context, Outcome as Ending, RequestId};
+use dunlin_engine::{Context, Outcome as Ending, Peer, RequestId};
 use dunlin_runtime::{self as runtime, Engine, Guard};
 
 use crate::{Comm, Completion, Error, Result, Status};
@@ -53,7 +53,13 @@ impl Outcome {
     /// Not under the engine's lock, since an error looks up its communicator.
     #[inline(always)]
     pub(crate) fn completion(self) -> Completion {
-        Completion { status: self.status(), error: self.fault.map(|fault| fault.error(self.status)) }
+        Completion {
+            status: self.status(),
+            error: self.fault.map(
+                #[inline(always)]
+                |fault| fault.error(self.status),
+            ),
+        }
     }
 }
 
@@ -65,25 +71,38 @@ impl From<dunlin_engine::Status> for Status {
 }
 
 impl Fault {
-    #[cold]
+    #[inline(always)]
     fn error(
         self,
         dunlin_engine::Status { source, tag, len, sent, outcome, .. }: dunlin_engine::Status,
     ) -> Error {
-        let Self::OfMessage(context) = self else { return stale() };
-        let error = match outcome {
-            Ending::Failed(peer) => {
-                error!(ProcAborted, "process {} failed before the message had moved", peer.0)
-            }
-            _ => error!(
-                Truncate,
-                "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {len}"
-            ),
-        };
-        match context.and_then(Comm::find) {
-            Some(comm) => error.on(comm.identity()),
-            None => error,
+        match (self, outcome) {
+            (Self::Stale, _) => stale(),
+            (Self::OfMessage(context), Ending::Failed(peer)) => on(context, failed(peer)),
+            (Self::OfMessage(context), _) => on(context, truncated(source, tag, len, sent)),
         }
+    }
+}
+
+#[cold]
+fn failed(peer: Peer) -> Error {
+    error!(ProcAborted, "process {} failed before the message had moved", peer.0)
+}
+
+#[cold]
+fn truncated(source: i32, tag: i32, room: usize, sent: usize) -> Error {
+    error!(
+        Truncate,
+        "the message from rank {source} with tag {tag} has {sent} bytes, but the buffer holds only {room}"
+    )
+}
+
+/// Sends an error to the handler of the communicator that has `context`.
+#[cold]
+fn on(context: Option<Context>, error: Error) -> Error {
+    match context.and_then(Comm::find) {
+        Some(comm) => error.on(comm.identity()),
+        None => error,
     }
 }
 

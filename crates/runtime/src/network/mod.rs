@@ -19,8 +19,8 @@ use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
 use dunlin_transport::shm::{Node, Shm};
 use dunlin_transport::{
-    Access, Busy, Component, Event, Head, Key, Link, Matcher, Pace, Payload, Peer, Presence, Refusal, Region,
-    Started, Transfer, Transport,
+    Access, Busy, Component, Event, Head, Key, Link, Matcher, Pace, Packet, Payload, Peer, Presence, Refusal,
+    Region, Started, Transfer, Transport,
 };
 
 pub use self::cacheable::Cacheable;
@@ -31,8 +31,8 @@ pub use self::report::{Route, fallback, route_to};
 pub(crate) use self::watch::{Watch, longest_nap};
 use crate::{Error, memory};
 
-/// After so many packets in a row from shared memory, the other transports are polled first.
-const LOCAL_STREAK: u32 = 1024;
+/// After so many polls in a row that were served by shared memory, the other transports are polled first.
+const LOCAL_STREAK: u32 = 16;
 
 pub struct Network {
     shm: Shm,
@@ -141,8 +141,23 @@ impl Transport for Network {
     }
 
     #[inline(always)]
+    fn send_short(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> Result<(), Busy> {
+        self.shm.send_short(peer, head, data, pace)
+    }
+
+    #[inline(always)]
     fn has_input(&mut self) -> bool {
-        self.shm.has_input() || self.remote.as_mut().is_some_and(|remote| remote.is_due())
+        let is_local = self.shm.has_input();
+        let Some(remote) = &mut self.remote else { return is_local };
+        if is_local {
+            remote.note_local_traffic();
+        }
+        is_local || remote.is_due()
+    }
+
+    #[inline(always)]
+    fn poll_inline(&mut self) -> Option<Packet> {
+        self.shm.poll_inline()
     }
 
     #[inline(always)]

@@ -5,6 +5,8 @@ mod polling;
 mod rest;
 mod yielding;
 
+use std::mem::ManuallyDrop;
+
 use dunlin_transport::shm::ControlBlock;
 
 pub use self::polling::{test, test_for_input};
@@ -62,13 +64,20 @@ pub(crate) struct Waiter {
     /// Whether it spins although ranks outnumber CPUs.
     is_adaptive: bool,
     peer: Option<Peer>,
-    rest: Option<Rest>,
+    rest: ManuallyDrop<Option<Rest>>,
 }
 
 impl Waiter {
     #[inline(always)]
     pub fn new(peer: Option<Peer>) -> Self {
-        Self { control_block: None, spins: 0, spins_left: 0, is_adaptive: false, peer, rest: None }
+        Self {
+            control_block: None,
+            spins: 0,
+            spins_left: 0,
+            is_adaptive: false,
+            peer,
+            rest: ManuallyDrop::new(None),
+        }
     }
 
     #[inline(always)]
@@ -126,6 +135,14 @@ impl Waiter {
     }
 
     #[inline(never)]
+    fn end(&mut self) {
+        if self.is_adaptive {
+            adaptive::record(true);
+        }
+        *self.rest = None;
+    }
+
+    #[inline(never)]
     fn rest(&mut self, why: &dyn Fn() -> Blocked) {
         dunlin_observer::lingering();
         if std::mem::take(&mut self.is_adaptive) {
@@ -143,8 +160,8 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         if let Some(control_block) = self.control_block {
             control_block.set_waiting(false);
-            if self.is_adaptive {
-                adaptive::record(true);
+            if self.is_adaptive || self.rest.is_some() {
+                self.end();
             }
         }
     }

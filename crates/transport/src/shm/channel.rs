@@ -11,10 +11,10 @@ use dunlin_sys::{Distance, prefetch, prefetch_for_write};
 use super::bounce::{self, BounceBuffer};
 use super::source::Source;
 use super::sync::{AtomicU64, Ordering, UnsafeCell};
-use crate::{Busy, Head, Pace, Payload};
+use crate::{Busy, Head, Link, Pace, Payload};
 
 /// The longest payload that travels in its slot.
-const INLINE: usize = 32;
+const INLINE: usize = Link::SHORT;
 pub(super) const LINE: usize = 64;
 /// The reader reports its position each time it has read this fraction of the slots or the bytes.
 const REPORTS: u32 = 8;
@@ -157,7 +157,7 @@ impl Channel {
                     if len <= INLINE {
                         payload.copy_to((*body).inline.as_mut_ptr());
                     }
-                    (*body).words = head.words;
+                    Body::set_words(body, head);
                 },
             );
         }
@@ -213,7 +213,7 @@ impl Writer {
         unsafe {
             payload.copy_to(buffer.as_ptr());
             slot.body.with_mut(|body| {
-                (*body).words = head.words;
+                Body::set_words(body, head);
                 (*body).inline.as_mut_ptr().cast::<usize>().write(distance);
             });
         }
@@ -332,23 +332,17 @@ impl Reader {
 
     #[inline(always)]
     pub fn peek(&self) -> Option<Arrival> {
-        self.peek_below(usize::MAX)
-    }
-
-    /// The next packet, if its payload is shorter than `limit`.
-    #[inline(always)]
-    pub fn peek_below(&self, limit: usize) -> Option<Arrival> {
         let (at, slot) = (self.at, self.channel.slot(self.at));
         // Pairs with the release in `Channel::write`.
         let label = slot.label.load(Ordering::Acquire);
         if label as u32 & STAMP_MASK != at.stamp() {
             return None;
         }
-        let len = Some(usize::from((label >> 32) as u16)).filter(|&len| len < limit)?;
-        let is_bounced = len >= bounce::WORTHWHILE && label & BOUNCED != 0;
+        let len = usize::from((label >> 32) as u16);
+        let is_bounced = len > INLINE && label & BOUNCED != 0;
         let (offset, next) = self.channel.place(at, if is_bounced { 0 } else { len });
         // SAFETY: the stamp says that the writer is done, and we have not reported this slot as read.
-        let (words, inline) = slot.body.with(|body| unsafe { ((*body).words, (*body).inline.as_ptr()) });
+        let (words, inline) = slot.body.with(|body| unsafe { (Body::words(body), (*body).inline.as_ptr()) });
         let start = match len {
             ..=INLINE => inline,
             _ if is_bounced => {
@@ -474,6 +468,32 @@ struct Slot {
 struct Body {
     words: [u64; 3],
     inline: [u8; INLINE],
+}
+
+/// The words are moved one by one. A wide load of words that were just stored singly would have to wait for those stores, and
+/// so for every earlier one, such as a packet's to a line that another CPU holds.
+impl Body {
+    /// # Safety
+    /// The slot is the caller's to write.
+    #[inline(always)]
+    unsafe fn set_words(body: *mut Self, head: Head) {
+        let [first, second, third] = head.words;
+        // SAFETY: the words lie in the slot.
+        unsafe {
+            (&raw mut (*body).words[0]).write_volatile(first);
+            (&raw mut (*body).words[1]).write_volatile(second);
+            (&raw mut (*body).words[2]).write_volatile(third);
+        }
+    }
+
+    /// # Safety
+    /// The slot is the caller's to read.
+    #[inline(always)]
+    unsafe fn words(body: *const Self) -> [u64; 3] {
+        // SAFETY: the words lie in the slot.
+        let word = |index: usize| unsafe { (&raw const (*body).words[index]).read_volatile() };
+        [word(0), word(1), word(2)]
+    }
 }
 
 #[cfg(not(loom))]

@@ -2,10 +2,10 @@
 
 use std::ptr::NonNull;
 
-use super::bounce::{self, BounceBuffer};
+use super::bounce::{self, BounceBuffer, BouncePool};
 use super::channel::{Arrival, Reader};
 use super::{CLOSE, Local, Node, OPEN, QUEUE, RECALL, Shm};
-use crate::{Event, Head, Packet, Peer};
+use crate::{Head, Packet, Peer};
 
 /// This many rings cost too little to poll to be worth recalling.
 const FEW_RINGS: usize = 2;
@@ -72,34 +72,26 @@ impl Shm {
         inbox.queue.is_ready()
     }
 
-    /// The next packet. A short one from the ring that has the turn needs no call.
+    /// The next packet of the ring that has the turn, unless that ring has something else to attend to.
     #[inline(always)]
-    pub(super) fn next_packet(&mut self) -> Option<Event> {
-        if let Some(Ring { reader, peer, .. }) = self.inbox.rings.get_mut(self.inbox.turn)
-            && !reader.is_report_due()
-            && let Some(arrival @ Arrival { head, payload, .. }) = reader.peek_below(bounce::WORTHWHILE)
-            && head.kind < Head::RESERVED_KINDS
-        {
-            reader.advance(&arrival);
-            return Some(Event::Packet(Packet { peer: *peer, head, payload }));
-        }
-        self.next_packet_of_any_channel().map(Event::Packet)
+    pub(super) fn next_in_turn(&mut self) -> Option<Packet> {
+        let Ring { reader, peer, .. } =
+            self.inbox.rings.get_mut(self.inbox.turn).filter(|ring| !ring.reader.is_report_due())?;
+        let arrival = reader.peek().filter(|arrival| arrival.head.kind < Head::RESERVED_KINDS)?;
+        reader.advance(&arrival);
+        Some(packet(*peer, &arrival, &mut self.bounce_pool))
     }
 
-    #[inline(never)]
-    fn next_packet_of_any_channel(&mut self) -> Option<Packet> {
+    /// The next packet of any channel.
+    #[inline(always)]
+    pub(super) fn next_packet(&mut self) -> Option<Packet> {
         loop {
             let (arrival, peer, writer) = self.take()?;
-            let Arrival { head, payload, is_bounced, .. } = arrival;
-            if payload.len() >= bounce::WORTHWHILE {
-                let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
-                self.bounce_pool.receive(buffer.map(BounceBuffer), payload.len());
-            }
-            match head.kind {
-                OPEN => self.open_inbound(head.words[0] as usize, peer, writer),
+            match arrival.head.kind {
+                OPEN => self.open_inbound(arrival.head.words[0] as usize, peer, writer),
                 RECALL => self.close_outbound(peer),
                 CLOSE => self.close_inbound(),
-                _ => return Some(Packet { peer, head, payload }),
+                _ => return Some(packet(peer, &arrival, &mut self.bounce_pool)),
             }
         }
     }
@@ -137,6 +129,7 @@ impl Shm {
         Some((arrival, ring.peer, ring.writer))
     }
 
+    #[inline(always)]
     fn take_from_queue(&mut self) -> Option<(Arrival, Peer, Local)> {
         let arrival = self.inbox.queue.peek()?;
         let writer = Local(arrival.from);
@@ -182,4 +175,15 @@ impl Shm {
         ring.reader.report();
         self.node.release_ring(self.node.me, ring.channel);
     }
+}
+
+/// Hands on an arrival that its reader has moved past.
+#[inline(always)]
+fn packet(peer: Peer, &Arrival { head, payload, is_bounced, .. }: &Arrival, pool: &mut BouncePool) -> Packet {
+    if payload.len() >= bounce::WORTHWHILE {
+        std::hint::cold_path();
+        let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
+        pool.receive(buffer.map(BounceBuffer), payload.len());
+    }
+    Packet { peer, head, payload }
 }

@@ -30,10 +30,10 @@ pub use self::heap::{Block, Extent};
 use self::inbox::Inbox;
 pub use self::node::{ControlBlock, Local, Node};
 use self::single_copy::SingleCopy;
-use self::source::Streamed;
+use self::source::{Source, Streamed};
 use crate::{
-    Access, Bulk, Busy, Event, Head, Key, Link, Pace, Payload, Peer, PeerMap, Presence, Refusal, Region,
-    Started, Transfer, Transport,
+    Access, Bulk, Busy, Event, Head, Key, Link, Pace, Packet, Payload, Peer, PeerMap, Presence, Refusal,
+    Region, Started, Transfer, Transport,
 };
 
 /// Through the queue: the sender now writes to the ring in the first word.
@@ -133,6 +133,24 @@ impl Shm {
         &mut self.ports[peer]
     }
 
+    /// Writes to the ring to `peer`, if there is one.
+    #[inline(always)]
+    fn send_by_ring(
+        &mut self,
+        peer: Peer,
+        head: Head,
+        payload: impl Source,
+        pace: Pace,
+    ) -> Option<Result<(), Busy>> {
+        let port = self.ports.get_mut(peer)?;
+        let sent = port.ring.as_mut()?.push(head, payload, pace);
+        // SAFETY: the control block lies in the node's mapping.
+        if unsafe { port.control_block.as_ref() }.is_asleep() {
+            self.node.rouse(port.local);
+        }
+        Some(sent)
+    }
+
     /// Sends what is too long for the inlined path, or has no ring to take.
     #[inline(never)]
     fn send_by_any_way(
@@ -215,17 +233,17 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        let Some(Port { ring: Some(ring), control_block, local, .. }) =
-            self.ports.get_mut(peer).filter(|_| payload.len < bounce::WORTHWHILE)
-        else {
-            return self.send_by_any_way(peer, head, payload, pace);
-        };
-        let sent = ring.push(head, payload, pace);
-        // SAFETY: the control block lies in the node's mapping.
-        if unsafe { control_block.as_ref() }.is_asleep() {
-            self.node.rouse(*local);
+        if payload.len < bounce::WORTHWHILE
+            && let Some(sent) = self.send_by_ring(peer, head, payload, pace)
+        {
+            return sent;
         }
-        sent
+        self.send_by_any_way(peer, head, payload, pace)
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, peer: Peer, head: Head, data: &[u8], pace: Pace) -> Result<(), Busy> {
+        self.send_by_ring(peer, head, data, pace).unwrap_or(Err(Busy))
     }
 
     #[inline(always)]
@@ -234,8 +252,13 @@ impl Transport for Shm {
     }
 
     #[inline(always)]
+    fn poll_inline(&mut self) -> Option<Packet> {
+        self.next_in_turn()
+    }
+
+    #[inline(never)]
     fn poll(&mut self) -> Option<Event> {
-        self.next_packet()
+        self.next_packet().map(Event::Packet)
     }
 
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {

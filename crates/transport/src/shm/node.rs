@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use dunlin_params::settings::shm::Shm as Settings;
@@ -34,8 +34,8 @@ pub struct Node {
     pub(super) heap: Heap,
     mapping: Mapping,
     pub(super) me: Local,
-    /// Where this rank's control block lies in the mapping.
-    own_offset: usize,
+    /// This rank's control block, which lies in the mapping.
+    own: AtomicPtr<ControlBlock>,
     ranks: usize,
     pub(super) rings: usize,
     pub(super) shape: Shape,
@@ -63,13 +63,14 @@ impl Node {
             (settings.parcels, channels_start + ranks * (1 + rings) * channel_size);
         let size = (bounce_start + ranks * bounce_buffers * bounce::SIZE).next_multiple_of(page_size());
         let mapping = Mapping::new(&file, 0, size).map_err(|cause| Error::Memory { size, cause })?;
+        let own = AtomicPtr::new(mapping.as_ptr().wrapping_add(own_offset).cast());
         let heap = Heap::new(file, size as u64);
         heap.reserve(0, channels_start)?;
         let node = Self {
             heap,
             mapping,
             me: Local(me as u16),
-            own_offset,
+            own,
             ranks,
             rings,
             shape,
@@ -100,7 +101,7 @@ impl Node {
     #[inline]
     pub fn own(&self) -> &ControlBlock {
         // SAFETY: as in `control block`.
-        unsafe { &*self.mapping.as_ptr().add(self.own_offset).cast() }
+        unsafe { &*self.own.load(Relaxed) }
     }
 
     /// Whether more ranks want a CPU than there are CPUs, so that spinning would keep one from its work.

@@ -11,6 +11,19 @@ pub(super) trait Source: Copy {
     unsafe fn copy_to(self, to: *mut u8);
 }
 
+impl Source for &[u8] {
+    #[inline(always)]
+    fn len(self) -> usize {
+        <[u8]>::len(self)
+    }
+
+    #[inline(always)]
+    unsafe fn copy_to(self, to: *mut u8) {
+        // SAFETY: `to` has room for the slice, and lies in a channel, which no slice of the program's does.
+        unsafe { dunlin_sys::copy(to, self.as_ptr(), self.len()) }
+    }
+}
+
 impl Source for Payload<'_> {
     #[inline(always)]
     fn len(self) -> usize {
@@ -19,7 +32,7 @@ impl Source for Payload<'_> {
 
     #[inline(always)]
     unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` has room for the range, and lies outside the buffer.
         unsafe { self.buffer.pack_to(self.offset, to, self.len) }
     }
 }
@@ -34,7 +47,7 @@ impl Source for Streamed<'_> {
     }
 
     unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: the caller's promise. The stores are fenced on return, before the packet's stamp.
+        // SAFETY: `to` has room for the range. The stores are fenced on return, before the packet's stamp.
         unsafe { self.0.buffer.pack_past_cache(self.0.offset, to, self.0.len) }
     }
 }

@@ -217,6 +217,16 @@ impl Transport for Sim {
             .is_some_and(|(&(arrival, _), _)| arrival <= state.now)
     }
 
+    fn poll_inline(&mut self) -> Option<Packet> {
+        let mut state = self.world.0.borrow_mut();
+        let first = state.inboxes[self.me.index()].first_key_value();
+        let is_packet = first.is_some_and(|(_, first)| matches!(first, InFlight::Packet(..)));
+        let refusals = state.weather.refusals;
+        let is_at_hand = is_packet && !state.chance(refusals);
+        drop(state);
+        if let Event::Packet(packet) = is_at_hand.then(|| self.poll())?? { Some(packet) } else { None }
+    }
+
     fn poll(&mut self) -> Option<Event> {
         let state = &mut *self.world.0.borrow_mut();
         loop {
