@@ -123,8 +123,8 @@ impl<T: Transport> Engine<T> {
     #[inline(never)]
     fn poll_and_handle(&mut self) -> Option<ControlFlow<()>> {
         Some(match self.endpoints.transport.poll()? {
-            // SAFETY: a payload stays in place until the next poll.
             Event::Packet(Packet { peer, head, payload }) => {
+                // SAFETY: a payload stays in place until the next poll.
                 self.handle_in_batch(peer, head, unsafe { &*payload })
             }
             event => {

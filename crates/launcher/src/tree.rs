@@ -33,9 +33,9 @@ pub enum Up {
     Absent {
         rank: u32,
     },
-    /// All of the agent's ranks, this many, wait in a fence.
+    /// A rank waits in a fence.
     Fence {
-        ranks: u32,
+        generation: u32,
     },
     Publish {
         rank: u32,
@@ -69,7 +69,10 @@ pub enum Up {
 pub enum Down {
     /// Tells the child that the link is alive. It is not passed on.
     Heartbeat,
-    Fenced,
+    /// Every rank of a generation waits in the fence or has departed.
+    Fenced {
+        generation: u32,
+    },
     /// All that a node's ranks have published under a key so far.
     Fetched {
         agent: u32,

@@ -65,7 +65,8 @@ pub unsafe fn message<A: Abi, T: FromData>(
         tolerate("an empty message whose datatype is null or not committed");
         handle::encode::<A, kind::Datatype>(Predefined::Byte as u32)
     }
-    let datatype = if is_dense::<A>(datatype) || count != 0 { datatype } else { or_byte::<A, T>(datatype, names) };
+    let datatype =
+        if is_dense::<A>(datatype) || count != 0 { datatype } else { or_byte::<A, T>(datatype, names) };
     // SAFETY: the caller's promise is passed on.
     unsafe { data::<A, T>(address, count, datatype, names) }
 }

@@ -51,8 +51,8 @@ pub(super) struct RankProcess {
 pub(super) struct Shared {
     /// By generation: the node's memory, and how many ranks have taken it.
     memories: HashMap<u32, (OwnedFd, usize)>,
-    /// The clients that wait in a fence.
-    fenced: Vec<u64>,
+    /// By generation, the clients that wait in a fence.
+    fenced: HashMap<u32, Vec<u64>>,
     /// By generation, the ranks that have departed.
     departed: HashMap<u32, Vec<Range<u32>>>,
     /// How many ranks have started the library.
@@ -169,8 +169,13 @@ impl Node {
         }
     }
 
-    pub(super) fn release_fence(&mut self) {
-        std::mem::take(&mut self.shared.fenced).into_iter().for_each(|id| self.reply(id, &Reply::Done));
+    pub(super) fn release_fence(&mut self, generation: u32) {
+        self.shared
+            .fenced
+            .remove(&generation)
+            .into_iter()
+            .flatten()
+            .for_each(|id| self.reply(id, &Reply::Done));
     }
 
     pub(super) fn relay(&mut self, order: Order) {
@@ -282,11 +287,10 @@ impl Node {
                 let (rank, key) = (self.slots[index].source.rank, self.scoped(index, &key));
                 self.ups.push(Up::Publish { rank, key, value });
             }
-            (Request::Fence, Some(_)) => {
-                self.shared.fenced.push(id);
-                if self.shared.fenced.len() == self.ranks {
-                    self.ups.push(Up::Fence { ranks: self.ranks as u32 });
-                }
+            (Request::Fence, Some(index)) => {
+                let generation = self.generation(index);
+                self.shared.fenced.entry(generation).or_default().push(id);
+                self.ups.push(Up::Fence { generation });
             }
             (Request::Lookup { rank, key }, Some(index)) => {
                 ensure!(rank < self.plan.job.size, "the job has no rank {rank}");
@@ -305,7 +309,11 @@ impl Node {
 
     /// Each program that a script runs as these ranks has keys of its own.
     fn scoped(&self, index: usize, key: &str) -> String {
-        format!("{}/{key}", self.slots[index].process.as_ref().map_or(0, |process| process.generation))
+        format!("{}/{key}", self.generation(index))
+    }
+
+    fn generation(&self, index: usize) -> u32 {
+        self.slots[index].process.as_ref().map_or(0, |process| process.generation)
     }
 
     fn join(&mut self, id: u64, rank: u32) -> Result<()> {

@@ -267,7 +267,7 @@ impl Agent {
                     .into_iter()
                     .for_each(|down| self.obey(down));
             }
-            Down::Fenced => self.store.handle_fence(),
+            Down::Fenced { .. } => self.store.handle_fence(),
             Down::Signal(signal @ (SIGSTOP | SIGCONT)) => self.stopped = signal == SIGSTOP,
             Down::End(_) => {
                 self.stopped = false;

@@ -195,7 +195,7 @@ impl Node {
                 self.input.push(&bytes);
                 self.ups.extend(self.input.flush());
             }
-            Down::Fenced => self.release_fence(),
+            Down::Fenced { generation } => self.release_fence(generation),
             Down::Departed { generation, ranks } => self.note_departures(generation, ranks),
             Down::Order(order) => self.relay(order),
             Down::Reply(asker, reply) => self.reply(asker.client, &reply),

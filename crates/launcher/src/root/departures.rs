@@ -24,6 +24,11 @@ impl Departures {
         self.deadline
     }
 
+    /// Of a generation in which some rank still runs.
+    pub(super) fn count(&self, generation: u32) -> u32 {
+        self.exited.get(&generation).map_or(0, |exited| exited.len() as u32)
+    }
+
     pub(super) fn record(&mut self, generation: u32, rank: u32, size: u32) {
         let exited = self.exited.entry(generation).or_default();
         exited.insert(rank);

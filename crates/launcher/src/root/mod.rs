@@ -48,8 +48,8 @@ pub(crate) struct Root {
     busy: Vec<bool>,
     /// How many agents have a rank that is outside the library.
     outside: usize,
-    /// How many ranks wait in the fence.
-    fenced: u32,
+    /// By generation, how many ranks wait in the fence.
+    fenced: HashMap<u32, u32>,
     departures: Departures,
     /// Whether any rank has started the library.
     joined: bool,
@@ -128,7 +128,7 @@ impl Root {
             parents: None,
             busy: vec![true; plan.sites.len()],
             outside: plan.job.nodes.count() as usize,
-            fenced: 0,
+            fenced: HashMap::new(),
             departures: Departures::default(),
             joined: false,
             verbose: plan.verbose,
@@ -243,7 +243,10 @@ impl Root {
         match up {
             // The root's own agent has dealt with these.
             Up::Heartbeat | Up::Publish { .. } | Up::Fetch { .. } => {}
-            Up::Departed { generation, rank } => self.departures.record(generation, rank, self.summary.ranks),
+            Up::Departed { generation, rank } => {
+                self.departures.record(generation, rank, self.summary.ranks);
+                self.review_fence(generation);
+            }
             Up::Output { source, stream, bytes } => self.printer.print(source, stream, bytes),
             Up::InputWanted => self.input.asking += 1,
             Up::Joined => self.joined = true,
@@ -251,9 +254,9 @@ impl Root {
             Up::Running(running) => {
                 self.outside = self.outside.saturating_add_signed(if running { -1 } else { 1 })
             }
-            Up::Fence { ranks } => {
-                self.fenced = (self.fenced + ranks) % self.summary.ranks;
-                self.downs.extend((self.fenced == 0).then_some(Down::Fenced));
+            Up::Fence { generation } => {
+                *self.fenced.entry(generation).or_default() += 1;
+                self.review_fence(generation);
             }
             Up::Answer { order, rank, answer } => self.orders.record(order, rank, answer),
             Up::Ask(asker, Question::Order(order)) => self.orders.enqueue(asker, order),
@@ -292,6 +295,15 @@ impl Root {
                 &format!("rank {rank} exited without calling MPI_Init, and others have called it"),
                 None,
             );
+        }
+    }
+
+    /// Releases the ranks in a fence once all others have departed.
+    fn review_fence(&mut self, generation: u32) {
+        let present = self.summary.ranks - self.departures.count(generation);
+        if self.fenced.get(&generation) == Some(&present) {
+            self.fenced.remove(&generation);
+            self.downs.push(Down::Fenced { generation });
         }
     }
 

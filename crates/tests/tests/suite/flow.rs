@@ -214,7 +214,7 @@ fn a_job_is_suspended_after_ranks_have_ended_their_sessions() {
         let mut job = job.arg(&stop).spawn();
         job.wait_for("ready", 3);
         for order in ["suspend", "resume"] {
-            tool("dunlin").args([order, &job.id().to_string()]).run();
+            tool("dunlin").args([order, &job.id().to_string()]).limit(20).run();
         }
         std::fs::write(stop, "").unwrap();
         let outcome = job.wait();
