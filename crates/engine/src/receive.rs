@@ -39,9 +39,9 @@ impl<T: Transport> Engine<T> {
     }
 
     /// One step of a blocking receive, which needs no request if its message comes whole. It is younger than all
-    /// posted receives.
+    /// posted receives. While there is no input, it looks again up to `spins` times.
     #[inline(always)]
-    pub fn try_recv(&mut self, pattern: &Pattern, buffer: &Buffer) -> Receipt {
+    pub fn try_recv(&mut self, pattern: &Pattern, buffer: &Buffer, mut spins: u32) -> Receipt {
         let pattern = Key::from(pattern);
         if let Some(message) = self.unexpected.find(pattern) {
             let Message { key, signature, len, .. } = self.unexpected[message];
@@ -53,8 +53,10 @@ impl<T: Transport> Engine<T> {
         if self.endpoints.has_pending_work || self.offload.is_some() {
             return Receipt::Posted(self.post(pattern, &buffer.clone()));
         }
-        if !self.endpoints.transport.has_input() {
-            return Receipt::Nothing;
+        while !self.endpoints.transport.has_input() {
+            let Some(left) = spins.checked_sub(1) else { return Receipt::Nothing };
+            spins = left;
+            std::hint::spin_loop();
         }
         let Some(Packet { peer, head, payload }) = self.endpoints.transport.poll_inline() else {
             return Receipt::Unpolled;

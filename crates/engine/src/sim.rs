@@ -167,7 +167,7 @@ impl Rank<'_> {
     /// A blocking receive, which is posted after `attempts` polls without its message.
     pub async fn recv(self, pattern: Pattern, buffer: &Buffer, mut attempts: u32) -> Status {
         let id = loop {
-            match self.with(|engine| engine.try_recv(&pattern, buffer)) {
+            match self.with(|engine| engine.try_recv(&pattern, buffer, attempts)) {
                 Receipt::Received(status) => return self.until(|| Some(status)).await,
                 Receipt::Posted(id) => break id,
                 Receipt::Other => {}

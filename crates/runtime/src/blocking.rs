@@ -33,12 +33,13 @@ pub fn recv<R>(
 ) -> R {
     let Pattern { context, source, tag } = pattern;
     let mut waiter = Waiter::new(None);
+    let mut spins = 0;
     let posted = loop {
         let mut engine = enter();
         if !engine.tasks().is_empty() {
             break None;
         }
-        let posted = match engine.try_recv(&pattern, buffer) {
+        let posted = match engine.try_recv(&pattern, buffer, spins) {
             Receipt::Received(status) => return conclude(status),
             Receipt::Nothing => None,
             Receipt::Other => {
@@ -47,6 +48,7 @@ pub fn recv<R>(
             }
             Receipt::Posted(id) => Some(id),
             Receipt::Unpolled => {
+                waiter.return_spins(spins);
                 let from = from().unwrap_or(engine.identity().rank);
                 engine.poll_for(from, Pattern { context, source, tag }, &buffer.clone())
             }
@@ -60,6 +62,7 @@ pub fn recv<R>(
         if !waiter.spin() {
             break None;
         }
+        spins = waiter.take_spins();
     };
     let id = posted.unwrap_or_else(|| post_and_poll(context, source, tag, buffer.clone()));
     conclude(finish(&mut waiter, id, &why))

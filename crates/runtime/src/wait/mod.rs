@@ -20,6 +20,8 @@ const SPINS: u32 = 1000;
 /// Those of a thread that shares the engine with others. They last as long as a few context switches, so threads that
 /// answer each other come to run at the same time.
 const CONTENDED_SPINS: u32 = 256;
+/// A thread that has its CPU and the engine to itself keeps the engine for so many polls, which makes them tighter.
+const HELD_SPINS: u32 = 64;
 
 /// Makes progress until `ready` gives a value. `why` is asked only if the wait grows long.
 #[inline(always)]
@@ -105,6 +107,19 @@ impl Waiter {
         dunlin_observer::polled();
         std::hint::spin_loop();
         true
+    }
+
+    /// How many polls in a row the caller may make without letting go of the engine.
+    #[inline(always)]
+    pub fn take_spins(&mut self) -> u32 {
+        let spins = if self.spins == SPINS { self.spins_left.min(HELD_SPINS) } else { 0 };
+        self.spins_left -= spins;
+        spins
+    }
+
+    #[inline(always)]
+    pub fn return_spins(&mut self, spins: u32) {
+        self.spins_left += spins;
     }
 
     /// Polls once, and pauses if nothing happened.
