@@ -25,11 +25,14 @@ pub use self::blocking::{complete, recv, send};
 pub use self::helper::summon;
 pub use self::life::{Error, Options, abort, boot, has_started, is_running, job, leave, rank, start, stop};
 pub use self::lock::{Guard, enter};
-pub use self::progress::{Bell, progress, stir, wake, wake_all};
+pub use self::progress::{Bell, has_sleepers, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};
 pub use self::state::{Blocked, Namer, set_namer};
 pub use self::task::{Task, abort_on_panic, block_on, spawn, until};
-pub use self::wait::{is_oversubscribed, test, test_for_input, wait, wait_for_input, wait_for_peer};
+pub use self::wait::{
+    is_oversubscribed, spin_briefly, spin_for_running_peers, test, test_for_input, wait, wait_for_input,
+    wait_for_peer,
+};
 
 pub type Engine = dunlin_engine::Engine<network::Network>;
 

@@ -1,14 +1,11 @@
 //! Memory that the ranks of a node share.
 
-mod flags;
-
 use std::os::fd::BorrowedFd;
 
 pub use dunlin_sys::memory::Mapping;
 use dunlin_transport::shm::Local;
 pub use dunlin_transport::shm::{Block, Error, Extent, bounce};
 
-pub use self::flags::{has_sleepers, spin_briefly, spin_for_running_peers};
 use crate::life::node;
 use crate::{Peer, enter, job};
 

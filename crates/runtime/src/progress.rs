@@ -47,9 +47,15 @@ pub fn wake(peer: Peer) {
 #[inline]
 pub fn wake_all(peers: &[Peer]) {
     stir();
-    if node().has_sleepers() {
+    if has_sleepers() {
         peers.iter().copied().for_each(wake);
     }
+}
+
+/// Whether any rank of the node sleeps, and so may need to be [woken](wake) after a store.
+#[inline(always)]
+pub fn has_sleepers() -> bool {
+    node().has_sleepers()
 }
 
 /// [`wake`] for one peer, looked up beforehand, so that a ring is a single load unless the peer sleeps.

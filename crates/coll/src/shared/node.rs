@@ -57,7 +57,7 @@ impl Node for Process {
 
     #[inline(always)]
     fn has_sleepers(&self) -> bool {
-        memory::has_sleepers()
+        dunlin_runtime::has_sleepers()
     }
 
     fn wake(&self, peer: Peer) {

@@ -1,7 +1,7 @@
 //! How long a caller waits for a step. The waiting itself is the runtime's.
 
 use dunlin_runtime::Blocked;
-use dunlin_runtime::memory::{spin_briefly, spin_for_running_peers};
+use dunlin_runtime::{spin_briefly, spin_for_running_peers};
 
 pub(crate) trait Wait: Copy {
     /// The value of `ready`, unless the caller gives up first.

@@ -1,6 +1,7 @@
 //! Waiting: spin, then yield, then sleep. One routine, the [`Waiter`], serves every call that blocks.
 
 mod adaptive;
+mod flags;
 mod polling;
 mod rest;
 mod yielding;
@@ -9,6 +10,7 @@ use std::mem::ManuallyDrop;
 
 use dunlin_transport::shm::ControlBlock;
 
+pub use self::flags::{spin_briefly, spin_for_running_peers};
 pub use self::polling::{test, test_for_input};
 use self::rest::Rest;
 use crate::life::node;

@@ -19,12 +19,6 @@ pub fn spin_for_running_peers<R>(ready: impl FnMut() -> Option<R>) -> Option<R> 
     spin(ready, || TURNS)
 }
 
-/// Whether any rank of the node sleeps, and so may need to be [woken](crate::wake) after a store.
-#[inline(always)]
-pub fn has_sleepers() -> bool {
-    node().has_sleepers()
-}
-
 #[inline(always)]
 fn spin<R>(mut ready: impl FnMut() -> Option<R>, most: impl Fn() -> u32) -> Option<R> {
     let mut polls = 0;
