@@ -84,7 +84,9 @@ fn whatever_is_under_way_with_a_failed_peer_ends_and_names_it() {
             for request in requests.into_iter().chain([isend(rank, 1, 0, 2, &[1], Mode::Standard)]) {
                 assert_eq!(rank.complete(request).await.outcome, Outcome::Failed(Peer(1)), "seed {seed}");
             }
-            assert_eq!(rank.with(|engine| engine.queue_lengths()).2, 0, "seed {seed}");
+            // An unexpected message that was still arriving keeps its request, to fail the receive that takes it.
+            let (_, unexpected, requests) = rank.with(|engine| engine.queue_lengths());
+            assert!(requests <= unexpected, "seed {seed}");
         });
         assert_eq!(outcome.map(drop), Ok(()), "seed {seed}");
     }
