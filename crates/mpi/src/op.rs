@@ -81,6 +81,29 @@ impl Op {
         }
     }
 
+    /// [`reduction`](Self::reduction) of a named datatype, for which a table has the predefined operators.
+    #[inline(always)]
+    pub fn reduction_of_named(&self, named: Predefined) -> Result<Reduction> {
+        static KERNELS: [[OnceLock<Kernel>; Operator::ALL.len()]; Predefined::ALL.len() + 1] =
+            [const { [const { OnceLock::new() }; _] }; _];
+        #[inline(never)]
+        fn look_up(op: &Op, named: Predefined) -> Result<Reduction> {
+            let reduction = op.reduction(named.datatype())?;
+            if let Reduction::Kernel(kernel) = reduction {
+                KERNELS[named as usize][kernel.operator() as usize].get_or_init(|| kernel);
+            }
+            Ok(reduction)
+        }
+        match self {
+            Self::Predefined(operator)
+                if let Some(&kernel) = KERNELS[named as usize][*operator as usize].get() =>
+            {
+                Ok(Reduction::Kernel(kernel))
+            }
+            _ => look_up(self, named),
+        }
+    }
+
     /// How an accumulation combines items of `datatype`.
     ///
     /// Programs lean on what other libraries allow beyond the standard's table, such as sums of `MPI_CHAR`, so

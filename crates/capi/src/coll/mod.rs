@@ -1,5 +1,6 @@
 //! Collective communication. Each function describes its call once, and its [`Form`] performs that.
 
+mod item;
 mod moves;
 mod neighbors;
 mod reductions;
@@ -9,10 +10,10 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 pub use dunlin_mpi::Info;
 use dunlin_mpi::coll::{Blocks, Call};
-use dunlin_mpi::datatype::Datatype;
 use dunlin_mpi::request::Request;
 use dunlin_mpi::{Comm, Result, ensure};
 
+pub use self::item::Item;
 pub use self::moves::*;
 pub use self::neighbors::*;
 pub use self::reductions::*;
@@ -56,18 +57,18 @@ impl Form for Persistent {
 }
 
 /// An address, a count and a datatype.
-pub type Data<'a> = (*mut u8, usize, &'a Arc<Datatype>);
+pub type Data = (*mut u8, usize, Item);
 
 /// The items that the caller lends at `address`.
 #[inline(always)]
-unsafe fn buffer((address, count, datatype): Data<'_>) -> Result<Buffer> {
+unsafe fn buffer((address, count, datatype): Data) -> Result<Buffer> {
     // SAFETY: the C caller lends the memory until the collective is over.
-    unsafe { crate::datatype::buffer(address, count, datatype) }
+    unsafe { datatype.buffer(address, count) }
 }
 
 /// `count` items for each of `ranks`.
 #[inline(always)]
-unsafe fn even((address, count, datatype): Data<'_>, ranks: usize) -> Result<Blocks> {
+unsafe fn even((address, count, datatype): Data, ranks: usize) -> Result<Blocks> {
     // SAFETY: the C caller lends a block for each rank.
     let all = unsafe { buffer((address, count.saturating_mul(ranks), datatype)) }?;
     Ok(Blocks::Even { all, each: count * datatype.size() })
@@ -87,7 +88,7 @@ trait Indexed {
     fn block(&self, index: usize) -> Result<Buffer>;
 }
 
-impl Indexed for Data<'_> {
+impl Indexed for Data {
     fn block(&self, index: usize) -> Result<Buffer> {
         let (address, count, datatype) = *self;
         let offset = ((index * count) as isize).wrapping_mul(datatype.extent());
@@ -97,18 +98,18 @@ impl Indexed for Data<'_> {
 }
 
 /// The `v` forms: an address, counts, displacements in items, and a datatype.
-impl Indexed for (*mut u8, Array<usize>, Array<isize>, &Arc<Datatype>) {
+impl Indexed for (*mut u8, Array<usize>, Array<isize>, Item) {
     #[inline(always)]
     fn block(&self, index: usize) -> Result<Buffer> {
         let (address, counts, displacements, datatype) = self;
         let offset = displacements.get(index)?.wrapping_mul(datatype.extent());
         // SAFETY: see the trait.
-        unsafe { buffer((address.wrapping_offset(offset), counts.get(index)?, datatype)) }
+        unsafe { buffer((address.wrapping_offset(offset), counts.get(index)?, *datatype)) }
     }
 }
 
 /// The `w` forms: an address, counts, displacements in bytes, and datatypes. An empty block needs no type.
-impl Indexed for (*mut u8, Array<usize>, Array<isize>, Array<&Arc<Datatype>>) {
+impl Indexed for (*mut u8, Array<usize>, Array<isize>, Array<Item>) {
     fn block(&self, index: usize) -> Result<Buffer> {
         let (address, counts, displacements, datatypes) = self;
         match counts.get(index)? {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use dunlin_datatype::Buffer;
 use dunlin_mpi::coll::{Blocks, Call, Root};
-use dunlin_mpi::datatype::Datatype;
 use dunlin_mpi::{Comm, Result};
 
-use super::{Data, Form, even, in_place_if, require_apart, uneven};
+use super::{Data, Form, Item, even, in_place_if, require_apart, uneven};
 use crate::arg::Array;
 
 #[inline(always)]
@@ -21,10 +20,10 @@ pub fn bcast<F: Form>(form: F, buffer: Buffer, root: i32, comm: &Arc<Comm>) -> R
 }
 
 #[inline(always)]
-pub unsafe fn gather<'a, F: Form>(
+pub unsafe fn gather<F: Form>(
     form: F,
     send: impl FnOnce() -> Result<Option<Buffer>>,
-    recv: impl FnOnce() -> Result<Data<'a>>,
+    recv: impl FnOnce() -> Result<Data>,
     root: i32,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
@@ -40,13 +39,13 @@ pub unsafe fn gather<'a, F: Form>(
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
 #[inline(always)]
-pub unsafe fn gatherv<'a, F: Form>(
+pub unsafe fn gatherv<F: Form>(
     form: F,
     send: impl FnOnce() -> Result<Option<Buffer>>,
     address: impl FnOnce() -> Result<*mut u8>,
     counts: impl FnOnce() -> Result<Array<usize>>,
     displacements: impl FnOnce() -> Result<Array<isize>>,
-    datatype: impl FnOnce() -> Result<&'a Arc<Datatype>>,
+    datatype: impl FnOnce() -> Result<Item>,
     root: i32,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
@@ -60,9 +59,9 @@ pub unsafe fn gatherv<'a, F: Form>(
 }
 
 #[inline(always)]
-pub unsafe fn scatter<'a, F: Form>(
+pub unsafe fn scatter<F: Form>(
     form: F,
-    send: impl FnOnce() -> Result<Data<'a>>,
+    send: impl FnOnce() -> Result<Data>,
     recv: impl FnOnce() -> Result<Option<Buffer>>,
     root: i32,
     comm: &Arc<Comm>,
@@ -78,12 +77,12 @@ pub unsafe fn scatter<'a, F: Form>(
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
 #[inline(always)]
-pub unsafe fn scatterv<'a, F: Form>(
+pub unsafe fn scatterv<F: Form>(
     form: F,
     address: impl FnOnce() -> Result<*mut u8>,
     counts: impl FnOnce() -> Result<Array<usize>>,
     displacements: impl FnOnce() -> Result<Array<isize>>,
-    datatype: impl FnOnce() -> Result<&'a Arc<Datatype>>,
+    datatype: impl FnOnce() -> Result<Item>,
     recv: impl FnOnce() -> Result<Option<Buffer>>,
     root: i32,
     comm: &Arc<Comm>,
@@ -100,7 +99,7 @@ pub unsafe fn scatterv<'a, F: Form>(
 pub unsafe fn allgather<F: Form>(
     form: F,
     send: Option<Buffer>,
-    recv: Data<'_>,
+    recv: Data,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let send = in_place_if(!comm.is_inter(), "sendbuf", send)?;
@@ -115,7 +114,7 @@ pub unsafe fn allgatherv<F: Form>(
     address: *mut u8,
     counts: Array<usize>,
     displacements: Array<isize>,
-    datatype: &Arc<Datatype>,
+    datatype: Item,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let send = in_place_if(!comm.is_inter(), "sendbuf", send)?;
@@ -126,8 +125,8 @@ pub unsafe fn allgatherv<F: Form>(
 #[inline(always)]
 pub unsafe fn alltoall<F: Form>(
     form: F,
-    send: Option<Data<'_>>,
-    recv: Data<'_>,
+    send: Option<Data>,
+    recv: Data,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let (send, ranks) = (in_place_if(!comm.is_inter(), "sendbuf", send)?, comm.peers().len());
@@ -145,16 +144,16 @@ pub unsafe fn alltoall<F: Form>(
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
 #[inline]
-pub unsafe fn alltoallv<'a, F: Form>(
+pub unsafe fn alltoallv<F: Form>(
     form: F,
     send: Option<*mut u8>,
     send_counts: Array<usize>,
     send_displacements: Array<isize>,
-    send_type: impl FnOnce() -> Result<&'a Arc<Datatype>>,
+    send_type: impl FnOnce() -> Result<Item>,
     recv: *mut u8,
     recv_counts: Array<usize>,
     recv_displacements: Array<isize>,
-    recv_type: &Arc<Datatype>,
+    recv_type: Item,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let (send, ranks) = (in_place_if(!comm.is_inter(), "sendbuf", send)?, comm.peers().len());
@@ -169,11 +168,11 @@ pub unsafe fn alltoallw<F: Form>(
     send: Option<*mut u8>,
     send_counts: Array<usize>,
     send_displacements: Array<isize>,
-    send_types: Array<&Arc<Datatype>>,
+    send_types: Array<Item>,
     recv: *mut u8,
     recv_counts: Array<usize>,
     recv_displacements: Array<isize>,
-    recv_types: Array<&Arc<Datatype>>,
+    recv_types: Array<Item>,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let (send, ranks) = (in_place_if(!comm.is_inter(), "sendbuf", send)?, comm.peers().len());

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use dunlin_datatype::Buffer;
 use dunlin_mpi::coll::Call;
-use dunlin_mpi::datatype::Datatype;
 use dunlin_mpi::{Comm, Result};
 
-use super::{Data, Form, Indexed};
+use super::{Data, Form, Indexed, Item};
 use crate::arg::Array;
 
 pub unsafe fn neighbor_allgather<F: Form>(
     form: F,
     send: Buffer,
-    recv: Data<'_>,
+    recv: Data,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     form.perform(comm, exchange(comm, &send, &recv)?)
@@ -25,7 +24,7 @@ pub unsafe fn neighbor_allgatherv<F: Form>(
     address: *mut u8,
     counts: Array<usize>,
     displacements: Array<isize>,
-    datatype: &Arc<Datatype>,
+    datatype: Item,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     form.perform(comm, exchange(comm, &send, &(address, counts, displacements, datatype))?)
@@ -33,8 +32,8 @@ pub unsafe fn neighbor_allgatherv<F: Form>(
 
 pub unsafe fn neighbor_alltoall<F: Form>(
     form: F,
-    send: Data<'_>,
-    recv: Data<'_>,
+    send: Data,
+    recv: Data,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     form.perform(comm, exchange(comm, &send, &recv)?)
@@ -46,11 +45,11 @@ pub unsafe fn neighbor_alltoallv<F: Form>(
     send: *mut u8,
     send_counts: Array<usize>,
     send_displacements: Array<isize>,
-    send_type: &Arc<Datatype>,
+    send_type: Item,
     recv: *mut u8,
     recv_counts: Array<usize>,
     recv_displacements: Array<isize>,
-    recv_type: &Arc<Datatype>,
+    recv_type: Item,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let send = (send, send_counts, send_displacements, send_type);
@@ -63,11 +62,11 @@ pub unsafe fn neighbor_alltoallw<F: Form>(
     send: *mut u8,
     send_counts: Array<usize>,
     send_displacements: Array<isize>,
-    send_types: Array<&Arc<Datatype>>,
+    send_types: Array<Item>,
     recv: *mut u8,
     recv_counts: Array<usize>,
     recv_displacements: Array<isize>,
-    recv_types: Array<&Arc<Datatype>>,
+    recv_types: Array<Item>,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let send = (send, send_counts, send_displacements, send_types);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Operator};
 use dunlin_mpi::coll::{Call, Root, Shares};
-use dunlin_mpi::datatype::{Datatype, Predefined};
+use dunlin_mpi::datatype::Predefined;
 use dunlin_mpi::op::Op;
 use dunlin_mpi::{Comm, Result};
 
-use super::{Data, Form, buffer, in_place_if, require_apart};
+use super::{Data, Form, Item, buffer, in_place_if, require_apart};
 use crate::arg::Array;
 
 #[expect(clippy::too_many_arguments, reason = "the standard's")]
@@ -18,7 +18,7 @@ pub unsafe fn reduce<F: Form>(
     send: impl FnOnce() -> Result<Option<*mut u8>>,
     recv: impl FnOnce() -> Result<*mut u8>,
     count: usize,
-    datatype: &Arc<Datatype>,
+    datatype: Item,
     op: &Op,
     root: i32,
     comm: &Arc<Comm>,
@@ -38,8 +38,8 @@ pub unsafe fn reduce<F: Form>(
     };
     let op = match root {
         // This process combines nothing, so its operator need not suit its type.
-        Root::Beside => Op::Predefined(Operator::BitOr).reduction(Predefined::Byte.datatype()),
-        _ => op.reduction(datatype),
+        Root::Beside => Op::Predefined(Operator::BitOr).reduction_of_named(Predefined::Byte),
+        _ => datatype.reduction(op),
     };
     form.perform(comm, Call::Reduce { send, recv, op: op?, root })
 }
@@ -48,11 +48,11 @@ pub unsafe fn reduce<F: Form>(
 pub unsafe fn allreduce<F: Form>(
     form: F,
     send: Option<*mut u8>,
-    recv: Data<'_>,
+    recv: Data,
     op: &Op,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
-    let op = op.reduction(recv.2)?;
+    let op = recv.2.reduction(op)?;
     // SAFETY: the caller lends both buffers.
     let (send, recv) = unsafe { operands(comm, send, recv) }?;
     form.perform(comm, Call::Allreduce { send, recv, op })
@@ -63,14 +63,14 @@ pub unsafe fn reduce_scatter<F: Form>(
     send: Option<*mut u8>,
     recv: *mut u8,
     counts: Array<usize>,
-    datatype: &Arc<Datatype>,
+    datatype: Item,
     op: &Op,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     let (mut total, mut ends) = (0usize, Vec::with_capacity(comm.size()));
     for rank in 0..comm.size() {
         total = total.saturating_add(counts.get(rank)?);
-        ends.push(datatype.packed_size(total)?);
+        ends.push(total.saturating_mul(datatype.size()));
     }
     let recv = (recv, counts.get(comm.rank())?, datatype);
     // SAFETY: the caller lends both buffers.
@@ -81,11 +81,12 @@ pub unsafe fn reduce_scatter<F: Form>(
 pub unsafe fn reduce_scatter_block<F: Form>(
     form: F,
     send: Option<*mut u8>,
-    recv: Data<'_>,
+    recv: Data,
     op: &Op,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
-    let (total, shares) = (recv.1.saturating_mul(comm.size()), Shares::Even(recv.2.packed_size(recv.1)?));
+    let (total, shares) =
+        (recv.1.saturating_mul(comm.size()), Shares::Even(recv.1.saturating_mul(recv.2.size())));
     // SAFETY: the caller lends both buffers.
     form.perform(comm, unsafe { scattering(comm, (send, total), recv, op, shares) }?)
 }
@@ -94,12 +95,12 @@ pub unsafe fn reduce_scatter_block<F: Form>(
 pub unsafe fn scan<F: Form>(
     form: F,
     send: Option<*mut u8>,
-    recv: Data<'_>,
+    recv: Data,
     op: &Op,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     comm.require_intra()?;
-    let op = op.reduction(recv.2)?;
+    let op = recv.2.reduction(op)?;
     // SAFETY: the caller lends both buffers.
     let (send, recv) = unsafe { operands(comm, send, recv) }?;
     form.perform(comm, Call::Scan { send, recv, op, inclusive: true })
@@ -109,12 +110,12 @@ pub unsafe fn scan<F: Form>(
 pub unsafe fn exscan<F: Form>(
     form: F,
     send: Option<*mut u8>,
-    recv: Data<'_>,
+    recv: Data,
     op: &Op,
     comm: &Arc<Comm>,
 ) -> Result<F::Output> {
     comm.require_intra()?;
-    let op = op.reduction(recv.2)?;
+    let op = recv.2.reduction(op)?;
     // SAFETY: the caller lends both buffers, though rank 0 gets no result and may have no room for one.
     let (send, recv) = unsafe {
         match send {
@@ -130,7 +131,7 @@ pub unsafe fn exscan<F: Form>(
 unsafe fn operands(
     comm: &Comm,
     send: Option<*mut u8>,
-    (recv, count, datatype): Data<'_>,
+    (recv, count, datatype): Data,
 ) -> Result<(Buffer, Buffer)> {
     let has_same_base = send == Some(recv) && !recv.is_null();
     let send = in_place_if(!comm.is_inter(), "sendbuf", send)?.unwrap_or(recv);
@@ -147,12 +148,12 @@ unsafe fn operands(
 unsafe fn scattering(
     comm: &Comm,
     (send, total): (Option<*mut u8>, usize),
-    recv: Data<'_>,
+    recv: Data,
     op: &Op,
     shares: Shares,
 ) -> Result<Call> {
     let (send, op) =
-        (in_place_if(!comm.is_inter(), "sendbuf", send)?.unwrap_or(recv.0), op.reduction(recv.2)?);
+        (in_place_if(!comm.is_inter(), "sendbuf", send)?.unwrap_or(recv.0), recv.2.reduction(op)?);
     // SAFETY: the caller's promise.
     unsafe {
         Ok(Call::ReduceScatter { send: buffer((send, total, recv.2))?, recv: buffer(recv)?, op, shares })

@@ -166,7 +166,7 @@ impl<'a> Exchange<'a> {
         if self.outgoing.longest() > 0 && !segment.is_vacant(step) {
             segment.await_vacancy(wait, step)?;
         }
-        self.post(step)?;
+        self.publish(step)?;
         self.copy_own();
         if !matches!(self.incoming, Side::Nothing) {
             let is_mutual = !matches!(self.outgoing, Side::Nothing);
@@ -181,7 +181,7 @@ impl<'a> Exchange<'a> {
     pub async fn perform(mut self, group: Subgroup<'_>, call: &Call) -> Result {
         let (segment, step) = (self.segment, self.segment.step());
         self.is_strict = !group.accepts(0, 1);
-        until(|| self.post(step)).await;
+        until(|| self.publish(step)).await;
         until(self.arrivals(step)).await?;
         let mut long = Vec::new();
         // SAFETY: the writers have arrived.
@@ -226,7 +226,7 @@ impl<'a> Exchange<'a> {
 
     /// Publishes this rank's blocks, unless it has done so or has no room yet.
     #[inline(always)]
-    fn post(&self, step: Step) -> Option<()> {
+    fn publish(&self, step: Step) -> Option<()> {
         let (segment, everyone) = (self.segment, self.segment.everyone());
         let (len, audience) = match self.outgoing {
             Side::Nothing => return Some(()),
@@ -239,7 +239,7 @@ impl<'a> Exchange<'a> {
             Side::WithEach(blocks) if blocks.each().is_some() || segment.size() == 2 => {
                 (blocks.len_of(other(0, segment.rank())), Audience::of(everyone))
             }
-            Side::WithEach(_) => return self.post_table(step),
+            Side::WithEach(_) => return self.publish_table(step),
         };
         if len == 0 {
             segment.skip(step, Tag::new(self.signature, 0).0);
@@ -258,7 +258,7 @@ impl<'a> Exchange<'a> {
     }
 
     #[inline(never)]
-    fn post_table(&self, step: Step) -> Option<()> {
+    fn publish_table(&self, step: Step) -> Option<()> {
         let segment = self.segment;
         let stored = |len: usize| if len <= self.limit { len.next_multiple_of(ALIGN) } else { 0 };
         let (mut readers, mut data) = (SmallVec::<[u32; SPARSE + 1]>::new(), 0);

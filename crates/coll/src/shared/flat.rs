@@ -175,7 +175,7 @@ impl<'a> Flat<'a> {
         if self.audience.is_some() && !segment.is_vacant(step) {
             segment.await_vacancy(wait, step)?;
         }
-        self.post(0..self.len, step)?;
+        self.publish(0..self.len, step)?;
         let arrivals = segment.arrivals(step, self.tag, self.sources, self.len * self.width);
         let arrived = segment.wait_for(wait, (step, self.sources.len() == segment.size()), arrivals)?;
         // SAFETY: the sources have published the same collective.
@@ -192,13 +192,13 @@ impl<'a> Flat<'a> {
         }
         let (piece, mut offset) = (self.piece(grain), 0);
         let piece_at = |offset: usize| offset..self.len.min(offset + piece);
-        let post = |range: Range<usize>, step| until(move || self.post_any(range.clone(), step));
+        let publish = |range: Range<usize>, step| until(move || self.publish_any(range.clone(), step));
         loop {
             let (step, range) = (self.segment.step(), piece_at(offset));
             offset = range.end;
-            post(range.clone(), step).await;
+            publish(range.clone(), step).await;
             if offset < self.len {
-                post(piece_at(offset), step + 1).await;
+                publish(piece_at(offset), step + 1).await;
             }
             self.segment.receive(step, self.tag, self.sources).await?;
             // SAFETY: the sources have published the same collective.
@@ -239,13 +239,13 @@ impl<'a> Flat<'a> {
     }
 
     #[inline(never)]
-    fn post_any(&self, range: Range<usize>, step: Step) -> Option<()> {
-        self.post(range, step)
+    fn publish_any(&self, range: Range<usize>, step: Step) -> Option<()> {
+        self.publish(range, step)
     }
 
     /// Publishes `range` of this rank's blocks in `step`, unless it has done so or has no room yet.
     #[inline(always)]
-    fn post(&self, range: Range<usize>, step: Step) -> Option<()> {
+    fn publish(&self, range: Range<usize>, step: Step) -> Option<()> {
         let (segment, room) = (self.segment, range.len() * self.width);
         if let Some(audience) = self.audience
             && !segment.has_published(step)
@@ -270,7 +270,7 @@ impl<'a> Flat<'a> {
         let segment = self.segment;
         // A later piece is published ahead, so it does not show that its writer has finished the step before.
         if range.start == 0 && self.sources.len() == segment.size() {
-            segment.note_all_reached(step);
+            segment.mark_all_reached(step);
         }
         if !segment.is_oversubscribed {
             segment.prefetch_own(step + 1, range.len() * self.width);

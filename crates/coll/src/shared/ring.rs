@@ -361,9 +361,9 @@ impl<const N: usize> Rings<N> {
         self.finish(self.step().max(self.published.get().saturating_sub(1)));
     }
 
-    /// Notes that every rank is known to have finished all steps before `step`, which saves asking them.
+    /// Records that every rank is known to have finished all steps before `step`, which saves asking them.
     #[inline(always)]
-    pub fn note_all_reached(&self, step: Step) {
+    pub fn mark_all_reached(&self, step: Step) {
         self.free.set(step.max(self.free.get()));
     }
 

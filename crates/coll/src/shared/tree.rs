@@ -108,7 +108,7 @@ impl Leaders {
         let (down, reads_top) = (up + 1, self.reader == me);
         let (step, writers) = if reads_top { (up, top) } else { (down, Ranks::only(self.reader)) };
         segment.receive(step, tag, writers).await?;
-        segment.note_all_reached(up);
+        segment.mark_all_reached(up);
         let result_to = |out| match reads_top {
             true => fold_top(out),
             // SAFETY: the reader has published the result, and `out` has room for it.

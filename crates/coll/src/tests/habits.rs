@@ -12,7 +12,7 @@ use crate::{Blocks, Call, Kind, Root, Shares};
 
 /// # Safety
 /// `data` outlasts the buffer.
-unsafe fn lend(data: &mut [u8]) -> Buffer {
+unsafe fn buffer_of(data: &mut [u8]) -> Buffer {
     // SAFETY: the caller's promise.
     unsafe { Buffer::bytes(data.as_mut_ptr(), data.len()) }
 }
@@ -54,7 +54,7 @@ fn ranks_may_give_an_operator_items_of_different_sizes() {
                     let (mut mine, mut result) =
                         ((0..len).map(|at| (at / 7 + me) as u8).collect::<Vec<_>>(), vec![0; len]);
                     // SAFETY: the vectors outlast the call.
-                    let (send, recv, op) = unsafe { (lend(&mut mine), lend(&mut result), op()) };
+                    let (send, recv, op) = unsafe { (buffer_of(&mut mine), buffer_of(&mut result), op()) };
                     let (call, ranks, range) = match kind {
                         Kind::Allreduce => (Call::Allreduce { send, recv, op }, size, 0..len),
                         Kind::Reduce => (
@@ -113,7 +113,7 @@ fn a_receiver_may_have_more_room_than_data() {
                 }
                 let (mut mine, mut all) = (vec![me as u8; len * size], vec![UNSET; room * size]);
                 // SAFETY: the vectors outlast the call.
-                let (send, recv) = unsafe { (lend(&mut mine), lend(&mut all)) };
+                let (send, recv) = unsafe { (buffer_of(&mut mine), buffer_of(&mut all)) };
                 let blocks = |all: &Buffer, each| match kind {
                     Kind::Gatherv | Kind::Scatterv => {
                         Blocks::Uneven((0..size).map(|rank| all.slice(rank * each, each)).collect())

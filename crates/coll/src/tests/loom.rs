@@ -134,7 +134,7 @@ fn having_heard_from_all_ranks_frees_the_cells_before() {
         for step in 0..3 {
             write(rings, step, 8, Ranks::below(2));
             assert!(read(rings, 1 - rings.rank(), step));
-            rings.note_all_reached(step);
+            rings.mark_all_reached(step);
             rings.finish(step);
         }
     });

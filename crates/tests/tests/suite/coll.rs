@@ -27,6 +27,7 @@ fn every_call_works_with_messages_alone_and_passes_all_checks() {
 #[test]
 fn every_call_works_on_the_caches_of_a_large_node() {
     mpi("coll/calls.c", 5).set("topology", "package:2 l3:2 core:2").run();
+    Program::new("shmem/collectives.c").wrapper("oshcc").on(5).set("topology", "package:2 l3:2 core:2").run();
     for case in ["ordered_operator_with_gaps", "overlapping"] {
         behaviour(case, 19).set("topology", "package:2 numa:2 l3:2 core:3").run();
     }
@@ -45,6 +46,15 @@ fn mixed_types_one_base_address_and_spare_room_work() {
 fn late_arrivals_at_a_barrier_wake_nobody() {
     mpi("coll/late_arrivals.c", 128).run();
     mpi("coll/late_arrivals.c", 128).set("topology", "package:2 numa:2 l3:4 core:8").run();
+}
+
+#[test]
+#[cfg(feature = "full")]
+fn every_call_works_across_hosts() {
+    let hosts = dunlin_tests::Hosts::new(3, 1);
+    for program in ["coll/calls.c", "coll/habits.c"] {
+        hosts.mpiexec(3).arg(Program::new(program).build()).run();
+    }
 }
 
 #[test]

@@ -1,0 +1,70 @@
+//! The datatype argument of a collective.
+
+use std::sync::Arc;
+
+use dunlin_datatype::{Buffer, Reduction};
+use dunlin_mpi::Result;
+use dunlin_mpi::datatype::{Datatype, Predefined};
+use dunlin_mpi::op::Op;
+
+use crate::arg::{FromArg, FromData};
+use crate::{datatype, kind};
+
+/// Like [`datatype::Item`], with what blocks and operators need besides the size.
+#[derive(Clone, Copy)]
+pub enum Item {
+    /// A predefined type without gaps, by its id.
+    Dense {
+        id: u32,
+        size: usize,
+    },
+    Other(&'static Arc<Datatype>),
+}
+
+impl FromArg<kind::Datatype> for Item {
+    #[inline(always)]
+    fn from_arg(id: i64) -> Result<Self> {
+        match Predefined::dense_size(id as u32) {
+            Some(size) => Ok(Self::Dense { id: id as u32, size }),
+            None => FromArg::<kind::Datatype>::from_arg(id).map(Self::Other),
+        }
+    }
+}
+
+impl Item {
+    #[inline(always)]
+    pub(super) fn size(self) -> usize {
+        match self {
+            Self::Dense { size, .. } => size,
+            Self::Other(datatype) => datatype.size(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn extent(self) -> isize {
+        match self {
+            Self::Dense { size, .. } => size as isize,
+            Self::Other(datatype) => datatype.extent(),
+        }
+    }
+
+    /// # Safety
+    /// The C caller lends `count` items at `address` until the collective is over.
+    #[inline(always)]
+    pub(super) unsafe fn buffer(self, address: *mut u8, count: usize) -> Result<Buffer> {
+        let item = match self {
+            Self::Dense { size, .. } => datatype::Item::Dense(size),
+            Self::Other(datatype) => datatype::Item::Other(datatype),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Buffer::from_data(address, count, item) }
+    }
+
+    #[inline(always)]
+    pub(super) fn reduction(self, op: &Op) -> Result<Reduction> {
+        match self {
+            Self::Dense { id, .. } => op.reduction_of_named(Predefined::ALL[id as usize - 1]),
+            Self::Other(datatype) => op.reduction(datatype),
+        }
+    }
+}
