@@ -5,11 +5,14 @@ use std::ptr::{null, null_mut};
 
 use super::abi::{self, Info};
 
-/// `ofi_rxm` makes its completion queue 256 entries long for each rank of `FI_UNIVERSE_SIZE`. Beyond this many, it
+/// `ofi_rxm` makes its completion queue 128 entries longer for each rank of `FI_UNIVERSE_SIZE`. Beyond this many, it
 /// would take memory for a burst that cannot come.
 const LARGEST_UNIVERSE: usize = 4096;
 /// What `ofi_rxm`'s buffers get beyond a power of two, so that this common size and our header stay one packet.
 const HEADER_ROOM: usize = 64;
+
+/// `ofi_rxm` pins 1,024 buffers at a time. This leaves some of them for messages that wait for a receive.
+const SHARED_RECEIVES: usize = 768;
 
 /// What libfabric is set up for.
 #[derive(Clone, Copy)]
@@ -30,8 +33,6 @@ pub(super) struct Library {
     freeinfo: unsafe extern "C" fn(*mut Info),
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
     pub fabric: unsafe extern "C" fn(*mut abi::FabricAttr, *mut *mut abi::Fabric, *mut c_void) -> c_int,
-    /// The size of `ofi_rxm`'s buffers.
-    pub rxm_buffer: usize,
 }
 
 impl Tuning {
@@ -51,12 +52,35 @@ impl Tuning {
         set(c"FI_UNIVERSE_SIZE", &self.ranks.clamp(16, LARGEST_UNIVERSE).to_string());
         let buffer = if self.pins_buffers { 8 << 10 } else { 16 << 10 };
         set(c"FI_OFI_RXM_BUFFER_SIZE", &(buffer + HEADER_ROOM).to_string());
+        if self.pins_buffers {
+            // One receive queue for all connections pins the same for any number of peers. Without it, 1.17 also
+            // crashes if a connection closes while a packet from it is unread.
+            set(c"FI_OFI_RXM_USE_SRX", "1");
+            if shares_receives() {
+                set(c"FI_OFI_RXM_MSG_RX_SIZE", &SHARED_RECEIVES.to_string());
+            }
+        }
         // In microseconds. First contact waits this long for the peer to look for new connections.
         set(c"FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000");
         // PSM's libraries would catch SIGSEGV.
         set(c"IPATH_NO_BACKTRACE", "1");
         set(c"HFI_NO_BACKTRACE", "1");
     }
+}
+
+fn shares_receives() -> bool {
+    let is_off = |value: String| ["0", "no", "off", "false"].contains(&value.to_lowercase().as_str());
+    !std::env::var("FI_OFI_RXM_USE_SRX").ok().is_none_or(is_off)
+}
+
+/// The size of `ofi_rxm`'s buffers, and how many it posts for receiving from so many peers.
+pub(super) fn rxm_buffers(peers: usize) -> (usize, usize) {
+    let number = |name| std::env::var(name).ok().and_then(|value| value.parse().ok());
+    let (posted, queues) = if shares_receives() { (4096, 1) } else { (128, peers) };
+    (
+        number("FI_OFI_RXM_BUFFER_SIZE").unwrap_or(16 << 10),
+        number("FI_OFI_RXM_MSG_RX_SIZE").unwrap_or(posted) * queues,
+    )
 }
 
 /// Whether libfabric caches registrations itself.
@@ -70,7 +94,6 @@ impl Library {
     pub fn load(name: &str, tuning: Tuning) -> Result<Self, String> {
         let path = CString::new(name).map_err(|_| "DUNLIN_OFI_LIBRARY holds a null character")?;
         tuning.apply();
-        let rxm_buffer = std::env::var("FI_OFI_RXM_BUFFER_SIZE").ok().and_then(|size| size.parse().ok());
         // SAFETY: the strings are terminated, and each symbol's version fixes its type.
         unsafe {
             let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
@@ -92,7 +115,6 @@ impl Library {
                 freeinfo: std::mem::transmute(symbol(c"fi_freeinfo", c"FABRIC_1.3")?),
                 strerror: std::mem::transmute(symbol(c"fi_strerror", c"FABRIC_1.0")?),
                 fabric: std::mem::transmute(symbol(c"fi_fabric", c"FABRIC_1.1")?),
-                rxm_buffer: rxm_buffer.unwrap_or(16 << 10),
             })
         }
     }

@@ -4,13 +4,12 @@ use dunlin_params::settings::ofi::Ofi as Settings;
 use rustix::mm::{MapFlags, MlockFlags, ProtFlags, mlock_with, mmap_anonymous, munmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// `ofi_rxm` pins its buffers this many at a time, and posts this many receives for each connection. If it cannot
-/// pin more, it refuses connections and reports nothing, so room for them is set aside at the start.
+/// `ofi_rxm` pins its buffers this many at a time. If it cannot, it refuses connections and reports nothing, so
+/// room for them is set aside at the start.
 const RXM_CHUNK: usize = 1024;
-const RXM_RECEIVES: usize = 128;
 /// Its bookkeeping in each buffer, rounded up.
 const RXM_OVERHEAD: usize = 512;
-/// Room is set aside for this many connections at most. Ranks of a larger job seldom talk to more.
+/// Where each connection has buffers of its own, room is set aside for this many. Ranks of a larger job seldom talk to more.
 const MOST_CONNECTIONS: usize = 1024;
 
 /// Raises the soft limit to the hard one, and returns how many bytes may be pinned.
@@ -33,10 +32,10 @@ fn can_lock(len: usize) -> bool {
     }
 }
 
-/// The most that `ofi_rxm` pins on one rail, with buffers of this size, in a job of `ranks`.
-pub(super) fn of_rxm(buffer: usize, ranks: usize) -> usize {
-    let receives = (ranks.min(MOST_CONNECTIONS) * RXM_RECEIVES).next_multiple_of(RXM_CHUNK);
-    (RXM_CHUNK + receives) * (buffer + RXM_OVERHEAD)
+/// The most that `ofi_rxm` pins on one rail in a job of `ranks`.
+pub(super) fn of_rxm(ranks: usize) -> usize {
+    let (buffer, receives) = super::library::rxm_buffers(ranks.min(MOST_CONNECTIONS));
+    (RXM_CHUNK + receives.next_multiple_of(RXM_CHUNK)) * (buffer + RXM_OVERHEAD)
 }
 
 /// How many of the `wanted` rails fit in `limit` if each pins `fixed` bytes, and what each then has left for the

@@ -175,8 +175,7 @@ impl Survey {
             return Ok(Plan { domains, left_out: 0, allowance: usize::MAX });
         }
         let is_rxm_pinned = provider.is_hardware && provider.name.ends_with("ofi_rxm");
-        let of_provider =
-            if is_rxm_pinned { pinning::of_rxm(self.library.rxm_buffer, self.needs.ranks) } else { 0 };
+        let of_provider = if is_rxm_pinned { pinning::of_rxm(self.needs.ranks) } else { 0 };
         let fixed = of_provider + rail::pool_bytes(&limits, self.needs.matches_tags, settings);
         let (rails, allowance) = pinning::fit(self.pin_limit, domains.len(), fixed, settings)?;
         Ok(Plan { left_out: domains.split_off(rails).len(), domains, allowance })
