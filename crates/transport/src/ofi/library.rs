@@ -50,15 +50,14 @@ impl Tuning {
             set(c"FI_MR_CACHE_MAX_COUNT", "0");
         }
         set(c"FI_UNIVERSE_SIZE", &self.ranks.clamp(16, LARGEST_UNIVERSE).to_string());
-        let buffer = if self.pins_buffers { 8 << 10 } else { 16 << 10 };
+        // A longer packet is cut into segments. On sockets each of them costs a system call at both ends.
+        let buffer = if self.pins_buffers { 8 << 10 } else { 32 << 10 };
         set(c"FI_OFI_RXM_BUFFER_SIZE", &(buffer + HEADER_ROOM).to_string());
-        if self.pins_buffers {
-            // One receive queue for all connections pins the same for any number of peers. Without it, 1.17 also
-            // crashes if a connection closes while a packet from it is unread.
-            set(c"FI_OFI_RXM_USE_SRX", "1");
-            if shares_receives() {
-                set(c"FI_OFI_RXM_MSG_RX_SIZE", &SHARED_RECEIVES.to_string());
-            }
+        // One receive queue for all connections pins the same for any number of peers. Without it, 1.17 also crashes
+        // if a connection closes while a packet from it is unread.
+        set(c"FI_OFI_RXM_USE_SRX", "1");
+        if shares_receives() {
+            set(c"FI_OFI_RXM_MSG_RX_SIZE", &SHARED_RECEIVES.to_string());
         }
         // In microseconds. First contact waits this long for the peer to look for new connections.
         set(c"FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000");
@@ -69,8 +68,8 @@ impl Tuning {
 }
 
 fn shares_receives() -> bool {
-    let is_off = |value: String| ["0", "no", "off", "false"].contains(&value.to_lowercase().as_str());
-    !std::env::var("FI_OFI_RXM_USE_SRX").ok().is_none_or(is_off)
+    let is_on = |value: String| !["0", "no", "off", "false"].contains(&value.to_lowercase().as_str());
+    std::env::var("FI_OFI_RXM_USE_SRX").is_ok_and(is_on)
 }
 
 /// The size of `ofi_rxm`'s buffers, and how many it posts for receiving from so many peers.
