@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+use dunlin_sys::CopyKernel;
+
 use crate::{Layout, pack};
 
 /// Bytes staged at a time between two buffers with gaps; they stay in the first-level cache.
@@ -123,18 +125,21 @@ impl Buffer {
         }
     }
 
-    /// [`Buffer::pack_to`] for memory that a distant CPU will read, with the stores of
-    /// [`dunlin_sys::copy_past_cache`]. Those need whole lines, so data with gaps is staged.
+    /// [`Buffer::pack_to`] with a chosen kernel. Data with gaps has loops of its own, and is staged for streaming stores,
+    /// which need whole lines.
     ///
     /// # Safety
     /// As for [`Buffer::pack_to`].
-    pub unsafe fn pack_past_cache(&self, offset: usize, to: *mut u8, len: usize) {
+    pub unsafe fn pack_with(&self, kernel: CopyKernel, offset: usize, to: *mut u8, len: usize) {
         /// Short, so that one piece drains while the next is gathered.
         const PIECE: usize = 4096;
         self.check(offset, len);
         if let Some(base) = self.contiguous() {
             // SAFETY: the range lies within the memory that was lent; the caller vouches for `to`.
-            return unsafe { dunlin_sys::copy_past_cache(to, base.add(offset), len) };
+            return unsafe { kernel.copy(to, base.add(offset), len) };
+        } else if kernel != CopyKernel::Streaming {
+            // SAFETY: the caller's promise.
+            return unsafe { self.pack_to(offset, to, len) };
         }
         let mut stage = MaybeUninit::<[u8; PIECE]>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();
@@ -147,6 +152,14 @@ impl Buffer {
             }
         }
         dunlin_sys::end_streaming();
+    }
+
+    /// [`Buffer::unpack`] with a chosen kernel, unless the memory has gaps.
+    pub fn unpack_with(&self, kernel: CopyKernel, offset: usize, data: &[u8]) {
+        let Some(base) = self.contiguous() else { return self.unpack(offset, data) };
+        self.check(offset, data.len());
+        // SAFETY: the range lies within the memory that the constructor was lent, of which `data` is no part.
+        unsafe { kernel.copy(base.add(offset), data.as_ptr(), data.len()) }
     }
 
     /// [`Buffer::unpack`] from memory that may be shared.

@@ -126,7 +126,7 @@ fn a_stream_split_at_every_byte_packs_and_unpacks_alike() {
         let (packed, len, overlaps) = (memory.packed(), memory.buffer.len(), memory.overlaps());
         let mut streamed = vec![0; len];
         // SAFETY: the vector is as long as the buffer.
-        unsafe { memory.buffer.pack_past_cache(0, streamed.as_mut_ptr(), len) };
+        unsafe { memory.buffer.pack_with(dunlin_sys::CopyKernel::Streaming, 0, streamed.as_mut_ptr(), len) };
         assert!(streamed == packed);
         let data: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
         let (before, after) = (memory.bytes.clone(), memory.after_unpacking(&data));

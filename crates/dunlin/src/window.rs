@@ -159,7 +159,7 @@ impl<T> Drop for Window<T> {
         // Each rank's operations are complete, so the memory is free once all have come here.
         let window = self.raw.clone();
         let Ok(barrier) = self.comm.start_barrier() else { return std::mem::forget(window) };
-        drop(dunlin_runtime::spawn(async move {
+        drop(dunlin_runtime::spawn(dunlin_runtime::Threads::Program, async move {
             match barrier.as_ref().completion().await.error {
                 None => drop(window),
                 Some(_) => std::mem::forget(window),

@@ -15,7 +15,7 @@ pub struct Active<'a> {
     pub payload: &'a [u8],
 }
 
-/// Runs inside a poll, on whichever thread makes it. It may use the engine, but not poll.
+/// Runs inside a poll, on whichever thread makes it. It may use the engine.
 pub type Handler<T> = fn(&mut Engine<T>, Active<'_>);
 
 /// Is told the token of a [transfer](Engine::start_transfer) that has ended, and whether it succeeded.
@@ -54,7 +54,10 @@ impl<T> Default for Actives<T> {
 
 impl<T: Transport> Engine<T> {
     /// Sets handler `number`, which is below 16, before any peer can send to it. The runtime uses 15.
-    pub fn set_handler(&mut self, number: u8, handler: Handler<T>) {
+    ///
+    /// # Safety
+    /// The handler never polls the engine or its transport, which would free the payload that it was lent.
+    pub unsafe fn set_handler(&mut self, number: u8, handler: Handler<T>) {
         self.actives.handlers[usize::from(number)] = Some(handler);
     }
 

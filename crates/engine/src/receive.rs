@@ -1,7 +1,7 @@
 //! Receives, probes, and the arrival of envelopes and data.
 
 use dunlin_datatype::Buffer;
-use dunlin_transport::{self as transport, Head, Packet, Region};
+use dunlin_transport::{self as transport, Head, Link, Packet, Region};
 
 use crate::matching::{Body, Key, Message, charge};
 use crate::request::{Phase, Request, Role};
@@ -111,14 +111,14 @@ impl<T: Transport> Engine<T> {
         let Eager { peer, key, signature, waiting, data } = message;
         if let Some(id) = self.requests.match_posted(key) {
             self.acknowledge(peer, waiting, data.len());
-            self.requests.deliver(id, message);
+            self.requests.deliver(id, message, &mut self.endpoints.transport);
             Delivery::Posted
         } else if let Some((pattern, buffer)) = own
             && pattern.accepts(key)
         {
             self.acknowledge(peer, waiting, data.len());
             let status = Status::of(&key.envelope(signature), data.len(), buffer.len());
-            buffer.unpack(0, &data[..status.len]);
+            unpack(&mut self.endpoints.transport, buffer, 0, &data[..status.len]);
             Delivery::Direct(status)
         } else {
             std::hint::cold_path();
@@ -220,17 +220,13 @@ impl<T: Transport> Engine<T> {
     /// Stores the part of `data` that fits the receive's buffer.
     #[inline]
     pub(crate) fn handle_data(&mut self, id: RequestId, offset: usize, data: &[u8]) {
-        let Request { ref buffer, len, .. } = self.requests[id];
+        let buffer = &self.requests[id].buffer;
         let fitting = &data[..data.len().min(buffer.len().saturating_sub(offset))];
         match buffer.contiguous() {
             _ if fitting.is_empty() => {}
             // The transport was told to expect them there.
             Some(base) if data.as_ptr() == base.wrapping_add(offset) => {}
-            // SAFETY: `fitting` lies within the buffer, whose memory is the request's to write.
-            Some(base) if len >= dunlin_sys::UNCACHED => unsafe {
-                dunlin_sys::copy_past_cache(base.add(offset), fitting.as_ptr(), fitting.len());
-            },
-            _ => buffer.unpack(offset, fitting),
+            _ => unpack(&mut self.endpoints.transport, buffer, offset, fitting),
         }
         self.requests.account(id, data.len());
     }
@@ -367,5 +363,17 @@ impl<T: Transport> Engine<T> {
         self.endpoints[peer].streaming = id;
         self.expect_more(id, 0);
         self.requests.account(id, 0);
+    }
+}
+
+/// Stores a payload, which the transport does itself if that is long.
+#[inline(always)]
+pub(crate) fn unpack(transport: &mut impl Transport, buffer: &Buffer, offset: usize, data: &[u8]) {
+    if data.len() < Link::LONG {
+        buffer.unpack(offset, data);
+    } else {
+        std::hint::cold_path();
+        // The clone lets a short message's buffer stay in registers.
+        transport.unpack(&buffer.clone(), offset, data);
     }
 }

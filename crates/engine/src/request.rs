@@ -7,8 +7,9 @@ use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
 
 use crate::matching::{Filed, Key, Posted};
+use crate::receive::unpack;
 use crate::wire::Eager;
-use crate::{Context, Engine, Envelope, Mode, Outcome, Pattern, Peer, Status, Transport};
+use crate::{Context, Engine, Envelope, Link, Mode, Outcome, Pattern, Peer, Status, Transport};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -245,16 +246,19 @@ impl Requests {
 
     /// Ends a matched receive with a whole message.
     #[inline(always)]
-    pub fn deliver(&mut self, id: RequestId, Eager { peer, key, signature, data, .. }: Eager<'_>) {
+    pub fn deliver(&mut self, id: RequestId, message: Eager<'_>, transport: &mut impl Transport) {
+        let Eager { peer, key, signature, data, .. } = message;
         let request = &mut self[id];
         (request.key, request.signature, request.peer, request.len) = (key, signature, peer, data.len());
         match request.buffer.contiguous() {
-            Some(base) if data.len() <= request.buffer.len() && !request.is_detached => {
+            Some(base)
+                if data.len() < Link::LONG && data.len() <= request.buffer.len() && !request.is_detached =>
+            {
                 request.phase = Phase::Received;
                 // SAFETY: the buffer's memory is the request's to write, and has room.
                 unsafe { dunlin_sys::copy(base, data.as_ptr(), data.len()) };
             }
-            _ => self.unpack_and_complete(id, data),
+            _ => self.unpack_and_complete(id, data, transport),
         }
     }
 
@@ -339,9 +343,9 @@ impl Requests {
 
     #[cold]
     #[inline(never)]
-    fn unpack_and_complete(&mut self, id: RequestId, data: &[u8]) {
+    fn unpack_and_complete(&mut self, id: RequestId, data: &[u8], transport: &mut impl Transport) {
         let buffer = &self[id].buffer;
-        buffer.unpack(0, &data[..data.len().min(buffer.len())]);
+        unpack(transport, buffer, 0, &data[..data.len().min(buffer.len())]);
         self.complete(id);
     }
 }

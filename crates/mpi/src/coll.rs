@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 pub use dunlin_coll::{Blocks, Call, Root, Shares};
 use dunlin_coll::{Difference, Team, Ticket};
-use dunlin_datatype::Buffer;
+use dunlin_datatype::{Buffer, Reduction};
+use dunlin_runtime::Threads;
 
 use crate::request::Request;
 use crate::{Comm, Error, ErrorClass, PROC_NULL, ROOT, Result};
@@ -38,16 +39,17 @@ impl Comm {
                 return Ok(comm.ended(result));
             }
             let plan = plan.clone();
-            Ok(comm.spawn(name, async move { plan.0.perform(ticket, &plan.1).await.map_err(Error::from) }))
+            Ok(comm.spawn_on(threads_for(&plan.1), name, async move {
+                plan.0.perform(ticket, &plan.1).await.map_err(Error::from)
+            }))
         })
     }
 
     fn spawn_collective(self: &Arc<Self>, name: &'static str, ticket: Ticket, call: Call) -> Request {
         let comm = self.clone();
-        self.spawn(
-            name,
-            async move { comm.team().background().perform(ticket, &call).await.map_err(Error::from) },
-        )
+        self.spawn_on(threads_for(&call), name, async move {
+            comm.team().background().perform(ticket, &call).await.map_err(Error::from)
+        })
     }
 
     /// The request of a collective that is over already.
@@ -94,6 +96,21 @@ impl Comm {
         let topology = self.require_topology()?;
         let (sources, destinations) = &**self.links.get_or_init(|| Box::new(topology.links(self.rank())));
         Ok(Call::Neighbors { sends: with(destinations, send)?, recvs: with(sources, recv)? })
+    }
+}
+
+/// A user's operator need not expect to run while the program does.
+fn threads_for(call: &Call) -> Threads {
+    match call {
+        Call::Reduce { op, .. }
+        | Call::Allreduce { op, .. }
+        | Call::ReduceScatter { op, .. }
+        | Call::Scan { op, .. }
+            if matches!(op, Reduction::User { .. }) =>
+        {
+            Threads::Program
+        }
+        _ => Threads::Any,
     }
 }
 

@@ -317,7 +317,7 @@ fn trade(plan: Plan, begin: impl FnOnce(&Buffer) -> RequestId, then: impl FnOnce
     let mut place = vec![plan];
     // SAFETY: the task below owns the vector until the transfer is over, and reads it only then.
     let id = begin(&unsafe { Buffer::bytes(place.as_mut_ptr().cast(), size_of::<Plan>()) });
-    drop(runtime::spawn(async move {
+    drop(runtime::spawn(runtime::Threads::Program, async move {
         let _ = RequestRef::Transfer(id).completion().await;
         then(place[0]);
     }));

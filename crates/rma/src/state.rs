@@ -74,11 +74,14 @@ impl<T> UnderEngine<T> {
 impl State {
     #[cold]
     fn new(engine: &mut Engine) -> Self {
-        engine.set_handler(HANDLER, |engine, Active { peer, words, payload }| {
-            with_engine(engine, |state, engine| {
-                serve::handle(state, engine, peer, Header::decode(words), payload)
-            });
-        });
+        // SAFETY: the handler does not poll.
+        unsafe {
+            engine.set_handler(HANDLER, |engine, Active { peer, words, payload }| {
+                with_engine(engine, |state, engine| {
+                    serve::handle(state, engine, peer, Header::decode(words), payload)
+                });
+            })
+        };
         Self {
             segments: Segments::default(),
             links: Links::default(),

@@ -28,7 +28,7 @@ pub use self::lock::{Guard, enter};
 pub use self::progress::{Bell, has_sleepers, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};
 pub use self::state::{Blocked, Namer, set_namer};
-pub use self::task::{Task, abort_on_panic, block_on, spawn, until};
+pub use self::task::{Task, Threads, abort_on_panic, block_on, spawn, until};
 pub use self::wait::{
     is_oversubscribed, spin_briefly, spin_for_running_peers, test, test_for_input, wait, wait_for_input,
     wait_for_peer,
@@ -47,9 +47,4 @@ impl dunlin_engine::Host for Process {
     fn with<R>(self, action: impl FnOnce(&mut Engine) -> R) -> R {
         action(&mut enter())
     }
-}
-
-/// Sets the handler of active messages with this number. See [`Engine::set_handler`].
-pub fn set_handler(number: u8, handler: dunlin_engine::Handler<network::Network>) {
-    enter().set_handler(number, handler);
 }

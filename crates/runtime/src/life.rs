@@ -80,6 +80,7 @@ pub fn leave(call: &'static str) {
     let mut users = USERS.lock();
     *users -= 1;
     if *users == 0 {
+        crate::task::abandon();
         enter().abandon_requests();
         wait(|| Blocked::new(call, ""), || enter().transport().take_leave().then_some(()));
         boot().finalized();

@@ -44,7 +44,8 @@ impl Drop for Outside {
 }
 
 pub(crate) fn prepare(engine: &mut Engine) {
-    engine.set_handler(HANDLER, gather);
+    // SAFETY: the handler does not poll.
+    unsafe { engine.set_handler(HANDLER, gather) };
 }
 
 pub(crate) fn allow_threads() {

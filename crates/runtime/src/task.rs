@@ -15,10 +15,27 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::life::node;
-use crate::{Blocked, Guard, enter, stir, wait};
+use crate::{Blocked, Guard, enter, helper, stir, wait};
 
 /// The futures that progress polls, oldest first.
-pub(crate) type Tasks = Vec<Pin<Box<dyn Future<Output = ()> + Send>>>;
+pub(crate) type Tasks = Vec<Running>;
+
+pub(crate) struct Running {
+    future: Pin<Box<dyn Future<Output = ()> + Send>>,
+    threads: Threads,
+}
+
+/// Who may poll a task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    /// It may run the program's code, as a user's operator or a destructor is.
+    Program,
+    /// The helper too, so that it goes on while the program computes.
+    Any,
+}
+
+/// Held while the helper polls tasks.
+static HELPING: Mutex<()> = Mutex::new(());
 
 /// The result of a [spawned](spawn) future. Dropping it lets the future run on.
 pub struct Task<T>(Arc<Outcome<T>>);
@@ -42,7 +59,10 @@ impl<T> Task<T> {
 }
 
 /// Polls a future once, and leaves the rest to progress.
-pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> Task<T> {
+pub fn spawn<T: Send + 'static>(
+    threads: Threads,
+    future: impl Future<Output = T> + Send + 'static,
+) -> Task<T> {
     let outcome = Arc::new(Outcome { is_done: AtomicBool::new(false), value: Mutex::new(None) });
     let task = Task(outcome.clone());
     let mut running = Box::pin(async move {
@@ -51,7 +71,11 @@ pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static
         outcome.is_done.store(true, Release);
     });
     if poll_once(running.as_mut()).is_none() {
-        enter().tasks().push(running);
+        let mut engine = enter();
+        engine.tasks().push(Running { future: running, threads });
+        if threads == Threads::Any {
+            helper::watch_tasks(&engine);
+        }
     }
     task
 }
@@ -95,15 +119,40 @@ pub fn abort_on_panic<R>(action: impl FnOnce() -> R) -> R {
 
 /// Polls every task that no other thread is polling, and tells whether one ended.
 #[inline(never)]
-pub(crate) fn poll_all(mut engine: Guard) -> bool {
+pub(crate) fn poll_all(engine: Guard) -> bool {
+    poll_some(engine, |_| true)
+}
+
+/// [`poll_all`] for the helper thread.
+pub(crate) fn help() -> bool {
+    let _helping = HELPING.lock();
+    poll_some(enter(), |task| task.threads == Threads::Any)
+}
+
+pub(crate) fn any_wants_help(engine: &mut Guard) -> bool {
+    engine.tasks().iter().any(|task| task.threads == Threads::Any)
+}
+
+/// Keeps the helper off the tasks that a program has left unfinished, whose buffers it may now free.
+pub(crate) fn abandon() {
+    let _helping = HELPING.lock();
+    enter().tasks().iter_mut().for_each(|task| task.threads = Threads::Program);
+}
+
+#[inline(always)]
+fn poll_some(mut engine: Guard, is_due: impl Fn(&Running) -> bool) -> bool {
     let mut tasks = std::mem::take(engine.tasks());
     drop(engine);
     let before = tasks.len();
-    tasks.retain_mut(|task| poll_once(task.as_mut()).is_none());
+    tasks.retain_mut(|task| !is_due(task) || poll_once(task.future.as_mut()).is_none());
     let some_ended = tasks.len() < before;
     let mut engine = enter();
     tasks.append(engine.tasks());
     *engine.tasks() = tasks;
+    // The helper may have found none while they were out.
+    if !helper::is_watching_tasks() && any_wants_help(&mut engine) {
+        helper::watch_tasks(&engine);
+    }
     if some_ended {
         stir();
         node().wake_self();

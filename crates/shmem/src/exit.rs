@@ -31,8 +31,11 @@ struct Exit {
 
 /// Must come before any other PE can return from `shmem_init`.
 pub(crate) fn listen() {
-    dunlin_runtime::enter()
-        .set_handler(HANDLER, |engine, Active { words: [kind, caller], .. }| handle(engine, kind, caller));
+    // SAFETY: the handler does not poll.
+    unsafe {
+        dunlin_runtime::enter()
+            .set_handler(HANDLER, |engine, Active { words: [kind, caller], .. }| handle(engine, kind, caller))
+    };
 }
 
 pub(crate) fn global_exit(status: i32) -> ! {

@@ -10,7 +10,7 @@ pub mod process;
 pub mod thread;
 pub mod topology;
 
-pub use copy::{UNCACHED, copy, copy_past_cache, end_streaming, prefetch, prefetch_for_write, stream};
+pub use copy::{Chooser, CopyKernel, UNCACHED, copy, end_streaming, prefetch, prefetch_for_write, stream};
 pub use cpu::CpuSet;
 pub use distance::Distance;
 pub use host::host_name;

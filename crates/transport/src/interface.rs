@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
+use dunlin_sys::CopyKernel;
 
 /// Moves packets between processes, reliably but in any order, and lets them reach exposed memory.
 ///
@@ -57,6 +58,11 @@ pub trait Transport {
     #[inline]
     fn poll_from(&mut self, _peer: Peer) -> Option<Event> {
         self.poll()
+    }
+
+    /// Stores `data`, which has at least [`Link::LONG`] bytes and usually is the payload last polled, at `offset` in `buffer`.
+    fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
+        buffer.unpack_with(CopyKernel::for_whole(buffer.len()), offset, data);
     }
 
     /// Says where the payload of the packet from `peer` with this head belongs. A transport that would copy it
@@ -161,6 +167,8 @@ impl Link {
     pub const MIN_FRAGMENT: usize = 64;
     /// So many bytes share a cache line with a packet's head.
     pub const SHORT: usize = 32;
+    /// From this length on, it matters how a payload is copied.
+    pub const LONG: usize = 4096;
 }
 
 /// How contiguous messages above the eager limit travel best.

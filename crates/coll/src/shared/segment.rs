@@ -9,7 +9,7 @@ use std::sync::atomic::fence;
 use dunlin_datatype::Buffer;
 use dunlin_runtime::Peer;
 use dunlin_runtime::memory::{self, bounce};
-use dunlin_sys::Distance;
+use dunlin_sys::{CopyKernel, Distance};
 
 use super::access::{Access, observe};
 use super::fold::Tiles;
@@ -24,6 +24,8 @@ use crate::subgroup::Subgroup;
 
 /// Shorter copies gain nothing from going past the cache.
 const LEAST_STREAMED: usize = 2 << 10;
+/// To a far CPU, a longer payload is quicker by way of memory, even than in a bounce buffer.
+const LONGEST_BOUNCED_FAR: usize = 7 << 10;
 /// The distance to the readers is sampled once in this many bytes of long payloads.
 const SAMPLE_EVERY: usize = 256 << 10;
 /// About as many missing cache lines as a core keeps track of.
@@ -137,7 +139,7 @@ impl Segment {
         let is_far =
             flow != Flow::Local && self.distance.get().is_some_and(|(distance, _)| distance.is_far());
         // Between far CPUs, a long payload gains from a bounce buffer only while data crosses both ways.
-        let gains = flow == Flow::Mutual || flow == Flow::OneWay && (!is_far || len < bounce::FAR_LIMIT);
+        let gains = flow == Flow::Mutual || flow == Flow::OneWay && (!is_far || len < LONGEST_BOUNCED_FAR);
         let number = (self.bounces && gains && len <= bounce::SIZE).then(|| memory::take_bounce_buffer(len));
         let outgoing = match number.flatten() {
             Some(number) => {
@@ -407,7 +409,7 @@ impl Outgoing {
         // SAFETY: the caller's promise.
         unsafe {
             if self.past_cache && range.len() >= LEAST_STREAMED && buffer.layout().is_none() {
-                buffer.pack_past_cache(range.start, self.start.add(offset), range.len());
+                buffer.pack_with(CopyKernel::Streaming, range.start, self.start.add(offset), range.len());
             } else {
                 buffer.pack_to(range.start, self.start.add(offset), range.len());
             }

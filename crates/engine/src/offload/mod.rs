@@ -295,7 +295,11 @@ impl<T: Transport> Engine<T> {
                 return None;
             }
             (Some(request), wire::EAGER) => {
-                self.requests.deliver(request, Eager::decode(peer, &head, data));
+                self.requests.deliver(
+                    request,
+                    Eager::decode(peer, &head, data),
+                    &mut self.endpoints.transport,
+                );
                 self.acknowledge(peer, RequestId::DONE, data.len());
             }
             (Some(request), wire::RTS) => {

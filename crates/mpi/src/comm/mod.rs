@@ -15,7 +15,7 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use dunlin_coll::{Members, Team};
 use dunlin_engine::{Context, Mode, Peer};
-use dunlin_runtime::Blocked;
+use dunlin_runtime::{Blocked, Threads};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -164,11 +164,22 @@ impl Comm {
         call: &'static str,
         future: impl Future<Output = T> + Send + 'static,
     ) -> Request {
+        self.spawn_on(Threads::Program, call, future)
+    }
+
+    /// [`spawn`](Self::spawn) for chosen threads. The request keeps the communicator, so no task is the one to drop it.
+    pub(crate) fn spawn_on<T: Into<Completion>>(
+        self: &Arc<Self>,
+        threads: Threads,
+        call: &'static str,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> Request {
         let (named, blamed) = (self.clone(), self.clone());
-        Request::spawn(move || format!("for {call} on {named}"), async move {
+        let task = dunlin_runtime::spawn(threads, async move {
             let Completion { status, error } = future.await.into();
             Completion { status, error: error.map(|error| error.on(blamed.identity())) }
-        })
+        });
+        Request::from_task(move || format!("for {call} on {named}"), task)
     }
 
     /// The live communicator to which any lane of `context` belongs.

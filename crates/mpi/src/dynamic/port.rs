@@ -51,11 +51,16 @@ impl State {
     }
 }
 
+fn listen() {
+    // SAFETY: the handler does not poll.
+    unsafe { runtime::enter().set_handler(HANDLER, handle_step) };
+}
+
 /// A port's name is its process's contact and a number.
 pub fn open_port() -> Result<String> {
     static OPENED: AtomicU64 = AtomicU64::new(0);
     let (contact, number) = (contact()?, OPENED.fetch_add(1, Relaxed));
-    runtime::set_handler(HANDLER, handle_step);
+    listen();
     STATE.lock().ports.insert(number, VecDeque::new());
     Ok(format!("{contact};{number}"))
 }
@@ -71,7 +76,7 @@ pub fn close_port(name: &str) -> Result<()> {
 /// The client's side. Without a `timeout` it waits for as long as the port is open.
 pub(super) fn connect(call: &'static str, name: &str, timeout: Option<Duration>) -> Result<Link> {
     let (peer, number) = parse(name)?;
-    runtime::set_handler(HANDLER, handle_step);
+    listen();
     let (context, began) = (contexts::fresh(), Instant::now());
     let gone = || error!(Port, "the process that opened the port has ended, or cannot be reached");
     let give_up = || match timeout {

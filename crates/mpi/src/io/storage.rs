@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use dunlin_sys::CopyKernel;
 use parking_lot::Mutex;
 use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 
@@ -126,14 +127,14 @@ impl Storage {
         if !(self.is_local() && needs_detour(bytes.as_ptr().addr(), offset, bytes.len())) {
             return self.read_directly(offset, bytes);
         }
-        let copy = if bytes.len() >= LONG_READ { dunlin_sys::copy_past_cache } else { dunlin_sys::copy };
+        let kernel = if bytes.len() >= LONG_READ { CopyKernel::Streaming } else { CopyKernel::Braided };
         Room::lend(|room| {
             let mut done = 0;
             for piece in bytes.chunks_mut(DETOUR) {
                 let detour = room.at(offset + done, piece.len());
                 let len = self.read_directly(offset + done, detour)?;
                 // SAFETY: the two slices are apart, and hold at least what was read.
-                unsafe { copy(piece.as_mut_ptr(), detour.as_ptr(), len) };
+                unsafe { kernel.copy(piece.as_mut_ptr(), detour.as_ptr(), len) };
                 done += len;
                 if len < piece.len() {
                     break;

@@ -1,6 +1,6 @@
 //! The kinds of request that every chapter shares.
 
-use dunlin_runtime::{self as runtime, Task};
+use dunlin_runtime::{self as runtime, Task, Threads};
 use parking_lot::Mutex;
 
 use super::{Operation, Request, State};
@@ -17,7 +17,7 @@ impl Request {
         describe: impl Fn() -> String + Send + Sync + 'static,
         future: impl Future<Output = T> + Send + 'static,
     ) -> Self {
-        Self::from_task(describe, runtime::spawn(future))
+        Self::from_task(describe, runtime::spawn(Threads::Program, future))
     }
 
     /// Like [`spawn`](Self::spawn), for a future that is running already.

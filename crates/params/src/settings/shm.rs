@@ -1,5 +1,23 @@
 //! Parameters of the shared-memory transport.
 
+super::choice! {
+    /// How a sender stores a long payload.
+    pub enum Write {
+        Auto = "auto", Bounce = "bounce", BounceString = "bounce_string", Braided = "braided", Straight = "straight",
+        String = "string", Streaming = "streaming",
+    }
+}
+
+super::choice! {
+    /// How a receiver copies a long payload.
+    pub enum Read { Auto = "auto", Braided = "braided", Straight = "straight", String = "string", Streaming = "streaming" }
+}
+
+super::choice! {
+    /// How often a message above the eager limit is copied while its sender waits.
+    pub enum Copies { Auto = "auto", Two = "two", One = "one" }
+}
+
 super::settings! {
     /// Parameters of the shared-memory transport.
     pub struct Shm in shm, prefix "shm_" {
@@ -22,9 +40,15 @@ super::settings! {
         /// How many buffers of 32 KiB a rank contributes to those that change hands with long messages, and how
         /// many it holds at most.
         parcels: usize = 32, range(0, 64), scope(Job), level(Developer);
-        /// Lets a receiver read a large message through the kernel while its sender computes.
+        /// Lets a receiver read a large message through the kernel.
         kernel_copy: bool = true;
-        /// Sends long messages past the caches to a rank whose CPU is found to share none with the sender's.
+        /// Lets a sender store long payloads past the caches, where that is found to be quicker.
         past_cache: bool = true;
+        /// Forces the way in which senders store long payloads. By default the quickest is measured.
+        write: Write = Write::Auto, scope(Job), level(Developer);
+        /// Forces the way in which receivers copy long payloads. By default the quickest is measured.
+        read: Read = Read::Auto, level(Developer);
+        /// Forces one copy or two for a message above the eager limit whose sender waits. By default the quicker is measured.
+        copies: Copies = Copies::Auto, level(Developer);
     }
 }

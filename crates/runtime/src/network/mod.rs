@@ -15,6 +15,7 @@ mod watch;
 use std::sync::Arc;
 
 use dunlin_boot::Boot;
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
 use dunlin_transport::shm::{Node, Shm};
@@ -158,6 +159,11 @@ impl Transport for Network {
     #[inline(always)]
     fn poll_inline(&mut self) -> Option<Packet> {
         self.shm.poll_inline()
+    }
+
+    fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
+        // It tells its own payloads from others by their address.
+        self.shm.unpack(buffer, offset, data);
     }
 
     #[inline(always)]

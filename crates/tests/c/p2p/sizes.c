@@ -55,6 +55,26 @@ static void layouts(void) {
     }
 }
 
+/* So many messages of a kind that every way to move them has its trial, from ordinary and from shared memory. */
+static void repeated(void) {
+    static const size_t sizes[] = {4096, 5003, 40009, 300007};
+    for (int kind = 0; kind < 2 * LENGTH(sizes); kind++) {
+        size_t bytes = sizes[kind / 2];
+        unsigned char *block, *in = malloc(bytes);
+        if (kind % 2) MPI_Alloc_mem(bytes + 1, MPI_INFO_NULL, &block);
+        else block = malloc(bytes + 1);
+        for (int round = 0; round < 50; round++) {
+            unsigned char *data = filled(bytes, rank + round), *out = memcpy(block + 1, data, bytes);
+            MPI_Sendrecv(out, bytes, MPI_BYTE, right, 3, in, bytes, MPI_BYTE, left, 3, WORLD, IGNORE);
+            check_filled(in, bytes, left + round);
+            free(data);
+        }
+        if (kind % 2) MPI_Free_mem(block);
+        else free(block);
+        free(in);
+    }
+}
+
 /* Long messages and collectives pass their buffers on from rank to rank, whatever length comes next. */
 static void mixed(void) {
     srand(1);
@@ -86,6 +106,7 @@ int main(int argc, char **argv) {
     join_ring(MPI_THREAD_SINGLE);
     STEP(thresholds);
     STEP(layouts);
+    if (argc > 1) STEP(repeated);
     STEP(mixed);
     return leave_ring();
 }

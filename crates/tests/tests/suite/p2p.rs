@@ -1,6 +1,6 @@
 //! Point-to-point messages and requests.
 
-use dunlin_tests::{Abi, Program, mpi};
+use dunlin_tests::{Abi, Program, mpi, scratch};
 
 #[test]
 fn messages_around_every_threshold_arrive_intact() {
@@ -16,6 +16,28 @@ fn messages_to_oneself_arrive_intact() {
 fn parcels_may_be_few_or_absent() {
     for (ranks, parcels) in [(2, 0), (2, 1), (3, 2)] {
         mpi("p2p/sizes.c", ranks).arg("mixed").set("shm_parcels", parcels).run();
+    }
+}
+
+#[test]
+fn every_way_to_move_long_payloads_gives_the_same_bytes() {
+    let repeated = || mpi("p2p/sizes.c", 2).arg("repeated").set("shm_ring_threshold", 1);
+    repeated().run();
+    let reads = ["braided", "straight", "string", "streaming"].into_iter().cycle();
+    let writes = ["bounce", "bounce_string", "braided", "straight", "string", "streaming"];
+    for (write, read) in writes.into_iter().zip(reads) {
+        repeated().set("shm_write", write).set("shm_read", read).set("shm_copies", "two").run();
+    }
+    repeated().set("shm_copies", "one").run();
+}
+
+#[test]
+fn operations_end_for_the_others_while_a_rank_stays_outside_the_library() {
+    for (ranks, name, value) in
+        [(3, "shm_kernel_copy", "true"), (2, "shm_kernel_copy", "false"), (3, "transports", "tcp")]
+    {
+        let folder = scratch();
+        mpi("p2p/absent.c", ranks).arg(folder.path()).set(name, value).run();
     }
 }
 

@@ -16,9 +16,6 @@ pub const SIZE: usize = 32 << 10;
 /// A shorter payload is quicker in the ring, where its reader can fetch it together with the slot.
 pub const WORTHWHILE: usize = 384;
 
-/// To a far CPU, a payload of this size or more is quicker by way of memory, even than in a buffer.
-pub const FAR_LIMIT: usize = 7 << 10;
-
 /// [`SIZE`] bytes of the node's memory, which belong to whoever has this value.
 #[derive(Debug)]
 pub struct BounceBuffer(pub(super) NonNull<u8>);

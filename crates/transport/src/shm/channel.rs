@@ -5,12 +5,14 @@
 //! [bounce buffer](super::bounce) that the slot points to. Memory that is all zeros is an empty channel.
 
 use std::ptr;
+use std::sync::atomic::AtomicU8;
 
-use dunlin_sys::{Distance, prefetch, prefetch_for_write};
+use dunlin_sys::{prefetch, prefetch_for_write};
 
 use super::bounce::{self, BounceBuffer};
 use super::source::Source;
 use super::sync::{AtomicU64, Ordering, UnsafeCell};
+use super::tuner::{Advice, CLASSES, Class};
 use crate::{Busy, Head, Link, Pace, Payload};
 
 /// The longest payload that travels in its slot.
@@ -148,14 +150,13 @@ impl Channel {
         // SAFETY: the caller's promise; `place` kept the payload within the ring.
         unsafe {
             // The reader is polling the slot's line, so that line is touched last, and in one burst.
-            if len > INLINE {
-                payload.copy_to(self.bytes.add(offset));
-            }
+            let note = (len > INLINE).then(|| payload.copy_to(self.bytes.add(offset)));
             slot.body.with_mut(
                 #[inline(always)]
                 |body| {
-                    if len <= INLINE {
-                        payload.copy_to((*body).inline.as_mut_ptr());
+                    match note {
+                        Some(note) => Body::outside(body).write(Outside { distance: 0, note }),
+                        None => _ = payload.copy_to((*body).inline.as_mut_ptr()),
                     }
                     Body::set_words(body, head);
                 },
@@ -171,7 +172,6 @@ pub(super) struct Writer {
     at: Position,
     /// The reader's last known position.
     read: Position,
-    distance: Distance,
 }
 
 impl Writer {
@@ -180,7 +180,7 @@ impl Writer {
     /// did happened before this call.
     pub unsafe fn new(channel: Channel) -> Self {
         let read = channel.reported();
-        Self { channel, at: read, read, distance: Distance::default() }
+        Self { channel, at: read, read }
     }
 
     #[inline(always)]
@@ -202,7 +202,7 @@ impl Writer {
     pub fn push_bounced(
         &mut self,
         head: Head,
-        payload: Payload<'_>,
+        payload: impl Source,
         pace: Pace,
         take: impl FnOnce() -> Option<BounceBuffer>,
     ) -> Option<Result<(), Busy>> {
@@ -211,13 +211,13 @@ impl Writer {
         let distance = buffer.as_ptr().addr().wrapping_sub(ptr::from_ref(slot).addr());
         // SAFETY: the buffer is ours and holds any payload; we are the only writer, and the slot is vacant.
         unsafe {
-            payload.copy_to(buffer.as_ptr());
+            let note = payload.copy_to(buffer.as_ptr());
             slot.body.with_mut(|body| {
                 Body::set_words(body, head);
-                (*body).inline.as_mut_ptr().cast::<usize>().write(distance);
+                Body::outside(body).write(Outside { distance, note });
             });
         }
-        slot.label.store(self.at.label(head, payload.len) | BOUNCED, Ordering::Release);
+        slot.label.store(self.at.label(head, payload.len()) | BOUNCED, Ordering::Release);
         self.advance(next, pace);
         Some(Ok(()))
     }
@@ -261,16 +261,9 @@ impl Writer {
         burst.for_each_line(self.channel.payload_at(self.at), prefetch_for_write);
     }
 
-    /// Whether the reader's CPU shares no cache with ours. It is measured whenever a packet of `len` bytes
-    /// would have to ask for the reader's position anyway, or the reader has surely reported a new one.
-    pub fn is_far(&mut self, len: usize) -> bool {
-        let Self { channel, at, read, distance } = self;
-        let is_stale = at.slot.wrapping_sub(read.slot) > channel.shape.slots / REPORTS * 5 / 4;
-        if is_stale || !channel.fits(channel.place(*at, len).1, len, *read, Pace::Now) {
-            let warm = || channel.cursors().written.0.load(Ordering::Relaxed);
-            distance.sample(warm, || std::mem::replace(read, channel.reported()).slot != read.slot);
-        }
-        distance.is_far()
+    /// How the reader wants long payloads of this class written.
+    pub fn advice(&self, class: Class) -> Advice {
+        Advice(self.channel.cursors().advice.0[class.index()].load(Ordering::Relaxed))
     }
 
     /// Writes the last packet. Its reader must [`report`](Reader::report) it before another writer starts.
@@ -346,8 +339,8 @@ impl Reader {
         let start = match len {
             ..=INLINE => inline,
             _ if is_bounced => {
-                // SAFETY: the slot is ours to read, and a bounced packet's holds an aligned word.
-                let distance = unsafe { inline.cast::<usize>().read() };
+                // SAFETY: the slot is ours to read, and its payload lies outside it.
+                let distance = unsafe { (*inline.cast::<Outside>()).distance };
                 ptr::from_ref(slot).cast::<u8>().wrapping_add(distance)
             }
             _ => self.channel.bytes.wrapping_add(offset).cast_const(),
@@ -361,6 +354,22 @@ impl Reader {
     #[inline(always)]
     pub fn advance(&mut self, arrival: &Arrival) {
         self.at = arrival.next;
+    }
+
+    /// What the writer's [`Source`] said of the packet last moved past, whose payload does not fit its slot.
+    pub fn last_note(&self) -> u64 {
+        let slot = self.channel.slot(Position { slot: self.at.slot.wrapping_sub(1), ..self.at });
+        // SAFETY: the slot is ours to read until the next report.
+        slot.body.with(|body| unsafe { (*Body::outside(body.cast_mut())).note })
+    }
+
+    /// Says how long payloads of this class should be written.
+    pub fn advise(&self, class: Class, Advice(advice): Advice) {
+        let place = &self.channel.cursors().advice.0[class.index()];
+        // A needless store would take the line from the writer.
+        if place.load(Ordering::Relaxed) != advice {
+            place.store(advice, Ordering::Relaxed);
+        }
     }
 
     /// While nothing has come, fetches the next payloads if they are like the last. They then come with their slot,
@@ -444,16 +453,15 @@ impl Position {
 #[repr(C)]
 struct Cursors {
     /// Shared writers take their places here.
-    written: Apart,
-    /// Keeps a load of `written` from prefetching `read`, whose load is timed.
-    gap: [Apart; 15],
-    read: Apart,
+    written: Apart<AtomicU64>,
+    read: Apart<AtomicU64>,
+    advice: Apart<[AtomicU8; CLASSES]>,
 }
 
-/// A word with a pair of cache lines to itself, since CPUs fetch lines in pairs.
+/// A value with a pair of cache lines to itself, since CPUs fetch lines in pairs.
 #[derive(Default)]
 #[repr(C, align(128))]
-struct Apart(AtomicU64);
+struct Apart<T>(T);
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -470,9 +478,22 @@ struct Body {
     inline: [u8; INLINE],
 }
 
+/// What a slot holds in place of a payload that lies outside it.
+#[repr(C)]
+struct Outside {
+    /// From the slot to a bounced payload.
+    distance: usize,
+    note: u64,
+}
+
 /// The words are moved one by one. A wide load of words that were just stored singly would have to wait for those stores, and
 /// so for every earlier one, such as a packet's to a line that another CPU holds.
 impl Body {
+    #[inline(always)]
+    fn outside(body: *mut Self) -> *mut Outside {
+        body.wrapping_byte_add(std::mem::offset_of!(Self, inline)).cast()
+    }
+
     /// # Safety
     /// The slot is the caller's to write.
     #[inline(always)]

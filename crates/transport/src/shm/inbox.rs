@@ -2,10 +2,13 @@
 
 use std::ptr::NonNull;
 
-use super::bounce::{self, BounceBuffer, BouncePool};
+use dunlin_sys::CopyKernel;
+
+use super::bounce::{self, BounceBuffer};
 use super::channel::{Arrival, Reader};
+use super::tuner::{Class, Note, Tuner};
 use super::{CLOSE, Local, Node, OPEN, QUEUE, RECALL, Shm};
-use crate::{Head, Packet, Peer};
+use crate::{Head, Link, Packet, Peer};
 
 /// This many rings cost too little to poll to be worth recalling.
 const FEW_RINGS: usize = 2;
@@ -30,6 +33,14 @@ struct Ring {
     /// The reader's count at the last review.
     reviewed: Option<u32>,
     is_recalled: bool,
+    long: Box<Long>,
+}
+
+/// What a ring needs only for long payloads.
+struct Long {
+    tuner: Tuner,
+    /// The address of the latest and its note, until it is read.
+    unread: Option<(usize, Note)>,
 }
 
 impl Inbox {
@@ -37,6 +48,14 @@ impl Inbox {
         // SAFETY: each rank reads only its own queue.
         let queue = unsafe { Reader::new(node.channel(node.me, QUEUE)) };
         Self { queue, rings: Vec::new(), turn: 0, is_queue_served: false, unreviewed: 0 }
+    }
+
+    /// Lets `action` use the tuner of the ring from `peer`, if there is one, for messages of `class`.
+    pub fn tune<R>(&mut self, peer: Peer, class: Class, action: impl FnOnce(&mut Tuner) -> R) -> Option<R> {
+        let Ring { reader, long, .. } = self.rings.iter_mut().find(|ring| ring.peer == peer)?;
+        let result = action(&mut long.tuner);
+        reader.advise(class, long.tuner.advice(class));
+        Some(result)
     }
 
     /// Gives the turn to the next ring that has a packet, if one has. The ring that had the turn comes last.
@@ -79,27 +98,65 @@ impl Shm {
             self.inbox.rings.get_mut(self.inbox.turn).filter(|ring| !ring.reader.is_report_due())?;
         let arrival = reader.peek().filter(|arrival| arrival.head.kind < Head::RESERVED_KINDS)?;
         reader.advance(&arrival);
-        Some(packet(*peer, &arrival, &mut self.bounce_pool))
+        let peer = *peer;
+        Some(self.packet(peer, &arrival, true))
     }
 
     /// The next packet of any channel.
     #[inline(always)]
     pub(super) fn next_packet(&mut self) -> Option<Packet> {
         loop {
-            let (arrival, peer, writer) = self.take()?;
+            let (arrival, peer, writer, is_from_ring) = self.take()?;
             match arrival.head.kind {
                 OPEN => self.open_inbound(arrival.head.words[0] as usize, peer, writer),
                 RECALL => self.close_outbound(peer),
                 CLOSE => self.close_inbound(),
-                _ => return Some(packet(peer, &arrival, &mut self.bounce_pool)),
+                _ => return Some(self.packet(peer, &arrival, is_from_ring)),
+            }
+        }
+    }
+
+    /// Has `copy` read `data`. If that is the latest long payload, it is timed and given the kernel that is best for it.
+    pub(super) fn read_tuned(&mut self, data: &[u8], fallback: CopyKernel, copy: impl FnOnce(CopyKernel)) {
+        if let Some(Ring { reader, long, .. }) = self.inbox.rings.get_mut(self.inbox.turn)
+            && let Some((_, note)) = long.unread.take_if(|(address, _)| *address == data.as_ptr().addr())
+        {
+            long.tuner.read(note, data.len(), !self.node.is_oversubscribed(), copy);
+            reader.advise(note.class, long.tuner.advice(note.class));
+        } else {
+            copy(fallback);
+        }
+    }
+
+    /// Hands on an arrival that its reader has moved past.
+    #[inline(always)]
+    fn packet(&mut self, peer: Peer, arrival: &Arrival, is_from_ring: bool) -> Packet {
+        let Arrival { head, payload, is_bounced, .. } = *arrival;
+        if payload.len() >= bounce::WORTHWHILE {
+            std::hint::cold_path();
+            self.note_payload(payload, is_bounced, is_from_ring);
+        }
+        Packet { peer, head, payload }
+    }
+
+    #[inline(never)]
+    fn note_payload(&mut self, payload: *const [u8], is_bounced: bool, is_from_ring: bool) {
+        let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
+        self.bounce_pool.receive(buffer.map(BounceBuffer), payload.len());
+        if is_from_ring && payload.len() >= Link::LONG {
+            let Ring { reader, long, .. } = &mut self.inbox.rings[self.inbox.turn];
+            if let Some((_, note)) = long.unread.replace((payload.addr(), bytemuck::cast(reader.last_note())))
+            {
+                long.tuner.skip(note);
+                reader.advise(note.class, long.tuner.advice(note.class));
             }
         }
     }
 
     /// Takes a packet from the channel whose turn it is. A ring keeps its turn until it is empty or has reported room, so
-    /// one that is never empty starves no other.
+    /// one that is never empty starves no other. Also tells whether it was a ring.
     #[inline(always)]
-    fn take(&mut self) -> Option<(Arrival, Peer, Local)> {
+    fn take(&mut self) -> Option<(Arrival, Peer, Local, bool)> {
         let mut keeps_turn = false;
         if let Some(Ring { reader, writer, .. }) = self.inbox.rings.get_mut(self.inbox.turn) {
             if reader.is_report_due() {
@@ -126,11 +183,11 @@ impl Shm {
         }
         let arrival = ring.reader.peek()?;
         ring.reader.advance(&arrival);
-        Some((arrival, ring.peer, ring.writer))
+        Some((arrival, ring.peer, ring.writer, true))
     }
 
     #[inline(always)]
-    fn take_from_queue(&mut self) -> Option<(Arrival, Peer, Local)> {
+    fn take_from_queue(&mut self) -> Option<(Arrival, Peer, Local, bool)> {
         let arrival = self.inbox.queue.peek()?;
         let writer = Local(arrival.from);
         if self.inbox.queue.is_report_due() {
@@ -139,7 +196,7 @@ impl Shm {
             self.review_rings();
         }
         self.inbox.queue.advance(&arrival);
-        Some((arrival, self.peers[usize::from(writer.0)], writer))
+        Some((arrival, self.peers[usize::from(writer.0)], writer, false))
     }
 
     /// Follows a report of room. Now and then it recalls the rings that have carried nothing since the last time.
@@ -165,7 +222,18 @@ impl Shm {
         self.node.populate(self.node.me, channel);
         // SAFETY: each rank reads only its own channels, and reports when it closes one.
         let reader = unsafe { Reader::new(self.node.channel(self.node.me, channel)) };
-        self.inbox.rings.push(Ring { reader, peer, writer, channel, reviewed: None, is_recalled: false });
+        let long = Box::new(Long { tuner: Tuner::new(&self.settings), unread: None });
+        // A trial that the ring's last sender was in must not go on.
+        Class::all().for_each(|class| reader.advise(class, long.tuner.first_advice()));
+        self.inbox.rings.push(Ring {
+            reader,
+            peer,
+            writer,
+            channel,
+            reviewed: None,
+            is_recalled: false,
+            long,
+        });
     }
 
     /// Closes the ring that has the turn, whose last packet has been read.
@@ -175,15 +243,4 @@ impl Shm {
         ring.reader.report();
         self.node.release_ring(self.node.me, ring.channel);
     }
-}
-
-/// Hands on an arrival that its reader has moved past.
-#[inline(always)]
-fn packet(peer: Peer, &Arrival { head, payload, is_bounced, .. }: &Arrival, pool: &mut BouncePool) -> Packet {
-    if payload.len() >= bounce::WORTHWHILE {
-        std::hint::cold_path();
-        let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
-        pool.receive(buffer.map(BounceBuffer), payload.len());
-    }
-    Packet { peer, head, payload }
 }

@@ -16,13 +16,16 @@ mod sleep;
 mod sleep_loom_tests;
 mod source;
 mod sync;
+mod tuner;
 
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32 as SleepWord, Ordering};
 
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::shm::Shm as Settings;
+use dunlin_sys::CopyKernel;
 
 use self::bounce::BouncePool;
 use self::channel::{Channel, Writer};
@@ -30,7 +33,8 @@ pub use self::heap::{Block, Extent};
 use self::inbox::Inbox;
 pub use self::node::{ControlBlock, Local, Node};
 use self::single_copy::SingleCopy;
-use self::source::{Source, Streamed};
+use self::source::Source;
+use self::tuner::{Advised, Class};
 use crate::{
     Access, Bulk, Busy, Event, Head, Key, Link, Pace, Packet, Payload, Peer, PeerMap, Presence, Refusal,
     Region, Started, Transfer, Transport,
@@ -44,8 +48,6 @@ const RECALL: u8 = OPEN + 1;
 const CLOSE: u8 = OPEN + 2;
 /// The index of the queue among a rank's channels.
 const QUEUE: usize = 0;
-/// To a far CPU, a payload of this size or more travels faster by way of memory than from cache to cache.
-const STREAMED_FROM: usize = 4096;
 /// A longer message to the rank itself is left where it is until its envelope is read, and then copied only once.
 const LONGEST_TO_SELF: usize = 1024;
 /// The polls for which a receiver hopes that a sender will come back and share the copying: a few, and one for so many
@@ -163,17 +165,14 @@ impl Shm {
         let Some(Port { ring: Some(ring), local, .. }) = self.ports.get_mut(peer) else {
             return self.send_by_queue(peer, head, payload, pace);
         };
-        // With more ranks than CPUs, the reader may well be next on this very CPU.
-        let may_stream =
-            payload.len >= STREAMED_FROM && self.settings.past_cache && !self.node.is_oversubscribed();
-        let is_far = may_stream && ring.is_far(payload.len);
-        let take = || {
-            if is_far && payload.len >= bounce::FAR_LIMIT { None } else { self.bounce_pool.take(payload.len) }
+        let mut take = || self.bounce_pool.take(payload.len);
+        let sent = if payload.len < Link::LONG {
+            ring.push_bounced(head, payload, pace, take).unwrap_or_else(|| ring.push(head, payload, pace))
+        } else {
+            let advised = Advised::new(payload, |class| ring.advice(class));
+            let take = || advised.may_bounce().then(&mut take)?;
+            ring.push_bounced(head, advised, pace, take).unwrap_or_else(|| ring.push(head, advised, pace))
         };
-        let sent = ring.push_bounced(head, payload, pace, take).unwrap_or_else(|| match is_far {
-            true => ring.push(head, Streamed(payload), pace),
-            false => ring.push(head, payload, pace),
-        });
         self.node.wake(*local);
         sent
     }
@@ -261,6 +260,12 @@ impl Transport for Shm {
         self.next_packet().map(Event::Packet)
     }
 
+    fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
+        self.read_tuned(data, CopyKernel::for_whole(buffer.len()), |kernel| {
+            buffer.unpack_with(kernel, offset, data)
+        });
+    }
+
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         let local = self.port(peer).local;
         let key = SingleCopy::expose(&self.node, local, region);
@@ -272,21 +277,36 @@ impl Transport for Shm {
     fn withdraw(&mut self, _peer: Peer, _key: Key) {}
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
-        let local = self.port(peer).local;
-        // SAFETY: the caller's promise, and that of the peer that exposed the key.
-        unsafe { self.single_copy.transfer(&self.node, local, transfer) }.map(|()| Started::Done)
+        let (local, len, mut outcome) = (self.port(peer).local, transfer.local.len, Ok(()));
+        let (class, may_time) = (Class::new(len, false), !self.node.is_oversubscribed());
+        let mut copy = |kernel| {
+            // SAFETY: the caller's promise, and that of the peer that exposed the key.
+            outcome = unsafe { self.single_copy.transfer(&self.node, local, transfer, kernel) };
+        };
+        let tuned = self.inbox.tune(peer, class, |tuner| {
+            let is_wanted = transfer.access == Access::Get && tuner.wants_single_copy(class);
+            is_wanted.then(|| tuner.read_alone(len, may_time, &mut copy))
+        });
+        tuned.flatten().unwrap_or_else(|| copy(CopyKernel::for_whole(len)));
+        outcome.map(|()| Started::Done)
     }
 
     fn presence(&mut self, peer: Peer, key: &Key, len: usize, polls: usize) -> Presence {
         let local = self.port(peer).local;
-        if key.is_mapped() && self.single_copy.is_at_hand(&self.node, local, key, len) {
+        if !key.is_mapped() && !self.single_copy.may_read(local) {
+            return Presence::Present;
+        }
+        let class = Class::new(len, false);
+        let is_wanted = self.inbox.tune(peer, class, |tuner| tuner.wants_single_copy(class));
+        // Where nothing can be measured, one copy is taken to be best if it needs no system call.
+        let is_unmeasured = is_wanted.is_none() || self.node.is_oversubscribed();
+        if is_wanted == Some(true) || is_unmeasured && key.is_mapped() {
             return Presence::Absent;
         }
         let tests = self.node.control_block(local).tests();
         // What the first look finds may have happened long ago.
         let has_tested = std::mem::replace(&mut self.port(peer).tests, tests) != tests && polls > 0;
         match self.node.control_block(local) {
-            _ if !key.is_mapped() && !self.single_copy.may_read(local) => Presence::Present,
             sender if sender.is_asleep() => Presence::Absent,
             // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
             sender if sender.is_waiting() || has_tested => Presence::Present,

@@ -5,17 +5,13 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use dunlin_sys::memory::Mapping;
-use dunlin_sys::{Distance, process};
+use dunlin_sys::{CopyKernel, process};
 
 use super::{Extent, Local, Node};
 use crate::{Access, Key, Refusal, Region, Transfer};
 
 /// How many of other ranks' blocks stay mapped.
 const KEPT_MAPPINGS: usize = 64;
-/// No page is smaller.
-const PAGE: usize = 4096;
-/// A longer message lies in no cache.
-const CACHED: usize = 8 << 20;
 
 pub(super) struct SingleCopy {
     /// Differs between jobs; with the rank added it marks a process.
@@ -26,8 +22,6 @@ pub(super) struct SingleCopy {
     readable: Vec<Option<bool>>,
     /// The most recently used first.
     mappings: VecDeque<(Extent, Mapping)>,
-    /// To the data of other ranks' blocks.
-    distance: Distance,
 }
 
 impl SingleCopy {
@@ -39,7 +33,7 @@ impl SingleCopy {
         node.own().badge.store(&raw const *badge as u64, Relaxed);
         node.own().pid.store(std::process::id(), Release);
         let readable = vec![if use_kernel { None } else { Some(false) }; ranks];
-        Self { job, _badge: badge, readable, mappings: VecDeque::new(), distance: Distance::default() }
+        Self { job, _badge: badge, readable, mappings: VecDeque::new() }
     }
 
     /// The key's words are the address, and for heap memory the extent and the offset in it.
@@ -52,7 +46,13 @@ impl SingleCopy {
 
     /// # Safety
     /// The local region is valid for the access, and rank `from` still exposes the key.
-    pub unsafe fn transfer(&mut self, node: &Node, from: Local, transfer: Transfer) -> Result<(), Refusal> {
+    pub unsafe fn transfer(
+        &mut self,
+        node: &Node,
+        from: Local,
+        transfer: Transfer,
+        kernel: CopyKernel,
+    ) -> Result<(), Refusal> {
         let Transfer { access, local, key, offset, .. } = transfer;
         let [address, file_offset, len, start, _] = key.words;
         let source = if access == Access::Put && key.is_mapped() {
@@ -66,27 +66,8 @@ impl SingleCopy {
             return unsafe { self.through_kernel(node, from, access, address + offset as u64, local) };
         };
         // SAFETY: the caller's promise.
-        unsafe { dunlin_sys::copy(local.base, source.add(offset), local.len) };
+        unsafe { kernel.copy(local.base, source.add(offset), local.len) };
         Ok(())
-    }
-
-    /// Whether the first `len` bytes behind a mapped key are quick to load. From a far cache, they would have to
-    /// cross once for this rank and once more when their owner next writes them; two copies avoid that.
-    pub fn is_at_hand(&mut self, node: &Node, from: Local, key: &Key, len: usize) -> bool {
-        let [_, offset, mapped_len, start, _] = key.words;
-        if from == node.me || !(2 * PAGE..=CACHED).contains(&len) || node.is_oversubscribed() {
-            return true;
-        }
-        let Ok(base) = self.map(node, Extent { offset, len: mapped_len }) else { return false };
-        let page = base.wrapping_add((start as usize + len / 2) / PAGE * PAGE);
-        // SAFETY: the page lies within the sender's buffer, which stays exposed until it is received.
-        let load = |at| _ = unsafe { page.add(at).read_volatile() };
-        let timed = || {
-            load(0);
-            true
-        };
-        self.distance.sample(|| load(PAGE / 2), timed);
-        !self.distance.is_far()
     }
 
     /// False once the kernel has refused to read `rank`.

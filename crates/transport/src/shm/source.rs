@@ -6,9 +6,11 @@ use crate::Payload;
 pub(super) trait Source: Copy {
     fn len(self) -> usize;
 
+    /// Returns a word for the reader, which travels with any payload that does not fit its slot.
+    ///
     /// # Safety
     /// `to` is writable for [`len`](Self::len) bytes.
-    unsafe fn copy_to(self, to: *mut u8);
+    unsafe fn copy_to(self, to: *mut u8) -> u64;
 }
 
 impl Source for &[u8] {
@@ -18,9 +20,10 @@ impl Source for &[u8] {
     }
 
     #[inline(always)]
-    unsafe fn copy_to(self, to: *mut u8) {
+    unsafe fn copy_to(self, to: *mut u8) -> u64 {
         // SAFETY: `to` has room for the slice, and lies in a channel, which no slice of the program's does.
-        unsafe { dunlin_sys::copy(to, self.as_ptr(), self.len()) }
+        unsafe { dunlin_sys::copy(to, self.as_ptr(), self.len()) };
+        0
     }
 }
 
@@ -31,23 +34,9 @@ impl Source for Payload<'_> {
     }
 
     #[inline(always)]
-    unsafe fn copy_to(self, to: *mut u8) {
+    unsafe fn copy_to(self, to: *mut u8) -> u64 {
         // SAFETY: `to` has room for the range, and lies outside the buffer.
-        unsafe { self.buffer.pack_to(self.offset, to, self.len) }
-    }
-}
-
-/// A payload that is written past the caches.
-#[derive(Clone, Copy)]
-pub(super) struct Streamed<'a>(pub Payload<'a>);
-
-impl Source for Streamed<'_> {
-    fn len(self) -> usize {
-        self.0.len
-    }
-
-    unsafe fn copy_to(self, to: *mut u8) {
-        // SAFETY: `to` has room for the range. The stores are fenced on return, before the packet's stamp.
-        unsafe { self.0.buffer.pack_past_cache(self.0.offset, to, self.0.len) }
+        unsafe { self.buffer.pack_to(self.offset, to, self.len) };
+        0
     }
 }

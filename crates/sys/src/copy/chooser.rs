@@ -1,0 +1,209 @@
+//! Finding the cheapest way to do a job that recurs, by timing the job itself.
+//!
+//! A *way* is one option on each of a few axes, and a *turn* is one run of the job. Most turns are untimed and take the
+//! best way. Now and then that is timed again. If its cost has moved, or earlier trials have been paid for, a round
+//! follows, which tries every option of each axis while the other axes stay at their best.
+
+/// The turns of a trial. Only the last two count, since the caches are still as the last way left them.
+const TURNS: u8 = 4;
+/// The untimed turns between two checks of the best way.
+const REST: u8 = 32;
+/// The share of all time that trials of worse ways may take.
+const BUDGET: f32 = 0.01;
+/// How many turns' worth of time trials may take ahead of that budget, when the cost has moved.
+const OVERDRAFT: f32 = 96.0;
+/// A way must beat the best by this factor to take its place, and is given up at once if it is that much worse.
+const MARGIN: f32 = 1.03;
+const HOPELESS: f32 = 2.0;
+/// A cost that has changed by this factor has moved.
+const DRIFT: f32 = 1.25;
+
+#[derive(Clone, Debug)]
+pub struct Chooser<const AXES: usize> {
+    /// For each axis, a bit for each option that may be used.
+    options: [u8; AXES],
+    best: [u8; AXES],
+    /// The best way as the present round began, whose options need no trial.
+    former: [u8; AXES],
+    /// Of a turn of the best way, in the last round.
+    cost: f32,
+    /// The time that trials have lost and the budget has yet to cover, in turns.
+    debt: f32,
+    phase: Phase,
+    /// The turns of this phase so far, and the lowest cost among those that count.
+    turns: u8,
+    lowest: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Rest,
+    Check,
+    Trial { axis: usize, option: u8 },
+}
+
+impl<const AXES: usize> Chooser<AXES> {
+    /// `options` has a bit for each option that an axis allows, and at least one. The first way is `guess`, as far as allowed.
+    pub fn new(options: [u8; AXES], guess: [u8; AXES]) -> Self {
+        let best = std::array::from_fn(|axis| match options[axis] & 1 << guess[axis] {
+            0 => options[axis].trailing_zeros() as u8,
+            _ => guess[axis],
+        });
+        let (phase, lowest) = (Phase::Check, f32::INFINITY);
+        Self { options, best, former: best, cost: 0.0, debt: 0.0, phase, turns: 0, lowest }
+    }
+
+    pub fn best(&self) -> [u8; AXES] {
+        self.best
+    }
+
+    /// The way for the present turn.
+    #[inline]
+    pub fn way(&self) -> [u8; AXES] {
+        let mut way = self.best;
+        if let Phase::Trial { axis, option } = self.phase {
+            way[axis] = option;
+        }
+        way
+    }
+
+    /// Whether the present turn should be timed.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.phase != Phase::Rest
+    }
+
+    /// Ends a turn, whose cost is in any fixed unit. A trial or check ends with a turn that could not be timed.
+    pub fn finish_turn(&mut self, cost: Option<f32>) {
+        self.turns += 1;
+        self.debt -= BUDGET;
+        if self.phase == Phase::Rest {
+            return if self.turns == REST {
+                self.enter(Phase::Check)
+            };
+        }
+        let Some(cost) = cost else { return self.conclude() };
+        let is_trial = self.phase != Phase::Check;
+        if is_trial {
+            // An interrupt is not the trial's doing.
+            self.debt += (cost / self.cost - 1.0).clamp(0.0, 4.0 * HOPELESS);
+        }
+        // Up to the middle, `lowest` only tells whether to go on.
+        self.lowest = if self.turns == TURNS - 1 { cost } else { self.lowest.min(cost) };
+        if self.turns == TURNS || is_trial && self.turns == TURNS / 2 && self.lowest > HOPELESS * self.cost {
+            self.conclude();
+        }
+    }
+
+    fn conclude(&mut self) {
+        let cost = if self.turns == TURNS { self.lowest } else { f32::INFINITY };
+        let next = match self.phase {
+            Phase::Trial { axis, option } => {
+                if cost * MARGIN < self.cost {
+                    (self.best[axis], self.cost) = (option, cost);
+                }
+                self.trial_from(axis, option + 1)
+            }
+            _ if self.is_round_due(cost) => {
+                // Even a round that loses nothing is not worth repeating at once.
+                (self.former, self.cost, self.debt) = (self.best, cost, self.debt.max(0.0) + 4.0);
+                self.trial_from(0, 0)
+            }
+            _ => Phase::Rest,
+        };
+        self.enter(next);
+    }
+
+    /// Whether a check that has found `cost` is followed by a round.
+    fn is_round_due(&self, cost: f32) -> bool {
+        // What is best on one axis may have changed with another.
+        let is_unsettled = self.best != self.former || cost > self.cost * DRIFT || self.cost > cost * DRIFT;
+        cost.is_normal() && self.debt <= if is_unsettled { OVERDRAFT } else { 0.0 }
+    }
+
+    /// The first trial from this option of this axis on, or else the rest.
+    fn trial_from(&self, first_axis: usize, first_option: u8) -> Phase {
+        (0..AXES)
+            .flat_map(|axis| (0..u8::BITS as u8).map(move |option| (axis, option)))
+            .filter(|&trial| trial >= (first_axis, first_option))
+            .find(|&(axis, option)| self.options[axis] & 1 << option != 0 && option != self.former[axis])
+            .map_or(Phase::Rest, |(axis, option)| Phase::Trial { axis, option })
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.turns, self.lowest) = (phase, 0, f32::INFINITY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Costs = [[f32; 3]; 6];
+
+    const NEAR: Costs =
+        [[1.3, 1.2, 1.4], [1.2, 1.0, 1.3], [1.5, 1.4, 1.6], [1.5, 1.4, 1.6], [5.0; 3], [2.2; 3]];
+    const FAR: Costs = [[3.0; 3], [3.1; 3], [4.0; 3], [4.0; 3], [9.0; 3], [2.0, 2.3, 2.5]];
+
+    fn chooser() -> Chooser<2> {
+        Chooser::new([0b11_1111, 0b111], [0, 0])
+    }
+
+    /// Runs so many turns with `noise` as a factor on what is measured, and returns their true mean cost.
+    fn run(chooser: &mut Chooser<2>, costs: &Costs, turns: usize, mut noise: impl FnMut() -> f32) -> f32 {
+        let turn = |_| {
+            let [first, second] = chooser.way().map(usize::from);
+            chooser.finish_turn(chooser.is_timed().then(|| costs[first][second] * noise()));
+            f64::from(costs[first][second])
+        };
+        ((0..turns).map(turn).sum::<f64>() / turns as f64) as f32
+    }
+
+    #[test]
+    fn it_settles_within_three_dozen_turns_and_then_costs_under_two_percent() {
+        for (costs, best, least) in [(NEAR, [1, 1], 1.0), (FAR, [5, 0], 2.0)] {
+            let mut chooser = chooser();
+            run(&mut chooser, &costs, 36, || 1.0);
+            assert_eq!((chooser.best(), chooser.is_timed()), (best, false));
+            assert!(run(&mut chooser, &costs, 20_000, || 1.0) < least * 1.02);
+        }
+    }
+
+    #[test]
+    fn it_follows_ranks_that_move() {
+        let mut chooser = chooser();
+        for (costs, best) in [(NEAR, [1, 1]), (FAR, [5, 0])].repeat(3) {
+            run(&mut chooser, &costs, 200, || 1.0);
+            assert_eq!(chooser.best(), best);
+            run(&mut chooser, &costs, 10_000, || 1.0);
+        }
+    }
+
+    #[test]
+    fn it_finds_a_way_that_has_become_cheap_while_the_best_stayed_as_it_was() {
+        let (mut chooser, mut costs) = (chooser(), NEAR);
+        run(&mut chooser, &costs, 1000, || 1.0);
+        costs[4] = [0.5; 3];
+        run(&mut chooser, &costs, 10_000, || 1.0);
+        assert_eq!(chooser.best()[0], 4);
+    }
+
+    #[test]
+    fn jitter_and_interrupts_cost_little() {
+        let mut state = 1u32;
+        let noise = || {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            if state >> 26 == 0 { 50.0 } else { 1.0 + (state >> 16 & 0xff) as f32 / 2560.0 }
+        };
+        assert!(run(&mut chooser(), &NEAR, 200_000, noise) < 1.03);
+    }
+
+    #[test]
+    fn it_keeps_to_what_is_allowed_and_to_its_guess_while_nothing_can_be_timed() {
+        let mut chooser = Chooser::new([0b100, 0b011], [0, 1]);
+        for _ in 0..1000 {
+            assert_eq!(chooser.way(), [2, 1]);
+            chooser.finish_turn(None);
+        }
+    }
+}

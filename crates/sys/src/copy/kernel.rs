@@ -1,0 +1,120 @@
+//! The candidate loops for a long copy.
+
+use std::ptr;
+
+use super::{UNCACHED, copy, end_streaming, machine, prefetch_for_write, stream};
+
+pub(super) const LINE: usize = 64;
+
+/// A way to copy. All of them store the same bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyKernel {
+    /// Vectors, in three parts at once, which keeps more lines on their way from a far cache. [`copy`] uses it.
+    Braided,
+    /// The widest vectors, from front to back.
+    Straight,
+    /// The processor's string instruction, which may take over whole lines without reading them first.
+    String,
+    /// Stores that go past the caches, and a fence.
+    Streaming,
+}
+
+impl CopyKernel {
+    pub const ALL: [Self; 4] = [Self::Braided, Self::Straight, Self::String, Self::Streaming];
+
+    /// The kernel for any part of a destination of `len` bytes, where nothing has been measured.
+    #[inline]
+    pub fn for_whole(len: usize) -> Self {
+        if len < UNCACHED { Self::Braided } else { Self::Streaming }
+    }
+
+    /// # Safety
+    /// As for [`copy`].
+    #[inline]
+    pub unsafe fn copy(self, to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise. The loops get more than a line, and streaming has its fence.
+        unsafe {
+            match self {
+                _ if len <= LINE => copy(to, from, len),
+                Self::Braided => machine::braided(to, from, len),
+                Self::Straight => machine::straight(to, from, len),
+                Self::String => machine::string(to, from, len),
+                Self::Streaming => {
+                    stream(to, from, len);
+                    end_streaming();
+                }
+            }
+        }
+    }
+}
+
+/// Has `copy_line` fill each whole line of the destination, and copies its two ragged ends unaligned.
+///
+/// # Safety
+/// As for [`copy`], with `len` above a line.
+#[inline(always)]
+pub(super) unsafe fn by_lines(
+    kernel: CopyKernel,
+    (to, from, len): (*mut u8, *const u8, usize),
+    copy_line: impl Fn(*mut u8, *const u8),
+) {
+    const AHEAD: usize = 512;
+    /// Shorter strands end before the processor's prefetcher has caught on to them.
+    const LEAST_BRAIDED: usize = 7 << 10;
+    // SAFETY: every line lies within `len` bytes, and `to + at` is aligned to one.
+    unsafe {
+        let line = |at: usize| {
+            copy_line(to.add(at), from.add(at));
+            // Keeps the optimiser from turning a loop back into `memcpy`.
+            std::arch::asm!("", options(nostack, preserves_flags));
+        };
+        let mut at = to.align_offset(LINE);
+        if at != 0 {
+            ptr::copy_nonoverlapping(from, to, LINE);
+        }
+        if kernel != CopyKernel::Straight && len >= LEAST_BRAIDED {
+            // An odd number of lines keeps the strands in different sets of the cache.
+            let strand = (((len - at) / 3 / LINE - 1) | 1) * LINE;
+            for at in (at..at + strand).step_by(LINE) {
+                line(at);
+                line(at + strand);
+                line(at + 2 * strand);
+            }
+            at += 3 * strand;
+        }
+        // The CPU prefetches for loads, but takes over the lines of a run of stores one by one.
+        while kernel != CopyKernel::Streaming && at + AHEAD < len {
+            prefetch_for_write(to.add(at + AHEAD));
+            line(at);
+            at += LINE;
+        }
+        while at + LINE <= len {
+            line(at);
+            at += LINE;
+        }
+        if at != len {
+            ptr::copy_nonoverlapping(from.add(len - LINE), to.add(len - LINE), LINE);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kernel_copies_every_length_and_alignment_exactly() {
+        let source: Vec<u8> = (0..10_000u32).map(|i| (i % 251 + 1) as u8).collect();
+        for kernel in CopyKernel::ALL {
+            for (len, shift) in
+                (0..600).chain(7100..7600).flat_map(|len| [0, 1, 16, 31, 48, 63].map(|shift| (len, shift)))
+            {
+                let (mut got, mut expected) = (vec![0; len + 128], vec![0; len + 128]);
+                expected[shift..shift + len].copy_from_slice(&source[3..3 + len]);
+                // SAFETY: both ranges lie within their vectors.
+                unsafe { kernel.copy(got.as_mut_ptr().add(shift), source.as_ptr().add(3), len) };
+                assert_eq!(got, expected, "{kernel:?}: {len} bytes at {shift}");
+            }
+        }
+    }
+}

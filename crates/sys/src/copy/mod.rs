@@ -1,0 +1,80 @@
+//! Copying memory, and finding out how that is done best.
+//!
+//! Which loop is quickest differs several times over between processors, and with the distance between two CPUs. The C
+//! library's `memcpy` cannot know the second, so long copies have [kernels](CopyKernel) and a [`Chooser`] among them.
+
+mod chooser;
+mod kernel;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod machine;
+
+use std::ptr;
+
+pub use self::chooser::Chooser;
+pub use self::kernel::CopyKernel;
+pub use self::machine::{end_streaming, prefetch, prefetch_for_write};
+
+/// So much would not stay in the caches anyway, so it is stored past them.
+pub const UNCACHED: usize = 16 << 20;
+
+/// Copies `len` bytes; up to a cache line, without a call.
+///
+/// # Safety
+/// `from` is readable and `to` writable for `len` bytes, and the two do not overlap.
+#[inline(always)]
+pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: each arm stays within `len` bytes, which the caller vouches for.
+    unsafe {
+        if len <= 16 {
+            if len >= 8 {
+                ends::<8>(to, from, len);
+            } else if len >= 4 {
+                ends::<4>(to, from, len);
+            } else if len >= 2 {
+                ends::<2>(to, from, len);
+            } else if len == 1 {
+                *to = *from;
+            }
+        } else if len <= 32 {
+            ends::<16>(to, from, len);
+        } else if len <= 64 {
+            ends::<32>(to, from, len);
+        } else {
+            long(to, from, len);
+        }
+    }
+}
+
+/// [`CopyKernel::Streaming`] without its fence, for one of several pieces.
+///
+/// # Safety
+/// As for [`copy`]; and [`end_streaming`] comes before anything else touches the destination.
+#[inline]
+pub unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller's promise, and the loop gets more than a line.
+    unsafe { if len <= 256 { copy(to, from, len) } else { machine::streaming(to, from, len) } }
+}
+
+/// Copies the first and the last `N` bytes, which for `N <= len <= 2 * N` is all of them.
+#[inline(always)]
+unsafe fn ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: `N <= len`, and the caller vouches for `len` bytes.
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, N);
+        ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+    }
+}
+
+/// Copies more than 64 bytes.
+#[inline(never)]
+unsafe fn long(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len < UNCACHED {
+            machine::braided(to, from, len)
+        } else {
+            CopyKernel::Streaming.copy(to, from, len)
+        }
+    }
+}
