@@ -6,8 +6,8 @@
 
 /// The turns of a trial. Only the last two count, since the caches are still as the last way left them.
 const TURNS: u8 = 4;
-/// The untimed turns between two checks of the best way.
-const REST: u8 = 32;
+/// The untimed turns between two checks of the best way. They outlast a round, since a peer's trials disturb a check.
+const REST: u8 = 48;
 /// The share of all time that trials of worse ways may take.
 const BUDGET: f32 = 0.01;
 /// How many turns' worth of time trials may take ahead of that budget, when the cost has moved.
@@ -27,12 +27,23 @@ pub struct Chooser<const AXES: usize> {
     former: [u8; AXES],
     /// Of a turn of the best way, in the last round.
     cost: f32,
+    /// Whether the next check starts a round if the cost differs from that, or even if it does not.
+    doubt: Doubt,
     /// The time that trials have lost and the budget has yet to cover, in turns.
     debt: f32,
     phase: Phase,
     /// The turns of this phase so far, and the lowest cost among those that count.
     turns: u8,
     lowest: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Doubt {
+    None,
+    /// The last check found another cost, which may have been chance.
+    Drifted,
+    /// The last round gained much, so what is best on another axis may have changed.
+    Improved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +61,17 @@ impl<const AXES: usize> Chooser<AXES> {
             _ => guess[axis],
         });
         let (phase, lowest) = (Phase::Check, f32::INFINITY);
-        Self { options, best, former: best, cost: 0.0, debt: 0.0, phase, turns: 0, lowest }
+        Self {
+            options,
+            best,
+            former: best,
+            cost: 0.0,
+            doubt: Doubt::None,
+            debt: 0.0,
+            phase,
+            turns: 0,
+            lowest,
+        }
     }
 
     pub fn best(&self) -> [u8; AXES] {
@@ -78,9 +99,10 @@ impl<const AXES: usize> Chooser<AXES> {
         self.turns += 1;
         self.debt -= BUDGET;
         if self.phase == Phase::Rest {
-            return if self.turns == REST {
-                self.enter(Phase::Check)
-            };
+            if self.turns == REST {
+                self.enter(Phase::Check);
+            }
+            return;
         }
         let Some(cost) = cost else { return self.conclude() };
         let is_trial = self.phase != Phase::Check;
@@ -97,14 +119,18 @@ impl<const AXES: usize> Chooser<AXES> {
 
     fn conclude(&mut self) {
         let cost = if self.turns == TURNS { self.lowest } else { f32::INFINITY };
-        let next = match self.phase {
+        let phase = self.phase;
+        let next = match phase {
             Phase::Trial { axis, option } => {
+                if cost * DRIFT < self.cost {
+                    self.doubt = Doubt::Improved;
+                }
                 if cost * MARGIN < self.cost {
                     (self.best[axis], self.cost) = (option, cost);
                 }
                 self.trial_from(axis, option + 1)
             }
-            _ if self.is_round_due(cost) => {
+            _ if cost.is_normal() && self.review(cost) => {
                 // Even a round that loses nothing is not worth repeating at once.
                 (self.former, self.cost, self.debt) = (self.best, cost, self.debt.max(0.0) + 4.0);
                 self.trial_from(0, 0)
@@ -114,11 +140,16 @@ impl<const AXES: usize> Chooser<AXES> {
         self.enter(next);
     }
 
-    /// Whether a check that has found `cost` is followed by a round.
-    fn is_round_due(&self, cost: f32) -> bool {
-        // What is best on one axis may have changed with another.
-        let is_unsettled = self.best != self.former || cost > self.cost * DRIFT || self.cost > cost * DRIFT;
-        cost.is_normal() && self.debt <= if is_unsettled { OVERDRAFT } else { 0.0 }
+    /// Takes in the `cost` that a check has found, and tells whether a round is due.
+    fn review(&mut self, cost: f32) -> bool {
+        let has_drifted = cost > self.cost * DRIFT || self.cost > cost * DRIFT;
+        let is_due = match self.doubt {
+            Doubt::Drifted if has_drifted => self.debt <= OVERDRAFT,
+            Doubt::Improved => self.debt <= OVERDRAFT / 2.0,
+            _ => self.debt <= 0.0,
+        };
+        self.doubt = if has_drifted && !is_due { Doubt::Drifted } else { Doubt::None };
+        is_due
     }
 
     /// The first trial from this option of this axis on, or else the rest.
@@ -142,7 +173,7 @@ mod tests {
     type Costs = [[f32; 3]; 6];
 
     const NEAR: Costs =
-        [[1.3, 1.2, 1.4], [1.2, 1.0, 1.3], [1.5, 1.4, 1.6], [1.5, 1.4, 1.6], [5.0; 3], [2.2; 3]];
+        [[1.3, 1.2, 1.4], [1.2, 1.0, 1.3], [1.5, 1.4, 1.6], [1.5, 1.4, 1.6], [5.0; 3], [1.4; 3]];
     const FAR: Costs = [[3.0; 3], [3.1; 3], [4.0; 3], [4.0; 3], [9.0; 3], [2.0, 2.3, 2.5]];
 
     fn chooser() -> Chooser<2> {
@@ -173,7 +204,7 @@ mod tests {
     fn it_follows_ranks_that_move() {
         let mut chooser = chooser();
         for (costs, best) in [(NEAR, [1, 1]), (FAR, [5, 0])].repeat(3) {
-            run(&mut chooser, &costs, 200, || 1.0);
+            run(&mut chooser, &costs, 250, || 1.0);
             assert_eq!(chooser.best(), best);
             run(&mut chooser, &costs, 10_000, || 1.0);
         }
