@@ -73,8 +73,6 @@ mod section;
 pub mod text;
 mod vtable;
 
-use std::hint::cold_path;
-
 pub use descriptor::{Cfi, Descriptor, Gfortran};
 pub use handles::{Handle, Handles, Predefined, Room, neighbors, peers};
 pub use section::{Packed, Section, SectionTypes};
@@ -117,20 +115,7 @@ pub enum Sentinel {
 #[inline(always)]
 pub fn is_sentinel<F: Family, T>(address: *mut T, sentinel: Sentinel) -> bool {
     let ([first, second, third], address) = (F::addresses(sentinel), address.cast_const().cast());
-    // The hints keep these as branches, which take half the instructions of conditional moves.
-    if address == first {
-        cold_path();
-        return true;
-    }
-    if address == second {
-        cold_path();
-        return true;
-    }
-    if address == third {
-        cold_path();
-        return true;
-    }
-    false
+    address == first || address == second || address == third
 }
 
 /// Stores the error code, unless `mpi_f08`'s optional argument is absent.

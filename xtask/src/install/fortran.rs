@@ -25,7 +25,7 @@ pub fn install(prefix: &Path, profile: &str, abis: &[Abi]) -> Result<()> {
         prefix.write(library.source(), &modules(abi))?;
         if output(Command::new("gfortran").arg("--version")).is_ok() {
             precompile(&prefix, abi, &library)?;
-        } else {
+        } else if !prefix.path(library.include).join("modules.key").exists() {
             prefix.write(
                 format!("lib/lib{}.so", library.link_name()),
                 &format!("INPUT({})\n", library.soname),

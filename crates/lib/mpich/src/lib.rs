@@ -13,7 +13,7 @@ impl Abi for Mpich {
 
     type Handle = i32;
 
-    /// The first int has the low half of the length; the second has the flag, and above it the high half.
+    /// The first int has the low 32 bits of the length. The second has the cancelled flag, and above it the high bits.
     #[inline]
     unsafe fn set_length(status: *mut i32, bytes: usize, cancelled: bool) {
         // SAFETY: a status has five ints.
@@ -28,7 +28,7 @@ impl Abi for Mpich {
 }
 
 export! {
-    // Programs pass the values of these variables, so any will do that is no address.
+    // In MPICH these constants are variables. Programs pass on their values, which need only differ from every address.
     MPI_UNWEIGHTED: i64 = values::MPICH[row::UNWEIGHTED];
     MPI_WEIGHTS_EMPTY: i64 = values::MPICH[row::WEIGHTS_EMPTY];
     MPI_T_PVAR_ALL_HANDLES: i64 = values::MPICH[row::T_PVAR_ALL_HANDLES];

@@ -62,7 +62,7 @@ impl Abi for OpenMpi {
     }
 }
 
-/// The sizes in bytes that executables have reserved for their copies.
+/// The size in bytes of Open MPI's predefined objects of each kind, which an executable reserves for its copies.
 #[expect(non_upper_case_globals, reason = "named like the kinds")]
 mod size {
     pub const Comm: usize = 512;
@@ -89,7 +89,8 @@ impl<const WORDS: usize> Predefined<WORDS> {
     }
 }
 
-/// By row. The loader fills it in, with the addresses of the copies that count.
+/// The address of each predefined handle, by its row in the table of constants. The loader fills this in, with the
+/// address of the executable's copy of an object where it has one.
 struct Addresses([*const u32; values::NAMES.len()]);
 
 // SAFETY: nothing is ever written through these pointers.

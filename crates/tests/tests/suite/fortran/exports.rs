@@ -12,7 +12,7 @@ const EXCUSED: &[&str] = &[
     "mpixr_",
     "mpiext_",
     "mod_stream",
-    "_delete_error_",
+    "delete_error_",
     "ineighbor_alltoallv_init",
     "mpir_",
     "mpirinit",
