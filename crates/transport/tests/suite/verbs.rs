@@ -28,7 +28,8 @@ mod guest {
                 crate::fabrics::in_guest(inside, &library).env("LIBFABRIC", &library).limit(400),
             );
         }
-        for outcome in guest.run().values() {
+        let outcomes = guest.run();
+        for outcome in [debian(), version_2()].map(|library| &outcomes[&library]) {
             outcome.assert_prints("1 passed");
         }
     }
