@@ -5,11 +5,11 @@ use std::sync::Arc;
 use dunlin_datatype::Buffer;
 use dunlin_mpi::p2p::SendMode::{Buffered, Ready, Standard, Synchronous};
 use dunlin_mpi::p2p::{Attachment, Message, SendBuffer};
-use dunlin_mpi::{Comm, Completion, Request, Result, Session, Status, ensure};
+use dunlin_mpi::{Comm, Completion, ErrorClass, Request, Result, Session, Status, ensure, tolerate};
 
 use crate::arg::IfAny;
 use crate::handle::Object;
-use crate::object;
+use crate::{Abi, object};
 
 object!(Message: Message);
 
@@ -28,8 +28,16 @@ pub fn send(buffer: Buffer, dest: i32, tag: i32, comm: &Comm) -> Result<()> {
     comm.send(&buffer, dest, tag, Standard)
 }
 
-pub fn bsend(buffer: Buffer, dest: i32, tag: i32, comm: &Comm) -> Result<()> {
-    comm.send(&buffer, dest, tag, Buffered)
+pub fn bsend<A: Abi>(buffer: Buffer, dest: i32, tag: i32, comm: &Comm) -> Result<()> {
+    /// Open MPI sends so much at once, before it looks at the attached buffer.
+    const UNBUFFERED: usize = 256;
+    match comm.send(&buffer, dest, tag, Buffered) {
+        Err(error) if A::IS_OPEN_MPI && error.class() == ErrorClass::Buffer && buffer.len() <= UNBUFFERED => {
+            tolerate("a short buffered send with no room attached");
+            comm.send(&buffer, dest, tag, Standard)
+        }
+        sent => sent,
+    }
 }
 
 #[inline(always)]
@@ -220,7 +228,7 @@ pub fn session_iflush_buffer(session: &Session) -> Result<Request> {
 fn attach(place: &SendBuffer, address: Option<usize>, size: i64) -> Result<()> {
     let Some(address) = address else { return place.attach(Attachment::Automatic) };
     ensure!(size >= 0, Arg, "size is {size}: it must not be negative");
-    ensure!(address != 0 || size == 0, Buffer, "buffer is a null pointer");
+    ensure!(address != 0, Buffer, "buffer is a null pointer");
     place.attach(Attachment::Memory { address, size: size as usize })
 }
 

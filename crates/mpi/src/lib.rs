@@ -50,7 +50,7 @@ pub const PROC_NULL: i32 = -3;
 /// As the root of a collective on an intercommunicator: this process.
 pub const ROOT: i32 = -4;
 /// The largest tag.
-pub const TAG_UB: i32 = (1 << 30) - 1;
+pub const TAG_UB: i32 = i32::MAX;
 
 const _: () = assert!(ANY_SOURCE == dunlin_engine::ANY_SOURCE && ANY_TAG == dunlin_engine::ANY_TAG);
 

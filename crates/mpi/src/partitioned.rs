@@ -25,8 +25,8 @@ struct Plan {
     part_len: usize,
 }
 
-/// Plans travel in the communicator's private context, with tags above those of its other uses.
-const PLAN_TAGS: i32 = TAG_UB + 1;
+/// Plans travel in the communicator's private context, with sources above the ranks that its other uses have.
+const PLAN_SOURCES: i32 = 1 << 30;
 
 impl Comm {
     /// `parts` are the partitions, all of one length.
@@ -40,7 +40,11 @@ impl Comm {
         let parts: Vec<_> = parts.collect();
         let context = contexts::fresh();
         let peer = self.route(dest, tag)?.map(|Route { peer, envelope }| {
-            let envelope = Envelope { context: self.private_context(), tag: PLAN_TAGS + tag, ..envelope };
+            let envelope = Envelope {
+                context: self.private_context(),
+                source: PLAN_SOURCES + envelope.source,
+                ..envelope
+            };
             let plan = Plan {
                 context: context.0,
                 parts: parts.len(),
@@ -69,7 +73,7 @@ impl Comm {
         let inbox = Arc::new(Inbox { buffer, status, plan: OnceLock::new(), round: Mutex::new(None) });
         match pattern {
             Some(_) => {
-                let pattern = Pattern { context: self.private_context(), source, tag: PLAN_TAGS + tag };
+                let pattern = Pattern { context: self.private_context(), source: PLAN_SOURCES + source, tag };
                 let inbox = inbox.clone();
                 trade(
                     Plan::default(),

@@ -194,7 +194,7 @@ pub(crate) fn check_tag(tag: i32) -> Result<()> {
 
 #[inline(always)]
 fn is_tag(tag: i32) -> bool {
-    tag as u32 <= TAG_UB as u32
+    (0..=TAG_UB).contains(&tag)
 }
 
 #[cold]

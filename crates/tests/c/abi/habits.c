@@ -51,6 +51,13 @@ static void datatypes(void) {
     CHECK_STR(name, "MPI_C_COMPLEX");
 }
 
+static void buffered_sends(void) {
+    int out = 5, in = 0;
+    CHECK_CLASS(MPI_Buffer_attach(NULL, 0), MPI_ERR_BUFFER);
+    CHECK_CLASS(MPI_Bsend(&out, 1, MPI_INT, 0, 0, SELF), (is_open_mpi ? MPI_SUCCESS : MPI_ERR_BUFFER));
+    if (is_open_mpi) CHECK(!MPI_Recv(&in, 1, MPI_INT, 0, 0, SELF, MPI_STATUS_IGNORE) && in == out);
+}
+
 static void failed_constructors(void) {
     int key;
     MPI_Comm made = SELF, parent;
@@ -140,6 +147,7 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(SELF, MPI_ERRORS_RETURN);
     CASE(error_fields);
     CASE(datatypes);
+    CASE(buffered_sends);
     CASE(failed_constructors);
     CASE(handlers);
     CASE(handler_arguments);

@@ -10,7 +10,8 @@ static void bad_arguments(void) {
     CHECK_CLASS(MPI_Send(&value, 1, MPI_INT, size, 0, WORLD), MPI_ERR_RANK);
     CHECK_CLASS(MPI_Send(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD), MPI_ERR_RANK);
     CHECK_CLASS(MPI_Send(&value, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD), MPI_ERR_TAG);
-    CHECK_CLASS(MPI_Send(&value, 1, MPI_INT, 0, *limit + 1, WORLD), MPI_ERR_TAG);
+    CHECK_CLASS(MPI_Sendrecv(&rank, 1, MPI_INT, rank, *limit, &value, 1, MPI_INT, rank, *limit, WORLD, IGNORE), MPI_SUCCESS);
+    CHECK(*limit == INT32_MAX && value == rank);
     CHECK_CLASS(MPI_Send(&value, -1, MPI_INT, 0, 0, WORLD), MPI_ERR_COUNT);
     CHECK_CLASS(MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD), MPI_ERR_BUFFER);
     CHECK_CLASS(MPI_Send(&value, 1, MPI_DATATYPE_NULL, 0, 0, WORLD), MPI_ERR_TYPE);
