@@ -6,6 +6,9 @@ use dunlin_tests::{Hosts, Job, Outcome, mpiexec, packages};
 
 use super::{TOPOLOGY, faults, folder, rows, run};
 
+/// A rank and its CPUs.
+type Binding = (u32, Vec<usize>);
+
 struct Peer {
     /// Its name in the table.
     name: &'static str,
@@ -14,7 +17,7 @@ struct Peer {
     /// The same, made to show how it would bind ranks on the table's made-up host.
     binding: String,
     /// Reads a rank and its CPUs from a line of that.
-    read_binding: fn(&str) -> Option<(u32, Vec<usize>)>,
+    read_binding: fn(&str) -> Option<Binding>,
     /// Lists its flags.
     help: String,
 }
