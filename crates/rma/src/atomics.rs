@@ -117,24 +117,31 @@ macro_rules! with_word {
 }
 
 impl Atomic {
-    const OPERATORS: [(Self, Operator); 6] = [
-        (Self::Add, Operator::Sum),
-        (Self::Set, Operator::Replace),
-        (Self::Load, Operator::NoOp),
-        (Self::And, Operator::BitAnd),
-        (Self::Or, Operator::BitOr),
-        (Self::Xor, Operator::BitXor),
-    ];
-
     #[inline(always)]
     fn of(operator: Operator) -> Option<Self> {
-        Self::OPERATORS.into_iter().find(|pair| pair.1 == operator).map(|pair| pair.0)
+        Some(match operator {
+            Operator::Sum => Self::Add,
+            Operator::Replace => Self::Set,
+            Operator::NoOp => Self::Load,
+            Operator::BitAnd => Self::And,
+            Operator::BitOr => Self::Or,
+            Operator::BitXor => Self::Xor,
+            _ => return None,
+        })
     }
 
     /// `None` for [`Atomic::SetIf`].
     #[inline(always)]
     pub(crate) fn operator(self) -> Option<Operator> {
-        Self::OPERATORS.into_iter().find(|pair| pair.0 == self).map(|pair| pair.1)
+        Some(match self {
+            Self::Add => Operator::Sum,
+            Self::Set => Operator::Replace,
+            Self::Load => Operator::NoOp,
+            Self::And => Operator::BitAnd,
+            Self::Or => Operator::BitOr,
+            Self::Xor => Operator::BitXor,
+            Self::SetIf(_) => return None,
+        })
     }
 }
 

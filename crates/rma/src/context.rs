@@ -71,6 +71,12 @@ impl Context {
         outcome
     }
 
+    /// [`flush`](Self::flush), if that need not wait.
+    #[inline(always)]
+    pub fn try_flush(&self) -> bool {
+        self.is_idle().then(mapped::flush).is_some()
+    }
+
     /// Whether no request or transfer is outstanding.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
@@ -106,7 +112,7 @@ impl Context {
     }
 
     /// Records a request, and tells whether it is urgent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note(&self, engine: &mut Engine, peer: Peer, new: Mark) -> bool {
         self.with_marks(engine, |marks| {
             let mark = marks.entry(peer);
@@ -151,7 +157,7 @@ impl Context {
     }
 
     /// The number of the last request that has yet to reach `stage`, for which an answer is now on its way.
-    #[inline]
+    #[inline(always)]
     fn ask(&self, state: &mut State, engine: &mut Engine, peer: Peer, stage: Stage) -> u64 {
         let number =
             self.with_marks(engine, |marks| marks.get(peer).map_or(0, |mark| mark.last_before(stage)));
@@ -192,7 +198,7 @@ impl Context {
         await_peer(peer, why, |state, engine| rdma::has_ended(state, engine, peer, number).then_some(Ok(())))
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_marks<R>(&self, engine: &mut Engine, visit: impl FnOnce(&mut Marks) -> R) -> R {
         self.marks.with(engine, |marks, _| {
             let result = visit(marks);

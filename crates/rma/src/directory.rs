@@ -112,7 +112,10 @@ impl<S: Default> Directory<S> {
     pub fn get(&self, rank: usize) -> Option<&Member<S>> {
         let slot = match self.first.get(rank) {
             Some(slot) => slot,
-            None => self.rest.get((rank / CHUNK).wrapping_sub(1))?.get()?.get(rank % CHUNK)?,
+            None => {
+                std::hint::cold_path();
+                self.rest.get((rank / CHUNK).wrapping_sub(1))?.get()?.get(rank % CHUNK)?
+            }
         };
         slot.get().map(Box::as_ref)
     }

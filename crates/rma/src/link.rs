@@ -94,7 +94,7 @@ impl Link {
     }
 
     /// Numbers a request that is about to be sent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(&mut self, header: Header, sink: Sink) -> u64 {
         self.issued += 1;
         if header.kind.writes() {
@@ -107,7 +107,7 @@ impl Link {
     }
 
     /// Sends a packet now, if nothing must go before it and the transport takes it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_send(
         &mut self,
         engine: &mut Engine,
@@ -149,17 +149,23 @@ impl Link {
     }
 
     /// Takes the answer to the oldest request that awaits one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_answer(&mut self, engine: &mut Engine, data: &[u8]) {
-        if let Sink::Store(buffer, offset) = &self.active[self.answered].sink {
+        let Active { number, sink } = &self.active[self.answered];
+        if let Sink::Store(buffer, offset) = sink {
             store_once(buffer, *offset, data);
         }
-        self.answered += 1;
-        self.settle(engine);
+        if self.answered == 0 && !matches!(sink, Sink::Message(_)) {
+            self.completed = *number;
+            self.active.pop_front();
+        } else {
+            self.answered += 1;
+            self.settle(engine);
+        }
     }
 
     /// How many requests are under way, of those that get an answer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn active(&mut self, engine: &mut Engine) -> usize {
         self.settle(engine);
         self.active.len()
@@ -167,7 +173,7 @@ impl Link {
 
     /// Prepares to wait for request `number`. Unless an answer has come or will come that confirms it, returns a
     /// request for one, which must be sent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn await_answer(&mut self, number: u64) -> Option<Header> {
         let is_confirmed = self.active.back().map_or(self.completed, |last| last.number) >= number;
         let ping = (!is_confirmed).then_some(Header::bare(Kind::Ping));
@@ -177,7 +183,7 @@ impl Link {
     }
 
     /// The outcome of the requests up to `number`, once they are complete.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn outcome(&mut self, engine: &mut Engine, number: u64) -> Option<Result<()>> {
         self.settle(engine);
         (self.completed >= number)
@@ -205,8 +211,16 @@ impl Link {
         Error::new(String::from_utf8_lossy(&text).lines().next().unwrap_or_default().to_owned())
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, engine: &mut Engine) {
+        if self.answered > 0 {
+            self.settle_messages(engine);
+        }
+    }
+
+    /// Completes the answered requests, up to the first whose message is still under way.
+    #[inline(never)]
+    fn settle_messages(&mut self, engine: &mut Engine) {
         while self.answered > 0 {
             if let Sink::Message(request) = self.active[0].sink
                 && engine.take(request).is_none()

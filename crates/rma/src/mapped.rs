@@ -44,7 +44,8 @@ pub unsafe fn put(at: *mut u8, from: *const u8, len: usize) {
 #[inline(always)]
 pub unsafe fn get(to: *mut u8, at: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    read(|| unsafe { copy_once(to, at, len) });
+    unsafe { copy_once(to, at, len) };
+    read(|| ());
 }
 
 /// [`put`] for `count` blocks. Each side is its first block and the distance to the next.
@@ -78,13 +79,16 @@ pub fn read<R>(load: impl FnOnce() -> R) -> R {
 /// Follows an atomic instruction that reads mapped memory, and now and then makes progress.
 #[inline(always)]
 pub fn count_read() {
-    with_accesses(|accesses| {
-        let reads = accesses.reads.load(Relaxed).wrapping_add(1);
-        accesses.reads.store(reads, Relaxed);
-        if reads.is_multiple_of(READS_PER_PROGRESS) {
-            progress();
-        }
-    });
+    with_accesses(
+        #[inline(always)]
+        |accesses| {
+            let reads = accesses.reads.load(Relaxed).wrapping_add(1);
+            accesses.reads.store(reads, Relaxed);
+            if reads.is_multiple_of(READS_PER_PROGRESS) {
+                progress();
+            }
+        },
+    );
 }
 
 /// Tells this thread's next [`flush`] of a plain store.
@@ -96,11 +100,14 @@ pub(crate) fn note_store() {
 /// Completes this thread's [noted](note_store) stores. Without any, it saves the full fence.
 #[inline(always)]
 pub(crate) fn flush() {
-    with_accesses(|accesses| {
-        let has_stored = accesses.has_stored.load(Relaxed);
-        accesses.has_stored.store(false, Relaxed);
-        order::drain(has_stored);
-    });
+    with_accesses(
+        #[inline(always)]
+        |accesses| {
+            let has_stored = accesses.has_stored.load(Relaxed);
+            accesses.has_stored.store(false, Relaxed);
+            order::drain(has_stored);
+        },
+    );
 }
 
 /// Makes the caller the main thread, unless there is one.

@@ -42,33 +42,43 @@ pub(crate) struct Marks {
     others: Option<HashMap<Peer, Mark>>,
 }
 
+#[inline(never)]
+fn other(others: &mut HashMap<Peer, Mark>, peer: Peer) -> Option<&mut Mark> {
+    others.get_mut(&peer)
+}
+
+#[inline(never)]
+fn other_entry(others: &mut Option<HashMap<Peer, Mark>>, peer: Peer) -> &mut Mark {
+    others.get_or_insert_default().entry(peer).or_default()
+}
+
 impl Marks {
     pub const fn new() -> Self {
         Self { first: None, others: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.first.is_none() && !self.has_others()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, peer: Peer) -> Option<&mut Mark> {
         match &mut self.first {
             Some((first, mark)) if *first == peer => Some(mark),
-            _ => self.others.as_mut()?.get_mut(&peer),
+            _ => other(self.others.as_mut()?, peer),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, peer: Peer) -> &mut Mark {
         if self.first.map_or_else(|| !self.has_others(), |(first, _)| first == peer) {
             return &mut self.first.get_or_insert((peer, Mark::default())).1;
         }
-        self.others.get_or_insert_default().entry(peer).or_default()
+        other_entry(&mut self.others, peer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, peer: Peer) {
         if self.first.take_if(|(first, _)| *first == peer).is_none() {
             self.others.as_mut().map(|others| others.remove(&peer));

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use dunlin_datatype::{Buffer, Kernel, Layout, Operator};
+use dunlin_datatype::{Buffer, Element, Kernel, Layout, Operator};
 
 use crate::atomics::{Atomics, PIECE};
 use crate::copy::{copy_buffer_once, store_once};
@@ -53,7 +53,7 @@ impl Context {
     /// Starts an operation. The first step, inlined, completes the usual ones on mapped memory without gaps.
     #[inline(always)]
     pub fn start(&self, target: &Target, place: Place, operation: Operation<&Buffer>) -> Result<Ticket> {
-        if try_mapped(target, place, operation).is_some() {
+        if target.try_mapped(place, operation).is_some() {
             return Ok(Ticket::DONE);
         }
         match operation {
@@ -216,32 +216,53 @@ impl Deferred {
     }
 }
 
-/// Does all of an operation, or nothing.
-#[inline(always)]
-fn try_mapped(target: &Target, place: Place, operation: Operation<&Buffer>) -> Option<()> {
-    let (at, len) = (target.address(place)?, place.len);
-    let local = |buffer: &Buffer| buffer.contiguous().filter(|_| buffer.len() >= len);
-    // SAFETY: `at` and each local address are valid for `len` bytes, which for an instruction is one element.
-    unsafe {
-        match operation {
-            Operation::Put(source) => {
-                let from = local(source)?;
-                mapped::note_store();
-                mapped::put(at, from, len);
+impl Target {
+    /// The first step of [`Context::start`]. It does all of an operation, or nothing.
+    #[inline(always)]
+    pub fn try_mapped(&self, place: Place, operation: Operation<&Buffer>) -> Option<()> {
+        let len = place.len;
+        // SAFETY: the target's address and each local one are valid for `len` bytes.
+        unsafe {
+            match operation {
+                Operation::Put(source) => {
+                    let (at, from) = (self.address(place)?, address_of(source, len)?);
+                    mapped::note_store();
+                    mapped::put(at, from, len);
+                }
+                Operation::Get(result) => mapped::get(address_of(result, len)?, self.address(place)?, len),
+                Operation::Combine { kernel, source, old } => {
+                    return self.try_instruction(place, kernel.operator(), kernel.element(), source, old);
+                }
+                Operation::CompareSwap { .. } => return None,
             }
-            Operation::Get(result) => mapped::get(local(result)?, at, len),
-            Operation::Combine { kernel, source, old } if len == kernel.element().size() => {
-                let value =
-                    if kernel.operator() == Operator::NoOp { std::ptr::null() } else { local(source)? };
-                let old = if old.is_empty() { std::ptr::null_mut() } else { local(old)? };
-                let atomics = target.atomics();
-                atomics.try_instruction(kernel.operator(), kernel.element(), at, value, old).then_some(())?;
-                mapped::count_read();
-            }
-            Operation::Combine { .. } | Operation::CompareSwap { .. } => return None,
         }
+        Some(())
     }
-    Some(())
+
+    /// [`Operation::Combine`], if the place is one mapped element that an atomic instruction can and may update.
+    #[inline(always)]
+    pub fn try_instruction(
+        &self,
+        place: Place,
+        operator: Operator,
+        element: Element,
+        source: &Buffer,
+        old: &Buffer,
+    ) -> Option<()> {
+        let (at, len) = (self.address(place).filter(|_| place.len == element.size())?, place.len);
+        let value = if operator == Operator::NoOp { std::ptr::null() } else { address_of(source, len)? };
+        let old = if old.is_empty() { std::ptr::null_mut() } else { address_of(old, len)? };
+        // SAFETY: each address is valid for the element, or null where that is allowed.
+        unsafe { self.atomics().try_instruction(operator, element, at, value, old) }.then_some(())?;
+        mapped::count_read();
+        Some(())
+    }
+}
+
+/// The start of a buffer that has `len` bytes without gaps.
+#[inline(always)]
+fn address_of(buffer: &Buffer, len: usize) -> Option<*mut u8> {
+    buffer.contiguous().filter(|_| buffer.len() >= len)
 }
 
 #[inline]

@@ -235,14 +235,19 @@ fn join(series: &[Series], data: Payload, scratch: &mut Vec<u8>) -> Buffer {
 
 /// Calls `issue` once a bounce buffer is free and the peer does not owe too many answers.
 #[inline(always)]
-fn with_room(peer: Peer, issue: impl FnOnce(&mut State, &mut Engine) -> Ticket) -> Ticket {
-    let mut engine = dunlin_runtime::enter();
-    while !state::with_engine(&mut engine, |state, engine| has_room(state, engine, peer, 1)) {
-        drop(engine);
-        await_room(peer);
-        engine = dunlin_runtime::enter();
+fn with_room(peer: Peer, mut issue: impl FnMut(&mut State, &mut Engine) -> Ticket) -> Ticket {
+    loop {
+        let issued = state::with(
+            #[inline(always)]
+            |state, engine| {
+                if has_room(state, engine, peer, 1) { Some(issue(state, engine)) } else { None }
+            },
+        );
+        match issued {
+            Some(ticket) => return ticket,
+            None => await_room(peer),
+        }
     }
-    state::with_engine(&mut engine, issue)
 }
 
 #[inline(always)]

@@ -108,7 +108,7 @@ impl Links {
     }
 
     /// Sends a packet, or copies it to a bounce buffer from which progress will.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(
         &mut self,
         engine: &mut Engine,

@@ -152,7 +152,7 @@ impl Header {
             .expect("the origin had this kernel")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(self) -> [u64; 2] {
         let what = self.kind as u64 | u64::from(self.operator) << 4 | u64::from(self.element) << 8;
         [
@@ -164,7 +164,7 @@ impl Header {
         ]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode([bits, at]: [u64; 2]) -> Self {
         Self {
             kind: Kind::ALL[bits as usize & 0xf],

@@ -1,22 +1,52 @@
 //! One-sided communication (MPI 5.0, chapter 12).
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Element, Kernel, Operator};
-use dunlin_mpi::datatype::Datatype;
+use dunlin_mpi::datatype::{Datatype, Predefined};
 use dunlin_mpi::op::Op;
 use dunlin_mpi::win::{Flavor, Habits, LockType, Remote, Started, Win};
 use dunlin_mpi::{Comm, Group, Identity, Info, Request, Result, ensure};
 
+use crate::arg::{FromArg, FromData};
 use crate::datatype::{Item, buffer};
 use crate::handle::Object;
-use crate::{Abi, choices, consts, object};
+use crate::{Abi, choices, consts, kind, object};
 
 object!(Win: Arc<Win>, Win);
 choices!(LockType: LockType { LOCK_SHARED => Shared, LOCK_EXCLUSIVE => Exclusive });
 
 /// An address, a count and a datatype.
 type Data<'a> = (*mut u8, usize, &'a Datatype);
+
+/// The same, for a call that moves bytes.
+type Bytes = (*mut u8, usize, Item);
+
+/// The datatype of one element. Of most predefined types the machine type is all that counts, and a table has that.
+#[derive(Clone, Copy)]
+pub struct Scalar(i64);
+
+impl FromArg<kind::Datatype> for Scalar {
+    #[inline(always)]
+    fn from_arg(id: i64) -> Result<Self> {
+        Ok(Self(id))
+    }
+}
+
+impl Scalar {
+    #[inline(always)]
+    fn element(self) -> Option<Element> {
+        Predefined::from_id(self.0 as u32)
+            .filter(|&named| named != Predefined::Packed)?
+            .element()
+            .filter(|element| element.is_integer())
+    }
+
+    fn datatype(self) -> Result<&'static Datatype> {
+        FromArg::<kind::Datatype>::from_arg(self.0)
+    }
+}
 
 impl Object for Arc<Win> {
     fn identity(&self) -> Option<&Identity> {
@@ -116,13 +146,29 @@ pub fn win_set_name(win: &Win, name: String) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn put(origin: Buffer, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
-    win.put(&origin, remote(rank, disp, count, item)?).map(drop)
+pub unsafe fn put(origin: Bytes, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
+    // SAFETY: the C caller's buffer.
+    unsafe {
+        transfer(
+            origin,
+            (rank, disp, count, item),
+            #[inline(always)]
+            |origin, remote| win.put(origin, remote),
+        )
+    }
 }
 
 #[inline(always)]
-pub fn get(origin: Buffer, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
-    win.get(&origin, remote(rank, disp, count, item)?).map(drop)
+pub unsafe fn get(origin: Bytes, rank: i32, disp: usize, count: usize, item: Item, win: &Win) -> Result<()> {
+    // SAFETY: the C caller's buffer.
+    unsafe {
+        transfer(
+            origin,
+            (rank, disp, count, item),
+            #[inline(always)]
+            |origin, remote| win.get(origin, remote),
+        )
+    }
 }
 
 pub fn rput(
@@ -207,6 +253,31 @@ pub unsafe fn rget_accumulate<'a>(
 
 #[inline(always)]
 pub unsafe fn fetch_and_op(
+    origin: *mut u8,
+    result: *mut u8,
+    datatype: Scalar,
+    rank: i32,
+    disp: usize,
+    op: &Op,
+    win: &Win,
+) -> Result<()> {
+    if let (Some(element), &Op::Predefined(operator)) = (datatype.element(), op)
+        && !(origin.is_null() || result.is_null())
+    {
+        // SAFETY: the C caller's buffers.
+        let buffers = ManuallyDrop::new(unsafe {
+            (Buffer::bytes(origin, element.size()), Buffer::bytes(result, element.size()))
+        });
+        if win.try_fetch_and_op(operator, element, [&buffers.0, &buffers.1], rank, disp).is_some() {
+            return Ok(());
+        }
+    }
+    // SAFETY: the C caller's buffers.
+    unsafe { fetch_with_kernel(origin, result, datatype.datatype()?, rank, disp, op, win) }
+}
+
+#[inline(never)]
+unsafe fn fetch_with_kernel(
     origin: *mut u8,
     result: *mut u8,
     datatype: &Datatype,
@@ -325,6 +396,34 @@ fn allow_habits<A: Abi>(win: &Arc<Win>) {
 
 fn checks(assert: i32) -> bool {
     assert & consts::MODE_NOCHECK == 0
+}
+
+/// Converts both sides of a put or get. Dense types are converted inline, where the compiler sees that they are.
+#[inline(always)]
+unsafe fn transfer(
+    (address, origin_count, origin_item): Bytes,
+    (rank, disp, count, item): (i32, usize, usize, Item),
+    start: impl Fn(&Buffer, Remote) -> Result<Started>,
+) -> Result<()> {
+    #[inline(never)]
+    fn apart(convert_and_start: impl FnOnce() -> Result<Started>) -> Result<()> {
+        convert_and_start().map(drop)
+    }
+    match (origin_item, item) {
+        // No predefined type is so large that this many of it could overflow.
+        (Item::Dense(origin_size), Item::Dense(size))
+            if (origin_count | count) < 1 << 56 && !address.is_null() =>
+        {
+            // SAFETY: the C caller lends this memory.
+            let origin = ManuallyDrop::new(unsafe { Buffer::bytes(address, origin_count * origin_size) });
+            start(&origin, Remote::bytes(rank, disp, count * size)).map(drop)
+        }
+        _ => apart(move || {
+            // SAFETY: the C caller lends this memory.
+            let origin = unsafe { Buffer::from_data(address, origin_count, origin_item) }?;
+            start(&origin, remote(rank, disp, count, item)?)
+        }),
+    }
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use dunlin_datatype::{Buffer, Kernel, Operator};
+use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 use dunlin_engine::Peer;
 use dunlin_rma::{Deferred, Operation, Place, Target, Ticket};
 
@@ -32,6 +32,10 @@ enum Stage {
     Issued(Peer, Ticket),
     /// It waits for the post of this rank.
     Deferred(usize),
+}
+
+impl Started {
+    const DONE: Self = Self(Stage::Issued(Peer(0), Ticket::DONE));
 }
 
 impl<'a> Remote<'a> {
@@ -77,6 +81,21 @@ impl Win {
         };
         let old = result.unwrap_or(&Buffer::EMPTY);
         self.perform(remote, len, Operation::Combine { kernel, source: origin, old })
+    }
+
+    /// The first step of [`accumulate`](Self::accumulate) for one element, which needs no kernel. It does all of the
+    /// operation, or nothing.
+    #[inline(always)]
+    pub fn try_fetch_and_op(
+        &self,
+        operator: Operator,
+        element: Element,
+        [origin, result]: [&Buffer; 2],
+        rank: i32,
+        disp: usize,
+    ) -> Option<()> {
+        let (target, place) = self.locate(Remote::bytes(rank, disp, element.size()), element.size())?;
+        target.try_instruction(place, operator, element, origin, result)
     }
 
     /// Stores `new` if the target equals `expected`, and leaves its earlier value in `result`. All are one number.
@@ -134,6 +153,31 @@ impl Win {
     /// Starts an operation on the first `len` bytes of `remote`.
     #[inline(always)]
     fn perform(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Result<Started> {
+        if let Some((target, place)) = self.locate(remote, len)
+            && target.try_mapped(place, operation).is_some()
+        {
+            return Ok(Started::DONE);
+        }
+        let Remote { rank, disp, place } = remote;
+        self.perform_otherwise(Remote { rank, disp, place }, len, operation)
+    }
+
+    /// The first `len` bytes of `remote`, if its member is open and no observer needs telling.
+    #[inline(always)]
+    fn locate<'a>(&self, remote: Remote<'a>, len: usize) -> Option<(&Target, Place<'a>)> {
+        let target = &self.opened(remote.rank)?.target;
+        let offset = remote.disp.checked_mul(target.tag()).filter(|&offset| offset <= isize::MAX as usize)?;
+        (len <= remote.place.len() && !dunlin_observer::is_on())
+            .then_some((target, remote.place.moved(offset).prefix(len)))
+    }
+
+    #[inline(never)]
+    fn perform_otherwise(
+        &self,
+        remote: Remote,
+        len: usize,
+        operation: Operation<&Buffer>,
+    ) -> Result<Started> {
         match self.opened(remote.rank) {
             Some(member) => self.perform_on(&member.target, remote, len, operation),
             None => self.open_and_perform(remote, len, operation),
@@ -158,7 +202,7 @@ impl Win {
     #[inline(never)]
     fn open_and_perform(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Result<Started> {
         if remote.rank == PROC_NULL {
-            return Ok(Started(Stage::Issued(Peer(0), Ticket::DONE)));
+            return Ok(Started::DONE);
         }
         let rank = self.check_rank(remote.rank)?;
         let target = &self.member(rank).target;

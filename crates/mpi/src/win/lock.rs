@@ -107,6 +107,12 @@ impl Win {
     /// Completes the operations on `rank`, or on all ranks, at both ends.
     #[inline(always)]
     pub fn flush(&self, rank: Option<i32>) -> Result<()> {
+        let is_open = rank.is_none_or(|rank| self.opened(rank).is_some()) && self.passive.load(Relaxed);
+        if is_open && self.operations.try_flush() { Ok(()) } else { self.flush_otherwise(rank) }
+    }
+
+    #[inline(never)]
+    fn flush_otherwise(&self, rank: Option<i32>) -> Result<()> {
         let Some(peer) = self.flushed(rank)? else { return Ok(()) };
         Ok(self.operations.flush(peer, || self.blocked("MPI_Win_flush"))?)
     }
