@@ -79,8 +79,8 @@ FAR = 120
 # software's. No single case may lose by more than noise.
 TARGETS = {
     "node:latency": (2, 1.5), "node:transfer": (1.1, 1), "node:stream": (2, 2), "node:halo": (1.5, 1.25),
-    "node:match": (4, 4), "node:datatype": (2.5, 2), "node:coll": (2, 1.6), "node:rma": (2.5, 2.5),
-    "threads": (2, 1.8), "crowded": (2, 2), "tcp": (2, 2), "shmem": (8, 6), "start": (10, 10), "start32": (10, 10),
+    "node:resend": (1.2, 1.2), "node:match": (4, 4), "node:datatype": (3, 3), "node:coll": (2, 1.7), "node:rma": (3, 3),
+    "threads": (2, 1.8), "crowded": (2, 2), "tcp": (2.5, 2.5), "shmem": (8, 8), "start": (30, 30), "start32": (30, 30),
 }
 LEAST_LEAD = 0.95
 
