@@ -49,7 +49,7 @@ impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub(crate) fn admit_eager<'a>(&mut self, peer: Peer, head: Head, data: &'a [u8]) -> Option<Eager<'a>> {
         let is_admitted = head.kind <= wire::SYNC && self.endpoints.admit(peer, &head, data.len());
-        is_admitted.then_some(Eager::decode(peer, &head, data))
+        if is_admitted { Some(Eager::decode(peer, &head, data)) } else { None }
     }
 
     /// Puts any packet in order, and acts on it.

@@ -1,16 +1,8 @@
 //! Parameters of the shared-memory transport.
 
 super::choice! {
-    /// How a sender stores a long payload.
-    pub enum Write {
-        Auto = "auto", Bounce = "bounce", BounceString = "bounce_string", Braided = "braided", Straight = "straight",
-        String = "string", Streaming = "streaming",
-    }
-}
-
-super::choice! {
-    /// How a receiver copies a long payload.
-    pub enum Read { Auto = "auto", Braided = "braided", Straight = "straight", String = "string", Streaming = "streaming" }
+    /// The loop that copies a long payload.
+    pub enum Kernel { Auto = "auto", Braided = "braided", Straight = "straight", String = "string", Streaming = "streaming" }
 }
 
 super::choice! {
@@ -45,9 +37,9 @@ super::settings! {
         /// Lets a sender store long payloads past the caches, where that is found to be quicker.
         past_cache: bool = true;
         /// Forces the way in which senders store long payloads. By default the quickest is measured.
-        write: Write = Write::Auto, scope(Job), level(Developer);
+        write: Kernel = Kernel::Auto, scope(Job), level(Developer);
         /// Forces the way in which receivers copy long payloads. By default the quickest is measured.
-        read: Read = Read::Auto, level(Developer);
+        read: Kernel = Kernel::Auto, level(Developer);
         /// Forces one copy or two for a message above the eager limit whose sender waits. By default the quicker is measured.
         copies: Copies = Copies::Auto, level(Developer);
     }

@@ -23,10 +23,8 @@ fn parcels_may_be_few_or_absent() {
 fn every_way_to_move_long_payloads_gives_the_same_bytes() {
     let repeated = || mpi("p2p/sizes.c", 2).arg("repeated").set("shm_ring_threshold", 1);
     repeated().run();
-    let reads = ["braided", "straight", "string", "streaming"].into_iter().cycle();
-    let writes = ["bounce", "bounce_string", "braided", "straight", "string", "streaming"];
-    for (write, read) in writes.into_iter().zip(reads) {
-        repeated().set("shm_write", write).set("shm_read", read).set("shm_copies", "two").run();
+    for kernel in ["braided", "straight", "string", "streaming"] {
+        repeated().set("shm_write", kernel).set("shm_read", kernel).set("shm_copies", "two").run();
     }
     repeated().set("shm_copies", "one").run();
 }

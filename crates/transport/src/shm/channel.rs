@@ -22,6 +22,8 @@ pub(super) const LINE: usize = 64;
 const REPORTS: u32 = 8;
 /// Slots that only control packets may fill, each with a line of payload.
 const RESERVED: u32 = 2;
+/// A reader that has taken so many packets in a row fetches as far ahead.
+const AHEAD: u32 = 3;
 const STAMP_MASK: u32 = (1 << 23) - 1;
 /// In a label: the slot holds the distance from itself to the payload.
 const BOUNCED: u64 = 1 << 23;
@@ -332,18 +334,19 @@ impl Reader {
             return None;
         }
         let len = usize::from((label >> 32) as u16);
-        let is_bounced = len > INLINE && label & BOUNCED != 0;
-        let (offset, next) = self.channel.place(at, if is_bounced { 0 } else { len });
         // SAFETY: the stamp says that the writer is done, and we have not reported this slot as read.
         let (words, inline) = slot.body.with(|body| unsafe { (Body::words(body), (*body).inline.as_ptr()) });
-        let start = match len {
-            ..=INLINE => inline,
-            _ if is_bounced => {
+        let (start, next, is_bounced) = match len {
+            ..=INLINE => (inline, self.channel.place(at, 0).1, false),
+            _ if label & BOUNCED != 0 => {
                 // SAFETY: the slot is ours to read, and its payload lies outside it.
                 let distance = unsafe { (*inline.cast::<Outside>()).distance };
-                ptr::from_ref(slot).cast::<u8>().wrapping_add(distance)
+                (ptr::from_ref(slot).cast::<u8>().wrapping_add(distance), self.channel.place(at, 0).1, true)
             }
-            _ => self.channel.bytes.wrapping_add(offset).cast_const(),
+            _ => {
+                let (offset, next) = self.channel.place(at, len);
+                (self.channel.bytes.wrapping_add(offset).cast_const(), next, false)
+            }
         };
         let (head, payload) =
             (Head { kind: (label >> 24) as u8, words }, ptr::slice_from_raw_parts(start, len));
@@ -369,6 +372,23 @@ impl Reader {
         // A needless store would take the line from the writer.
         if place.load(Ordering::Relaxed) != advice {
             place.store(advice, Ordering::Relaxed);
+        }
+    }
+
+    /// Well into a burst, its writer is likely to be ahead, so this fetches a later slot.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        if self.last_burst().packets >= AHEAD {
+            prefetch(self.channel.slot_after(self.at, AHEAD));
+        }
+    }
+
+    /// Fetches the next payload if that has come, so that its misses overlap with those of the present one.
+    pub fn fetch_next_payload(&self) {
+        // A look at a slot that is still to be written would take it from the writer.
+        let next = (self.last_burst().packets >= AHEAD).then(|| self.peek()).flatten();
+        if let Some(Arrival { payload, .. }) = next.filter(|next| next.payload.len() < Link::LONG) {
+            (0..payload.len()).step_by(LINE).for_each(|at| prefetch(payload.cast::<u8>().wrapping_add(at)));
         }
     }
 

@@ -98,6 +98,7 @@ impl Shm {
             self.inbox.rings.get_mut(self.inbox.turn).filter(|ring| !ring.reader.is_report_due())?;
         let arrival = reader.peek().filter(|arrival| arrival.head.kind < Head::RESERVED_KINDS)?;
         reader.advance(&arrival);
+        reader.look_ahead();
         let peer = *peer;
         Some(self.packet(peer, &arrival, true))
     }
@@ -143,13 +144,18 @@ impl Shm {
     fn note_payload(&mut self, payload: *const [u8], is_bounced: bool, is_from_ring: bool) {
         let buffer = NonNull::new(payload.cast::<u8>().cast_mut()).filter(|_| is_bounced);
         self.bounce_pool.receive(buffer.map(BounceBuffer), payload.len());
-        if is_from_ring && payload.len() >= Link::LONG {
-            let Ring { reader, long, .. } = &mut self.inbox.rings[self.inbox.turn];
-            if let Some((_, note)) = long.unread.replace((payload.addr(), bytemuck::cast(reader.last_note())))
-            {
-                long.tuner.skip(note);
-                reader.advise(note.class, long.tuner.advice(note.class));
-            }
+        let Some(Ring { reader, long, .. }) =
+            self.inbox.rings.get_mut(self.inbox.turn).filter(|_| is_from_ring)
+        else {
+            return;
+        };
+        if payload.len() < Link::LONG {
+            reader.fetch_next_payload();
+        } else if let Some((_, note)) =
+            long.unread.replace((payload.addr(), bytemuck::cast(reader.last_note())))
+        {
+            long.tuner.skip(note);
+            reader.advise(note.class, long.tuner.advice(note.class));
         }
     }
 

@@ -19,19 +19,14 @@ pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
 /// A turn of a chooser is a message, or this much of one.
 const LONGEST_TURN: usize = 2 << 20;
 
-/// The sender's options, in the order of `shm_write`: a kernel, and whether to use a bounce buffer if one is at hand.
-const WRITES: [(CopyKernel, bool); 6] = [
-    (CopyKernel::Braided, true),
-    (CopyKernel::String, true),
-    (CopyKernel::Braided, false),
-    (CopyKernel::Straight, false),
-    (CopyKernel::String, false),
-    (CopyKernel::Streaming, false),
-];
-/// The axes of a way: one of [`WRITES`], the receiver's kernel, and whether the receiver copies alone.
+/// The axes of a way: the sender's kernel, the receiver's, and whether the receiver copies alone.
 const WRITE: usize = 0;
 const READ: usize = 1;
 const SINGLE: usize = 2;
+/// Sets of options on the first two.
+const KERNELS: u8 = (1 << CopyKernel::ALL.len()) - 1;
+const BRAIDED: u8 = 1 << CopyKernel::Braided as u8;
+const STREAMING: u8 = 1 << CopyKernel::Streaming as u8;
 
 /// Messages that are alike enough to move the same way.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -61,7 +56,7 @@ impl Class {
     }
 }
 
-/// One of [`WRITES`], and whether to time it. All zeros is valid.
+/// A kernel for the sender, and whether to time it. All zeros is valid.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct Advice(pub u8);
@@ -69,8 +64,8 @@ pub(super) struct Advice(pub u8);
 impl Advice {
     const TIMED: u8 = 1 << 7;
 
-    fn write(self) -> (CopyKernel, bool) {
-        WRITES[usize::from(self.0 & !Self::TIMED)]
+    fn kernel(self) -> CopyKernel {
+        CopyKernel::ALL[usize::from(self.0 & !Self::TIMED)]
     }
 
     fn is_timed(self) -> bool {
@@ -103,8 +98,9 @@ impl<'a> Advised<'a> {
         Self { payload, class, advice: advice_for(class) }
     }
 
+    /// A bounce buffer pays only if both ranks use them, which neither could find out alone. So it is no choice of its own.
     pub fn may_bounce(self) -> bool {
-        self.advice.write().1
+        self.advice.kernel() != CopyKernel::Streaming
     }
 }
 
@@ -116,7 +112,7 @@ impl Source for Advised<'_> {
     unsafe fn copy_to(self, to: *mut u8) -> u64 {
         let Self { payload: Payload { buffer, offset, len }, class, advice } = self;
         // SAFETY: `to` has room for the range, and lies outside the buffer.
-        let copy = || unsafe { buffer.pack_with(advice.write().0, offset, to, len) };
+        let copy = || unsafe { buffer.pack_with(advice.kernel(), offset, to, len) };
         let is_last = (buffer.len() - offset - len < Link::LONG).into();
         bytemuck::cast(Note { nanoseconds: time(advice.is_timed(), copy), class, advice, is_last })
     }
@@ -146,12 +142,12 @@ impl Tuner {
     pub fn new(settings: &Settings) -> Self {
         // Each setting's first choice is "auto".
         let allowed = |choice: usize, all: u8| choice.checked_sub(1).map_or(all, |option| 1 << option);
-        let writes = (1 << (WRITES.len() - usize::from(!settings.past_cache))) - 1;
+        let writes = if settings.past_cache { KERNELS } else { KERNELS & !STREAMING };
         Self {
             lanes: Default::default(),
             options: [
                 allowed(settings.write as usize, writes),
-                allowed(settings.read as usize, (1 << CopyKernel::ALL.len()) - 1),
+                allowed(settings.read as usize, KERNELS),
                 allowed(settings.copies as usize, 0b11),
             ],
             eager_limit: settings.eager_limit,
@@ -199,12 +195,11 @@ impl Tuner {
     fn lane(&mut self, class: Class) -> &mut Lane {
         self.lanes[class.index()].get_or_insert_with(|| {
             let is_uncached = class.longest() > UNCACHED;
-            let bit = |kernel| 1 << kernel as u8;
             // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
-            let reads = if is_uncached { u8::MAX } else { !bit(CopyKernel::Streaming) };
+            let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
             let useful = match class.has_gaps() {
-                true => [0b10_0101, bit(CopyKernel::Braided), 0b01],
-                false => [u8::MAX, reads, if class.longest() > self.eager_limit { 0b11 } else { 0b01 }],
+                true => [BRAIDED | STREAMING, BRAIDED, 0b01],
+                false => [KERNELS, reads, if class.longest() > self.eager_limit { 0b11 } else { 0b01 }],
             };
             // An option that is forced stays, useful or not.
             let narrow =
