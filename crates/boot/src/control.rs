@@ -24,6 +24,11 @@ impl Control {
         Ok(wire::receive(&self.orders)?.0)
     }
 
+    /// Has the launcher print `text`, once for all the ranks that give the same.
+    pub fn report(&self, text: &str) -> Result<()> {
+        self.agent.tell(&Request::Report(text.into()))
+    }
+
     /// Answers an order once it is carried out, from any thread. `{"error": "why"}` refuses it.
     pub fn answer(&self, order: Order, answer: &serde_json::Value) -> Result<()> {
         self.agent.tell(&Request::Answer { order, json: answer.to_string() })

@@ -45,6 +45,8 @@ pub enum Request {
     Finalized(bool),
     /// Ends the job. No reply.
     Abort { code: i32, message: String },
+    /// Something to print, once for all the ranks that say the same. No reply.
+    Report(String),
     /// The rank's answer to an order, as JSON. No reply.
     Answer { order: Order, json: String },
     /// The reply is `Done`, with a socket to a new launcher that takes a [`SpawnRequest`] and replies if it fails.
@@ -109,10 +111,19 @@ pub enum Directive {
 pub enum Order {
     /// Describe the current call and the queues.
     Dump,
+    /// Give the stack of each thread, as a list of lines.
+    Stacks,
     /// Drain the network and close every endpoint. Once all have answered, the launcher stops them.
     Suspend,
     /// Exchange addresses afresh and go on.
     Resume,
+}
+
+impl Order {
+    /// Whether the order only asks, and changes nothing.
+    pub fn is_query(self) -> bool {
+        matches!(self, Self::Dump | Self::Stacks)
+    }
 }
 
 /// What became of an order to one rank.

@@ -58,6 +58,7 @@
 
 pub mod abi;
 pub mod arg;
+pub mod check;
 mod cxx;
 pub mod handle;
 mod raise;

@@ -37,6 +37,7 @@ pub fn raise_to<A: Abi, K: Identified>(error: Error, call: &'static str, handler
 }
 
 fn deliver<A: Abi>(error: &Error, call: &'static str, object: Option<&Identity>) -> i32 {
+    dunlin_observer::exchange::fail();
     // A call from a thread's destructors finds the variable gone, and does without.
     let _ = LATEST.try_with(|latest| latest.replace(Some((call, error.clone()))));
     let replaced = match object.or_else(|| fallback::<A>()) {

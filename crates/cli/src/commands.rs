@@ -55,6 +55,9 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Show the stacks of all ranks too, folded where they agree
+        #[arg(long)]
+        stacks: bool,
     },
     /// Drain a job's network, close its connections and stop its ranks
     Suspend(Job),

@@ -1,11 +1,11 @@
 //! `dunlin ps`, `dump`, `suspend` and `resume`: talking to the user's running jobs.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use dunlin_boot::protocol::{Answer, Question, Reply, Summary};
 use dunlin_boot::{Order, handover};
+use dunlin_launcher::{Answers, Stacks};
 use dunlin_report::Rank;
 use serde_json::json;
 
@@ -46,30 +46,19 @@ pub fn list(as_json: bool) -> Result<String> {
     Ok(table(["JOB", "PID", "RANKS", "HOSTS", "TIME", "STATE", "COMMAND"], jobs.iter().map(row)))
 }
 
-pub fn dump(name: Option<&str>, as_json: bool) -> Result<String> {
+pub fn dump(name: Option<&str>, as_json: bool, with_stacks: bool) -> Result<String> {
     let job = find(name)?;
-    let mut ranks = Vec::new();
-    let mut absent = BTreeMap::<&str, Vec<u32>>::new();
-    for (rank, answer) in (0..).zip(ask(&job, Order::Dump)?) {
-        let why = match answer {
-            Answer::Json(json) => {
-                ranks.push(
-                    serde_json::from_str::<Rank>(&json)
-                        .with_context(|| format!("rank {rank} says {json}"))?,
-                );
-                continue;
-            }
-            Answer::NotStarted => "before MPI_Init",
-            Answer::Finished => "finished",
-            Answer::Silent => "not answering",
-        };
-        absent.entry(why).or_default().push(rank);
-    }
+    let states = Answers::<Rank>::parse(ask(&job, Order::Dump)?)?;
+    let stacks = with_stacks.then(|| Answers::<Stacks>::parse(ask(&job, Order::Stacks)?)).transpose()?;
     if as_json {
-        return Ok(format!("{:#}\n", json!({ "job": job.summary, "ranks": ranks, "absent": absent })));
+        let ranks: Vec<_> = states.given.values().collect();
+        let mut all = json!({ "job": job.summary, "ranks": ranks, "absent": states.absent });
+        if let Some(stacks) = stacks {
+            all["stacks"] = json!(stacks.given);
+        }
+        return Ok(format!("{all:#}\n"));
     }
-    let line = |(why, ranks): (&str, Vec<u32>)| format!("{}: {why}\n", dunlin_report::name_ranks(&ranks));
-    Ok(dunlin_report::dump(&ranks) + &absent.into_iter().map(line).collect::<String>())
+    Ok(states.into_text() + &stacks.map(|stacks| format!("\n{}", stacks.into_text())).unwrap_or_default())
 }
 
 pub fn order(name: Option<&str>, order: Order) -> Result<String> {
@@ -77,8 +66,8 @@ pub fn order(name: Option<&str>, order: Order) -> Result<String> {
 }
 
 fn ask(job: &Found, order: Order) -> Result<Vec<Answer>> {
-    let failed =
-        || format!("cannot {} job {}", format!("{order:?}").to_lowercase(), &job.summary.job[..SHORT_ID]);
+    let verb = if order.is_query() { "dump".into() } else { format!("{order:?}").to_lowercase() };
+    let failed = || format!("cannot {verb} job {}", &job.summary.job[..SHORT_ID]);
     match handover::ask(&job.socket_name, Question::Order(order), ORDER_TIMEOUT).with_context(failed)? {
         Reply::Answers(answers) => Ok(answers),
         Reply::Refused(reason) => bail!("{}: {reason}", failed()),

@@ -60,7 +60,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
             return print(&report).map(|_| u8::from(!will_run));
         }
         Command::Ps { json } => jobs::list(json)?,
-        Command::Dump { job, json } => jobs::dump(job.job.as_deref(), json)?,
+        Command::Dump { job, json, stacks } => jobs::dump(job.job.as_deref(), json, stacks)?,
         Command::Suspend(job) => jobs::order(job.job.as_deref(), Order::Suspend)?,
         Command::Resume(job) => jobs::order(job.job.as_deref(), Order::Resume)?,
         Command::Generate(what) => generate::generate(&what)?,

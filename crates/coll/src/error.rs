@@ -21,6 +21,8 @@ pub enum Difference {
     Counts,
     /// The operator, or the type that it works on.
     Operator,
+    /// The basic types of the data, which only the checker knows.
+    Types,
 }
 
 impl Error {
@@ -51,11 +53,18 @@ impl fmt::Display for Error {
                 f,
                 "ranks disagree on the root: rank {this} passes {ours}, but rank {other} passes {theirs}"
             ),
+            Difference::Length([room, sent]) if this == other => write!(
+                f,
+                "rank {this} disagrees with itself on the length: its sendcount makes {sent} bytes, but its recvcount {room}"
+            ),
             Difference::Length([ours, theirs]) => write!(
                 f,
                 "ranks disagree on the length: rank {this} has {ours} bytes where rank {other} has {theirs}"
             ),
             Difference::Counts => write!(f, "rank {this} and rank {other} pass different arrays of counts"),
+            Difference::Types => {
+                write!(f, "rank {this} and rank {other} pass datatypes of different basic types")
+            }
             Difference::Operator => {
                 write!(f, "rank {this} and rank {other} pass different operators or datatypes")
             }

@@ -32,6 +32,14 @@ impl<T: Transport> Engine<T> {
         queues
     }
 
+    /// The program's messages that no receive has matched, and how many of its requests it has neither taken nor freed.
+    pub fn leftovers(&self) -> (Vec<Entry>, usize) {
+        let messages = self.unexpected.iter().map(|(_, it)| entry(&it.envelope(), Some(it.peer), it.len));
+        let live = self.requests.iter().filter(|(id, _)| *id != crate::RequestId::DONE && self.is_live(*id));
+        let requests = live.filter(|(_, request)| entry(&request.envelope(), None, 0).point_to_point);
+        (messages.filter(|message| message.point_to_point).collect(), requests.count())
+    }
+
     /// The peers whose polls would move something of this rank's: a message that is under way, or parked packets.
     pub fn awaited_peers(&self) -> BTreeSet<Peer> {
         let under_way = self.requests.iter().filter(|(_, request)| request.is_under_way());

@@ -2,8 +2,8 @@
 //! capi's crate documentation tells what that function sees.
 
 use crate::calls::{Call, Direction, Param};
-use crate::join;
 use crate::kinds::Rule;
+use crate::{checks, join};
 
 /// The source of the `PMPI_` function of a call.
 pub(crate) fn entry(call: &Call) -> String {
@@ -14,15 +14,24 @@ pub(crate) fn entry(call: &Call) -> String {
         Some(_) => infallible(call),
         None => Entry::new(call).body(),
     };
-    let observed = if is_profiled(call) {
-        format!("{}let _span = SITE.span();\n{body}", site(call))
-    } else {
-        body.clone()
-    };
+    let observed = observation(call, &params) + &body;
     let body = if call.is_fast { specialised(call, &params, &body, &observed) } else { observed };
     let name = call.c_name();
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
+    )
+}
+
+/// The statements that show a call to the observers that want it.
+fn observation(call: &Call, params: &str) -> String {
+    let (site, span) = if is_profiled(call) { (site(call), "Some(&SITE)") } else { (String::new(), "None") };
+    let Some(description) = checks::description(call) else {
+        return if site.is_empty() { site } else { site + "let _span = SITE.span();\n" };
+    };
+    let all = join(&call.params, ", ", |param| param.name.into());
+    format!(
+        "{site}#[cold] #[inline(never)] unsafe fn check({params}) {{ unsafe {{ {description} }} }}
+         let _observed = capi::check::observe({span}, #[inline(always)] move || check({all}));\n"
     )
 }
 
@@ -57,7 +66,7 @@ fn rust_type(param: &Param, large: bool) -> String {
 }
 
 /// The form of a collective, and the name of its blocking form.
-fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
+pub(crate) fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
     (call.chapter == "coll").then(|| match call.name.strip_suffix("_init") {
         Some(blocking) => ("Persistent", blocking),
         None => call.name.strip_prefix('I').map_or(("Blocking", call.name), |rest| ("Nonblocking", rest)),
@@ -65,7 +74,7 @@ fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
 }
 
 /// A profile shows the calls that communicate.
-fn is_profiled(call: &Call) -> bool {
+pub(crate) fn is_profiled(call: &Call) -> bool {
     let makes_comm =
         call.params.iter().any(|param| param.kind.name == "Comm" && param.direction == Direction::Out);
     let communicates =
@@ -291,7 +300,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The parameters that describe a buffer, if a count and a datatype follow it.
-fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Param, &'a Param)> {
+pub(crate) fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Param, &'a Param)> {
     let [count, datatype, ..] = rest else { return None };
     let kinds = [buffer, count, datatype].map(|param| param.kind.name);
     (kinds == ["Buffer", "Count", "Datatype"] && !count.is_array()).then_some((count, datatype))

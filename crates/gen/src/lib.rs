@@ -2,6 +2,7 @@
 //! the entry points of every ABI. Build scripts and the installer call this crate; no output is committed.
 
 mod calls;
+mod checks;
 mod constants;
 mod entries;
 pub mod fortran;

@@ -8,6 +8,7 @@
 
 mod agent;
 mod allocation;
+mod answers;
 mod binding;
 pub mod hosts;
 mod link;
@@ -28,6 +29,7 @@ mod watch;
 use std::path::PathBuf;
 use std::process::Command;
 
+pub use answers::{Answers, Stacks};
 pub use options::{FLAGS, Flag, Invocation, Options};
 pub use plan::REDIRECT_LIBRARY;
 pub use redirect::redirect_variables;

@@ -59,6 +59,11 @@ pub enum Up {
         answer: Answer,
     },
     Ask(Asker, Question),
+    /// What a rank has to tell the user, such as its backtrace.
+    Report {
+        rank: u32,
+        text: String,
+    },
     Failed(Failure),
     /// These agents have nothing left running, or are lost.
     Idle(Range<u32>),

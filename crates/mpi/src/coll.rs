@@ -123,6 +123,7 @@ impl From<dunlin_coll::Error> for Error {
             Difference::Length([ours, theirs]) if theirs > ours => ErrorClass::Truncate,
             Difference::Length(_) | Difference::Counts => ErrorClass::Count,
             Difference::Operator => ErrorClass::Op,
+            Difference::Types => ErrorClass::Type,
         };
         Self::new(class, error)
     }

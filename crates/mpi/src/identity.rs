@@ -76,7 +76,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
     Comm,
     Datatype,

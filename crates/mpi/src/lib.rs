@@ -54,12 +54,12 @@ pub const TAG_UB: i32 = i32::MAX;
 
 const _: () = assert!(ANY_SOURCE == dunlin_engine::ANY_SOURCE && ANY_TAG == dunlin_engine::ANY_TAG);
 
-/// Ends the whole job, and says which rank did and why.
+/// Ends the whole job, and says which rank did, why, and where.
 #[cold]
 pub fn abort(code: i32, why: &str) -> ! {
     match dunlin_runtime::rank() {
-        Some(rank) => dunlin_runtime::abort(code, &format!("rank {rank}: {why}")),
-        None => dunlin_runtime::abort(code, why),
+        Some(rank) => dunlin_runtime::abort_with_backtrace(code, &format!("rank {rank}: {why}")),
+        None => dunlin_runtime::abort_with_backtrace(code, why),
     }
 }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::clock::{self, ticks};
 use crate::phases::Group;
 use crate::tally::{self, Thread};
-use crate::{Event, Site};
+use crate::{Event, Message, Observer, Site, call_sites, trace};
 
 /// A call is timed for itself once it has polled so often, or moves so many bytes.
 const MANY_POLLS: u32 = 64;
@@ -31,7 +31,8 @@ unsafe impl Sync for Owners {}
 
 /// A call that is being recorded. It ends on the thread that began it.
 pub struct Span {
-    is_open: bool,
+    /// A bit for each [`Observer`] that records it.
+    observers: u8,
     not_send: std::marker::PhantomData<*const ()>,
 }
 
@@ -57,17 +58,21 @@ struct Call {
 #[inline(always)]
 pub(crate) fn handle(event: &Event<'_>) {
     match *event {
-        Event::Sent { peer, bytes } => with_call(move |call, thread| {
-            tally::count_messages(thread, 1, peer, bytes);
-            call.peer.set(peer);
-            call.gives(thread, bytes);
-        }),
-        Event::Completed { peer } => with_call(move |call, thread| {
-            if call.weight.get() > 0 {
-                call.read_clock();
-                call.blame(thread, peer);
-            }
-        }),
+        Event::Sent { peer, bytes } | Event::Posted(Message { peer, bytes, .. }) => {
+            with_call(move |call, thread| {
+                tally::count_messages(thread, 1, peer, bytes);
+                call.peer.set(peer);
+                call.gives(thread, bytes);
+            })
+        }
+        Event::Completed { peer } | Event::Received { message: Message { peer, .. }, .. } => {
+            with_call(move |call, thread| {
+                if call.weight.get() > 0 {
+                    call.read_clock();
+                    call.blame(thread, peer);
+                }
+            })
+        }
         Event::Collective { ledger, bytes, describe } => {
             let group = ledger.group(describe);
             with_call(move |call, thread| {
@@ -86,14 +91,14 @@ pub(crate) fn handle(event: &Event<'_>) {
 }
 
 impl Span {
-    pub(crate) const NONE: Self = Self { is_open: false, not_send: std::marker::PhantomData };
+    pub const NONE: Self = Self { observers: 0, not_send: std::marker::PhantomData };
 }
 
 impl Drop for Span {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_open {
-            close();
+        if self.observers != 0 {
+            close(self.observers);
         }
     }
 }
@@ -101,9 +106,19 @@ impl Drop for Span {
 #[cold]
 #[inline(never)]
 pub(crate) fn open(site: &'static Site) -> Span {
+    let is_traced = Observer::Trace.is_on() && trace::open(site.name());
+    let is_profiled = Observer::Profile.is_on() && open_profiled(site);
+    let observers =
+        u8::from(is_traced) * Observer::Trace as u8 + u8::from(is_profiled) * Observer::Profile as u8;
+    Span { observers, not_send: std::marker::PhantomData }
+}
+
+/// Tells whether the call is the outermost.
+#[inline(always)]
+fn open_profiled(site: &'static Site) -> bool {
     with_call(|call, thread| {
         if call.site.get().is_some() {
-            return Span::NONE;
+            return false;
         }
         call.site.set(Some(site));
         call.group.set(None);
@@ -114,13 +129,19 @@ pub(crate) fn open(site: &'static Site) -> Span {
             call.weight.set(site.weight(thread));
             call.since.set(ticks());
         }
-        Span { is_open: true, not_send: std::marker::PhantomData }
+        true
     })
 }
 
 #[cold]
 #[inline(never)]
-fn close() {
+fn close(observers: u8) {
+    if observers & Observer::Trace as u8 != 0 {
+        trace::close();
+    }
+    if observers & Observer::Profile as u8 == 0 {
+        return;
+    }
     with_call(|call, thread| {
         let ends_phase = call.group.get().is_some_and(Group::count);
         if call.weight.get() > 0 || ends_phase {
@@ -211,5 +232,6 @@ impl Call {
             site.count_timed(thread, now);
         }
         [&self.weight, &self.spent, &self.blamed].into_iter().for_each(|cell| cell.set(0));
+        call_sites::add(site.name(), spent);
     }
 }

@@ -1,4 +1,4 @@
-//! `mpiexec --profile`: where a job's time went, who waited for whom, and what was sent.
+//! Observing a job's calls: for `mpiexec --profile`, for the timeline of [`trace`], and for the checker's [`exchange`].
 //!
 //! A binding has a [`Site`] for each call, and opens a [`Span`] of it. The layers below add what they know as
 //! [`Event`]s, through the one hook [`observe`]. At the end every rank gives its [`Record`] to rank 0, which makes the [`Report`].
@@ -9,7 +9,9 @@
 //! data, it is timed for itself.
 
 mod call;
+mod call_sites;
 mod clock;
+pub mod exchange;
 mod hook;
 mod html;
 mod phases;
@@ -19,11 +21,12 @@ mod site;
 mod tables;
 mod tally;
 mod text;
+pub mod trace;
 
 pub use call::Span;
-pub use hook::{Event, collective, completed, lingering, moving, observe, polled, sent};
+pub use hook::{Event, Message, Observer, collective, is_on, lingering, moving, observe, polled, sent};
 pub use phases::{Communicator, Ledger};
-pub use record::{Record, is_on, start, stop};
+pub use record::{Record, start, stop};
 pub use report::Report;
 pub use site::Site;
 

@@ -1,16 +1,13 @@
 //! Starting and ending a rank's recording, and what it yields.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{self, Origin};
 use crate::phases::{self, Communicator, Phases};
-use crate::{site, tally};
+use crate::{Observer, call_sites, site, tally};
 
-static ON: AtomicBool = AtomicBool::new(false);
 static ORIGIN: OnceLock<Origin> = OnceLock::new();
 
 /// All that a rank knows of its run. Times are in ticks.
@@ -23,6 +20,8 @@ pub struct Record {
     pub(crate) tick: f64,
     pub(crate) host: String,
     pub(crate) calls: Vec<(String, Totals)>,
+    /// The name of a call, the place that makes it, and the time there.
+    pub(crate) call_sites: Vec<(String, String, u64)>,
     pub(crate) peers: Vec<(u32, Totals)>,
     /// How many messages had a size of so many bits.
     pub(crate) sizes: Vec<u64>,
@@ -43,14 +42,14 @@ pub fn start(ranks: usize) {
     ORIGIN.get_or_init(|| {
         clock::calibrate();
         tally::start(ranks);
-        ON.store(true, Relaxed);
+        Observer::Profile.turn_on();
         Origin::now()
     });
 }
 
 /// Ends the recording, if there is one.
 pub fn stop() -> Option<Record> {
-    let origin = ORIGIN.get().filter(|_| ON.swap(false, Relaxed))?;
+    let origin = ORIGIN.get().filter(|_| Observer::Profile.turn_off())?;
     let (seconds, tick) = origin.elapsed();
     // Estimates may add up to more than there was, for a thread that makes nothing but quick calls.
     let tick = tick.min(seconds / site::owners_ticks() as f64);
@@ -61,13 +60,9 @@ pub fn stop() -> Option<Record> {
         tick,
         host: dunlin_sys::host_name().into(),
         calls,
+        call_sites: call_sites::finish(),
         peers: tally::peers(),
         sizes: tally::sizes(),
         communicators: phases::of_all_groups(origin.ticks),
     })
-}
-
-#[inline(always)]
-pub fn is_on() -> bool {
-    ON.load(Relaxed)
 }

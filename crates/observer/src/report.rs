@@ -18,6 +18,8 @@ pub struct Report {
     /// The slowest first.
     pub(crate) calls: Vec<Call>,
     /// The slowest first.
+    pub(crate) call_sites: Vec<CallSite>,
+    /// The slowest first.
     pub(crate) communicators: Vec<Collectives>,
     pub(crate) pairs: Vec<Pair>,
     pub(crate) sizes: Vec<Sizes>,
@@ -44,6 +46,13 @@ pub(crate) struct Call {
     pub seconds: f64,
     pub most_seconds: f64,
     pub most_rank: u32,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CallSite {
+    pub name: String,
+    pub site: String,
+    pub seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -81,7 +90,16 @@ impl Report {
             ranks[pair.to as usize].awaited += pair.waited;
         }
         let seconds = ranks.iter().map(|rank| rank.seconds).fold(0.0, f64::max);
-        Self { command, seconds, ranks, calls: calls(records), communicators, pairs, sizes: sizes(records) }
+        Self {
+            command,
+            seconds,
+            ranks,
+            calls: calls(records),
+            call_sites: call_sites(records),
+            communicators,
+            pairs,
+            sizes: sizes(records),
+        }
     }
 
     /// Writes `stem` with `.json` and with `.html` added, and returns the text for the user. That says so if a file
@@ -139,6 +157,21 @@ fn calls(records: &[Record]) -> Vec<Call> {
     let mut calls: Vec<_> = calls.into_values().collect();
     calls.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     calls
+}
+
+fn call_sites(records: &[Record]) -> Vec<CallSite> {
+    let mut sums = BTreeMap::<_, f64>::new();
+    for record in records {
+        for (name, site, ticks) in &record.call_sites {
+            *sums.entry((name, site)).or_default() += *ticks as f64 * record.tick;
+        }
+    }
+    let mut sites: Vec<_> = sums
+        .into_iter()
+        .map(|((name, site), seconds)| CallSite { name: name.clone(), site: site.clone(), seconds })
+        .collect();
+    sites.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    sites
 }
 
 fn communicators_and_pairs(records: &[Record]) -> (Vec<Collectives>, Vec<Pair>) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::{Call, Pair, Rank, Report, Sizes};
+use crate::report::{Call, CallSite, Pair, Rank, Report, Sizes};
 use crate::text::{bytes, count, percent, seconds};
 
 /// A rank is pointed out if its own code took longer than the mean by this part of the run.
@@ -55,6 +55,11 @@ impl Report {
                 self.calls.iter().take(most).map(|call| self.call_row(call)).collect(),
             ),
             table(
+                "Time by call site, over all ranks",
+                &["call", "called from", "time", "of the run"],
+                self.call_sites.iter().take(most).map(|site| self.call_site_row(site)).collect(),
+            ),
+            table(
                 if self.ranks.len() > most { "Time by rank: the least and the most" } else { "Time by rank" },
                 &["rank", "host", "in calls", "of its run", "waited", "was awaited"],
                 self.rank_rows(most),
@@ -78,6 +83,10 @@ impl Report {
             cells: vec![call.name.clone(), count(call.count), time, share, most, bytes(call.bytes)],
             weight: call.seconds,
         }
+    }
+
+    fn call_site_row(&self, CallSite { name, site, seconds: time }: &CallSite) -> Row {
+        Row { cells: vec![name.clone(), site.clone(), seconds(*time), self.share(*time)], weight: *time }
     }
 
     /// In a large job, the ranks that spent the least time in calls and those that spent the most.

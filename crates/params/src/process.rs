@@ -62,6 +62,9 @@ fn resolve() -> Result<Resolved> {
     for (param, value) in set_by_program().iter() {
         resolved.set(param.name, value, Source::Program)?;
     }
+    if resolved.settings.runtime.check {
+        (resolved.settings.engine.strict, resolved.settings.coll.check) = (true, true);
+    }
     Ok(resolved)
 }
 

@@ -4,9 +4,11 @@
 //! goes through [`wait`], and everything that polls through [`test`].
 
 mod blocking;
+mod diagnosis;
 mod helper;
 mod life;
 mod lock;
+pub mod mail;
 pub mod memory;
 pub mod network;
 mod orders;
@@ -16,14 +18,18 @@ mod relief;
 mod stall;
 mod state;
 mod task;
+mod timeline;
 pub mod topology;
 mod wait;
 
 pub use dunlin_engine::Peer;
 
 pub use self::blocking::{complete, recv, send};
+pub use self::diagnosis::{abort_with_backtrace, report_mistake};
 pub use self::helper::summon;
-pub use self::life::{Error, Options, abort, boot, has_started, is_running, job, leave, rank, start, stop};
+pub use self::life::{
+    Error, Options, abort, boot, has_several_users, has_started, is_running, job, leave, rank, start, stop,
+};
 pub use self::lock::{Guard, enter};
 pub use self::progress::{Bell, has_sleepers, progress, stir, wake, wake_all};
 pub use self::stall::{Outside, expect_outside};

@@ -68,9 +68,14 @@ pub fn start(options: Options) -> Result<(), Error> {
 /// Undoes a [`start`] together with every other rank of the job. `call` names the caller in reports.
 pub fn stop(call: &'static str) {
     let why = || Blocked::new(call, "").among(0..job().size);
+    let timeline = dunlin_observer::trace::stop();
     crate::profile::finish(why);
+    timeline.into_iter().for_each(|own| crate::timeline::finish(own, why));
     settle(why);
     barrier(why);
+    if !has_several_users() {
+        crate::diagnosis::note_leftovers(call);
+    }
     leave(call);
 }
 
@@ -94,6 +99,11 @@ pub fn has_started() -> bool {
 
 pub fn is_running() -> bool {
     *USERS.lock() > 0
+}
+
+/// Whether more than one of the world model, sessions and OpenSHMEM is running.
+pub fn has_several_users() -> bool {
+    *USERS.lock() > 1
 }
 
 #[inline]
@@ -144,6 +154,11 @@ fn open(options: Options) -> Result<(), Error> {
     // SAFETY: `OPENED` runs this function once.
     unsafe { lock::install(engine) };
     crate::profile::start();
+    crate::timeline::start();
+    if settings.runtime.check {
+        dunlin_observer::exchange::start();
+    }
+    crate::diagnosis::watch_for_crashes();
     helper::start().map_err(|cause| Error(format!("cannot start the helper thread: {cause}")))
 }
 

@@ -22,6 +22,7 @@ static IS_DRAINED: AtomicBool = AtomicBool::new(false);
 pub(crate) fn obey(control: &Control) -> Result<()> {
     match control.receive()? {
         Directive::Order(Order::Dump) => control.answer(Order::Dump, &json!(state::snapshot())),
+        Directive::Order(Order::Stacks) => show_stacks(control),
         Directive::Order(Order::Suspend) => suspend(control),
         Directive::Order(Order::Resume) => control.answer(Order::Resume, &Value::Null),
         Directive::Departed(ranks) => {
@@ -33,6 +34,10 @@ pub(crate) fn obey(control: &Control) -> Result<()> {
 
 pub(crate) fn drained() {
     IS_DRAINED.store(true, Relaxed);
+}
+
+fn show_stacks(control: &Control) -> Result<()> {
+    control.answer(Order::Stacks, &json!(dunlin_stack::of_all_threads()))
 }
 
 fn exclude(engine: &mut Engine, ranks: &[Range<u32>]) {
@@ -52,6 +57,7 @@ fn suspend(control: &Control) -> Result<()> {
             Directive::Order(Order::Dump) => {
                 control.answer(Order::Dump, &json!({ "error": "the rank is suspended" }))?
             }
+            Directive::Order(Order::Stacks) => show_stacks(control)?,
             Directive::Departed(ranks) => exclude(&mut engine, &ranks),
         }
     }
@@ -95,6 +101,7 @@ fn drain(control: &Control) -> Result<(Guard, bool)> {
         }
         match control.receive()? {
             Directive::Order(Order::Dump) => control.answer(Order::Dump, &json!(state::snapshot()))?,
+            Directive::Order(Order::Stacks) => show_stacks(control)?,
             Directive::Order(order) => is_resumed = order == Order::Resume,
             Directive::Departed(ranks) => exclude(&mut enter(), &ranks),
         }

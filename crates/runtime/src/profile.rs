@@ -1,14 +1,10 @@
 //! Beginning a job's profile, and bringing the ranks' records together at its end.
 
-use dunlin_datatype::Buffer;
-use dunlin_engine::{Context, Envelope, Mode, Pattern, Peer};
+use dunlin_engine::{Context, Peer};
 use dunlin_observer::{Communicator, Record, Report};
 
 use crate::state::NAMER;
-use crate::{Blocked, enter, job, recv, send, wait};
-
-/// Of the records, among the runtime's own messages.
-const TAG: i32 = 0x7072;
+use crate::{Blocked, job, mail};
 
 /// What a profile calls the group of so many `ranks` that uses `context`.
 #[cold]
@@ -30,26 +26,13 @@ pub(crate) fn start() {
 /// Collective over the job. Rank 0 makes the report.
 pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
     let Some(own) = dunlin_observer::stop() else { return };
-    let context = Context::RUNTIME;
     if job().rank != 0 {
         let json = serde_json::to_vec(&own).expect("a record has only plain values");
-        let envelope = Envelope { context, source: job().rank as i32, tag: TAG, signature: 0 };
-        // SAFETY: the send is over when the call returns.
-        send(Peer(0), envelope, &unsafe { Buffer::bytes(json.as_ptr(), json.len()) }, Mode::Standard, why);
-        return;
+        return mail::send(Peer(0), mail::PROFILE, &json, why);
     }
     let fetch = |rank: u32| -> Record {
-        let pattern = Pattern { context, source: rank as i32, tag: TAG };
-        let mut json = vec![0; wait(why, || enter().probe(pattern)).sent];
-        // SAFETY: the receive is over when the call returns.
-        recv(
-            || Some(Peer(rank)),
-            pattern,
-            &unsafe { Buffer::bytes(json.as_mut_ptr(), json.len()) },
-            why,
-            drop,
-        );
-        serde_json::from_slice(&json).expect("a rank of this job made it")
+        serde_json::from_slice(&mail::receive(Peer(rank), mail::PROFILE, why))
+            .expect("a rank of this job made it")
     };
     let records: Vec<_> = std::iter::once(own).chain((1..job().size).map(fetch)).collect();
     let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();

@@ -1,6 +1,5 @@
 //! What this rank is doing, for `dunlin dump` and for deadlock reports.
 
-use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -12,9 +11,6 @@ use parking_lot::Mutex;
 
 use crate::life::node;
 use crate::{enter, job};
-
-/// The prefixes of the functions that are this library's, or the bindings' between it and the program.
-const OURS: [&str; 7] = ["dunlin", "mpi_", "pmpi_", "mpix_", "shmem_", "pshmem_", "__mpi_f08"];
 
 /// The calls of the threads that sleep.
 static CALLS: Mutex<BTreeMap<u64, Call>> = Mutex::new(BTreeMap::new());
@@ -56,7 +52,7 @@ impl Listing {
 
     /// Adds who made the call. It reads debug information, and only the calling thread can do it.
     pub fn find_caller(&self) {
-        let caller = caller(&format!("{:#}", Backtrace::force_capture()));
+        let caller = dunlin_stack::caller();
         CALLS.lock().entry(self.0).and_modify(|call| call.caller = caller);
     }
 
@@ -91,27 +87,4 @@ pub(crate) fn snapshot() -> Rank {
         queues,
         communicators,
     }
-}
-
-/// The frame that called the outermost of ours, from a backtrace in `std`'s long form: each frame is
-/// "N: ADDRESS - NAME", perhaps followed by "at FILE:LINE:COLUMN".
-fn caller(backtrace: &str) -> Option<String> {
-    let mut frames: Vec<(&str, Option<&str>)> = Vec::new();
-    for line in backtrace.lines().map(str::trim) {
-        match (line.strip_prefix("at "), frames.last_mut()) {
-            (Some(place), Some(frame)) => frame.1 = Some(place),
-            _ => frames.push((line.split_once(" - ").map_or(line, |(_, name)| name), None)),
-        }
-    }
-    let is_ours = |name: &str| {
-        OURS.iter().any(|prefix| name.trim_start_matches('<').to_lowercase().starts_with(prefix))
-    };
-    // An entry point may have no name, since its aliases hide it; nor has a stripped program's function.
-    let outer = &frames[frames.iter().rposition(|(name, _)| is_ours(name))? + 1..];
-    let (name, place) = *outer.iter().find(|(name, _)| *name != "<unknown>")?;
-    let place = place.map(|place| {
-        let file_and_line = place.rsplit('/').next().unwrap_or(place).splitn(3, ':').take(2);
-        format!(" ({})", file_and_line.collect::<Vec<_>>().join(":"))
-    });
-    (!name.starts_with("__libc_")).then(|| format!("{name}{}", place.unwrap_or_default()))
 }

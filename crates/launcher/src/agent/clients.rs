@@ -69,7 +69,7 @@ impl RankProcess {
 
     /// A process that has left the library has no state to show, but helps to drain the network until it exits.
     fn obeys(&self, order: Order) -> bool {
-        if order == Order::Dump { self.is_running() } else { self.client.is_some() }
+        if order.is_query() { self.is_running() } else { self.client.is_some() }
     }
 
     /// Whether it is in the library or has left it in good order.
@@ -184,7 +184,7 @@ impl Node {
             let answer = match &mut slot.process {
                 Some(process) if process.obeys(order) && !over => {
                     // One that still owes a dump is stopped: more of them would only pile up.
-                    let pending = order == Order::Dump && process.owed.contains(&order);
+                    let pending = order.is_query() && process.owed.contains(&order);
                     if pending || wire::send(&process.orders, &Directive::Order(order), &[]).is_ok() {
                         process.owed.extend((!pending).then_some(order));
                         continue;
@@ -300,6 +300,9 @@ impl Node {
             (Request::Abort { code, message }, Some(index)) => {
                 self.drain(index);
                 self.ups.push(Up::fatal(exit_status(code), message));
+            }
+            (Request::Report(text), Some(index)) => {
+                self.ups.push(Up::Report { rank: self.slots[index].source.rank, text })
             }
             (Request::Answer { order, json }, Some(index)) => self.settle(index, order, Answer::Json(json)),
             _ => bail!("only a rank may ask that, and it joins once"),

@@ -328,7 +328,7 @@ impl Node {
             self.drain(index);
             self.slots[index].signal(SIGKILL);
             self.slots[index].task = None;
-            [Order::Dump, Order::Suspend, Order::Resume]
+            [Order::Dump, Order::Stacks, Order::Suspend, Order::Resume]
                 .into_iter()
                 .for_each(|order| self.excuse(index, order));
         }

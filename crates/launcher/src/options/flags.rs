@@ -88,8 +88,10 @@ flags! {
     "set" <SETTING>, "Set a parameter, as NAME=VALUE. `dunlin info` lists them", |p| p.set()?;
     "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" | "gpmixmca" <NAME> <VALUE>, "Set the counterpart of one of Open MPI's parameters", |p| p.mca()?;
     "tune" <FILES>, "Read Open MPI's parameters, and -x flags, from these files", |p| p.mca_named("mca_base_envar_file_prefix")?;
-    "timeout" <SECONDS>, "End the job after this long, with status 110", |p| p.timeout()?;
+    "timeout" <SECONDS>, "After this long, print where each rank is, and end the job with status 110", |p| p.timeout()?;
     "profile", "Report where the time went, as text, JSON and a web page", |p| p.push_setting(false, "profile", "true");
+    "trace" <FILE>, "Write a timeline of all ranks to this file, for Perfetto", |p| p.trace()?;
+    "check" | "check_mpi" | "check-mpi", "Report mistakes in the program's use of MPI, with their source lines", |p| p.push_setting(false, "check", "true");
     "initial-errhandler" <HANDLER>, "Start with mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return", |p| p.parameter()?;
     "memory-alloc-kinds" <KINDS>, "Ask for these kinds of memory, such as system,mpi:alloc_mem", |p| p.parameter()?;
     "usize" <COUNT>, "Give MPI_UNIVERSE_SIZE this value", |p| p.universe()?;
@@ -120,6 +122,8 @@ flags! {
     "version" | "V" | "info", "Print the version", |p| p.instead = Some(Invocation::Version);
 
     // Open MPI's other spellings.
+    // The time limit always prints both.
+    "report-state-on-timeout" | "get-stack-traces", "", |_p| {};
     "pernode", "", |p| p.options.mapping.per = Some((1, Level::Node));
     "npersocket" <COUNT>, "", |p| {
         let count = p.count()?;
@@ -197,7 +201,7 @@ flags! {
     "allow-run-as-root" | "q" | "quiet" | "v" | "verbose" | "noprefix" | "no-app-prefix" | "novm" | "hetero-nodes"
         | "do-not-resolve" | "use-regexp" | "fwd-mpirun-port" | "enable-instant-on-support" | "set-sid" | "no-ready-msg"
         | "d" | "debug-devel" | "debug-daemons" | "debug-daemons-file" | "leave-session-attached" | "show-progress"
-        | "output-proctable" | "no-aggregate-help" | "report-state-on-timeout" | "get-stack-traces" | "disable-recovery"
+        | "output-proctable" | "no-aggregate-help" | "disable-recovery"
         | "report-child-jobs-separately" | "print-all-exitcodes" | "enable-stdin" | "pmi-port" | "ordered-output"
         | "disable-hostname-propagation" | "enable-hostname-propagation" | "enable-auto-cleanup" | "hybrid-hosts"
         | "silent-abort" | "prot" | "noconf" | "cleanup" | "pmi-aggregate" | "pmi-noaggregate", "", |_p| {};
@@ -225,12 +229,8 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["xterm", "debug", "debugger", "tv", "gdb", "gdba", "gdb-args", "gtool", "gtoolfile"], START_THE_TOOL),
     (&["stop-on-exec", "stop-in-init", "stop-in-app"], START_THE_TOOL),
     (
-        &["aps", "mps", "trace", "trace-imbalance", "trace_imbalance", "trace-pt2pt", "trace-collectives"],
-        "use --profile",
-    ),
-    (
-        &["check", "check_mpi", "check-mpi"],
-        "arguments are always checked, and deadlocks reported; leave it out",
+        &["aps", "mps", "trace-imbalance", "trace_imbalance", "trace-pt2pt", "trace-collectives"],
+        "use --profile or --trace FILE",
     ),
     (&["ilp64"], "build the program with 4-byte integers for MPI's arguments"),
     (&["xml", "xml-file"], "output is plain text; label it with --tag-output"),

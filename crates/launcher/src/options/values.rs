@@ -231,6 +231,14 @@ impl Parser {
         Ok(())
     }
 
+    pub(super) fn trace(&mut self) -> Result<()> {
+        // Intel MPI's `-trace` takes no value, so the next word would be the program.
+        ensure!(self.flag.starts_with("--"), "use --profile, or --trace FILE with two dashes");
+        let path = std::path::absolute(self.text()?)?;
+        self.push_setting(false, "trace", &path.to_string_lossy());
+        Ok(())
+    }
+
     pub(super) fn timeout(&mut self) -> Result<()> {
         let any_time = dunlin_params::find("kill_grace").expect("it is declared");
         let text = self.text()?;

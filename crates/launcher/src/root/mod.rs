@@ -4,13 +4,14 @@ mod departures;
 mod lines;
 mod orders;
 mod printer;
+mod reports;
 
 use std::collections::HashMap;
 use std::io::Stdin;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use dunlin_boot::protocol::{Naming, Question, Reply, Summary};
+use dunlin_boot::protocol::{Answer, Naming, Order, Question, Reply, Summary};
 use dunlin_boot::{handover, wire};
 use libc::{SIGCONT, SIGSTOP, SIGTSTP};
 use rustix::buffer::spare_capacity;
@@ -20,6 +21,8 @@ use self::departures::Departures;
 use self::orders::Orders;
 pub(crate) use self::printer::Layout;
 use self::printer::Printer;
+use self::reports::Reports;
+use crate::answers::{Answers, Stacks};
 use crate::link::CHUNK;
 use crate::plan::Plan;
 use crate::signals;
@@ -32,6 +35,9 @@ const TIMED_OUT: u8 = 110;
 const TERMINAL_RETRY: Duration = Duration::from_millis(250);
 /// How long an interrupted launcher waits for the rest of its output to be read.
 const READER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long ranks have to say where they are: at the time limit, and after `SIGTERM`, whose sender may not wait long.
+const STATE_AT_LIMIT: Duration = Duration::from_secs(10);
+const STATE_AT_SIGNAL: Duration = Duration::from_secs(2);
 /// How long the launcher of a parent job has to answer.
 const PARENT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -42,6 +48,9 @@ pub(crate) struct Root {
     printer: Printer,
     input: Input,
     orders: Orders,
+    reports: Reports,
+    /// While the ranks are asked where they are: when to stop waiting, and the signal that then ends them.
+    postponed_end: Option<(Instant, i32)>,
     names: HashMap<String, String>,
     parents: Option<Parents>,
     /// By agent, whether it still has something running.
@@ -124,6 +133,8 @@ impl Root {
             printer: Printer::new(layout, plan)?,
             input: Input { stdin: std::io::stdin(), agents, asking: 0, not_before: None },
             orders: Orders::new(plan.job.size),
+            reports: Reports::default(),
+            postponed_end: None,
             names: HashMap::new(),
             parents: None,
             busy: vec![true; plan.sites.len()],
@@ -179,6 +190,8 @@ impl Root {
         self.printer.watch(watch);
         watch.until(self.input.not_before);
         watch.until(self.leave_by);
+        watch.until(self.reports.deadline);
+        watch.until(self.postponed_end.map(|(deadline, _)| deadline));
         watch.until(self.departures.deadline());
         watch.until(self.orders.deadline());
         watch.until(self.timeout.map(|(deadline, _)| deadline));
@@ -188,7 +201,9 @@ impl Root {
     pub(crate) fn handle(&mut self, ups: Vec<Up>) -> Vec<Down> {
         ups.into_iter().for_each(|up| self.hear(up));
         self.orders.advance(self.outside == 0, &mut self.downs);
+        self.orders.take_own().into_iter().for_each(|(order, answers)| self.show_state(order, answers));
         if !self.busy.contains(&true) {
+            self.print_reports();
             self.printer.flush();
             if self.interrupted {
                 self.leave_by.get_or_insert_with(|| Instant::now() + READER_TIMEOUT);
@@ -215,6 +230,9 @@ impl Root {
         if signals::ENDING.contains(&signal) {
             self.leaving |= std::mem::replace(&mut self.interrupted, true);
             let message = format!("ending the job on {}", signals::describe(signal));
+            if signal == libc::SIGTERM && self.parents.is_none() {
+                return self.end_with_state(128 + signal as u8, &message, signal, STATE_AT_SIGNAL);
+            }
             self.end(128 + signal as u8, if self.parents.is_none() { &message } else { "" }, Some(signal));
         } else if signals::FORWARDED.contains(&signal) || signal == SIGCONT && !self.orders.is_suspended() {
             self.downs.push(Down::Signal(signal));
@@ -227,15 +245,19 @@ impl Root {
         due(&mut self.input.not_before);
         self.leaving |= due(&mut self.leave_by);
         self.printer.tick();
+        // The backtraces of a job that has failed wait for its end, so that those of all ranks are folded.
+        if due(&mut self.reports.deadline) && !self.ending {
+            self.print_reports();
+        }
+        if let Some((_, signal)) = self.postponed_end.take_if(|(deadline, _)| *deadline <= Instant::now()) {
+            self.downs.push(Down::End(Some(signal)));
+        }
         self.departures.tick(&mut self.downs);
         if let Some((_, limit)) = self.timeout.take_if(|(deadline, _)| *deadline <= Instant::now())
             && self.busy.contains(&true)
         {
-            self.end(
-                TIMED_OUT,
-                &format!("the job has reached its time limit of {limit:?}"),
-                Some(self.timeout_signal),
-            );
+            let message = format!("the job has reached its time limit of {limit:?}");
+            self.end_with_state(TIMED_OUT, &message, self.timeout_signal, STATE_AT_LIMIT);
         }
     }
 
@@ -259,7 +281,8 @@ impl Root {
                 self.review_fence(generation);
             }
             Up::Answer { order, rank, answer } => self.orders.record(order, rank, answer),
-            Up::Ask(asker, Question::Order(order)) => self.orders.enqueue(asker, order),
+            Up::Ask(asker, Question::Order(order)) => self.orders.enqueue(Some(asker), order),
+            Up::Report { rank, text } => self.reports.add(rank, text),
             Up::Ask(asker, Question::Name(request)) => {
                 let reply = self.name(request);
                 self.downs.push(Down::Reply(asker, reply));
@@ -320,6 +343,38 @@ impl Root {
             self.printer.say(message);
         }
         self.downs.push(Down::End(signal));
+    }
+
+    /// As [`end`](Self::end), but the ranks first have some time to say where they are.
+    fn end_with_state(&mut self, status: u8, message: &str, signal: i32, patience: Duration) {
+        if self.ending || !self.joined || self.parents.is_some() || self.orders.is_suspended() {
+            return self.end(status, message, Some(signal));
+        }
+        self.ending = true;
+        self.status.get_or_insert(status);
+        self.printer.say(message);
+        self.postponed_end = Some((Instant::now() + patience, signal));
+        [Order::Dump, Order::Stacks].into_iter().for_each(|order| self.orders.enqueue(None, order));
+    }
+
+    fn show_state(&mut self, order: Order, answers: Vec<Answer>) {
+        let (heading, text) = if order == Order::Dump {
+            (
+                "the ranks' calls",
+                Answers::<dunlin_report::Rank>::parse(answers).map(|states| states.into_text()),
+            )
+        } else {
+            self.downs.extend(self.postponed_end.take().map(|(_, signal)| Down::End(Some(signal))));
+            ("the ranks' stacks", Answers::<Stacks>::parse(answers).map(|stacks| stacks.into_text()))
+        };
+        let text = text.unwrap_or_else(|error| format!("{error:#}"));
+        if !text.is_empty() {
+            self.printer.say(&text.lines().fold(format!("{heading}:"), |all, line| all + "\n  " + line));
+        }
+    }
+
+    fn print_reports(&mut self) {
+        self.reports.take().iter().for_each(|message| self.printer.say(message));
     }
 
     /// Returns whether a parent was still waiting to hear.

@@ -16,13 +16,16 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
 /// The orders asked for. They are carried out one at a time.
 pub(super) struct Orders {
     ranks: u32,
-    waiting: VecDeque<(Asker, Order)>,
+    waiting: VecDeque<(Option<Asker>, Order)>,
     current: Option<Pending>,
     suspended: bool,
+    /// The answers to the launcher's own orders, until it takes them.
+    own: Vec<(Order, Vec<Answer>)>,
 }
 
 struct Pending {
-    asker: Asker,
+    /// None for an order of the launcher's own.
+    asker: Option<Asker>,
     order: Order,
     answers: Vec<Option<Answer>>,
     missing: u32,
@@ -31,7 +34,7 @@ struct Pending {
 
 impl Orders {
     pub(super) fn new(ranks: u32) -> Self {
-        Self { ranks, waiting: VecDeque::new(), current: None, suspended: false }
+        Self { ranks, waiting: VecDeque::new(), current: None, suspended: false, own: Vec::new() }
     }
 
     pub(super) fn is_suspended(&self) -> bool {
@@ -42,7 +45,11 @@ impl Orders {
         self.current.as_ref().map(|pending| pending.deadline)
     }
 
-    pub(super) fn enqueue(&mut self, asker: Asker, order: Order) {
+    pub(super) fn take_own(&mut self) -> Vec<(Order, Vec<Answer>)> {
+        std::mem::take(&mut self.own)
+    }
+
+    pub(super) fn enqueue(&mut self, asker: Option<Asker>, order: Order) {
         self.waiting.push_back((asker, order));
     }
 
@@ -66,7 +73,7 @@ impl Orders {
             && let Some((asker, order)) = self.waiting.pop_front()
         {
             let refusal = match (order, self.suspended) {
-                (Order::Dump | Order::Suspend, true) => "the job is suspended",
+                (Order::Dump | Order::Stacks | Order::Suspend, true) => "the job is suspended",
                 (Order::Resume, false) => "the job is not suspended",
                 (Order::Suspend, false) if !all_started => "not every rank has called MPI_Init",
                 _ => {
@@ -74,25 +81,25 @@ impl Orders {
                     continue;
                 }
             };
-            downs.push(Down::Reply(asker, Reply::Refused(refusal.into())));
+            downs.extend(asker.map(|asker| Down::Reply(asker, Reply::Refused(refusal.into()))));
         }
     }
 
-    fn begin(&mut self, asker: Asker, order: Order, downs: &mut Vec<Down>) {
+    fn begin(&mut self, asker: Option<Asker>, order: Order, downs: &mut Vec<Down>) {
         if std::mem::take(&mut self.suspended) {
             downs.push(Down::Signal(SIGCONT));
         }
         downs.push(Down::Order(order));
-        let deadline = Instant::now() + if order == Order::Dump { DUMP_TIMEOUT } else { DRAIN_TIMEOUT };
+        let deadline = Instant::now() + if order.is_query() { DUMP_TIMEOUT } else { DRAIN_TIMEOUT };
         let answers = vec![None; self.ranks as usize];
         self.current = Some(Pending { asker, order, answers, missing: self.ranks, deadline });
     }
 
     fn conclude(&mut self, Pending { asker, order, answers, .. }: Pending, downs: &mut Vec<Down>) {
         let answers: Vec<_> = answers.into_iter().map(|answer| answer.unwrap_or(Answer::Silent)).collect();
+        let Some(asker) = asker else { return self.own.push((order, answers)) };
         let objection = |(rank, answer)| Some(format!("rank {rank} {}", objection(answer)?));
-        let objection =
-            (order != Order::Dump).then(|| answers.iter().enumerate().find_map(objection)).flatten();
+        let objection = (!order.is_query()).then(|| answers.iter().enumerate().find_map(objection)).flatten();
         if order == Order::Suspend {
             self.suspended = objection.is_none();
             downs.push(if self.suspended { Down::Signal(SIGSTOP) } else { Down::Order(Order::Resume) });

@@ -60,7 +60,7 @@ impl Datatype {
     }
 
     /// Calls `each` with every stretch of one predefined type in `count` items, and its length.
-    pub(crate) fn for_each_stretch(
+    pub fn for_each_stretch(
         &self,
         count: usize,
         each: &mut dyn FnMut(Predefined, usize) -> Result<()>,

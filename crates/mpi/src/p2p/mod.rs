@@ -4,6 +4,7 @@
 //! every binding, down to the transport: a message that can leave or be taken at once needs no call and no request.
 
 mod buffered;
+pub(crate) mod observed;
 mod persistent;
 mod probe;
 mod sendrecv;
@@ -85,11 +86,13 @@ impl Comm {
         pace: Pace,
     ) -> Result<RequestId> {
         let Some(route @ Route { peer, envelope }) = route else { return Ok(RequestId::DONE) };
-        dunlin_observer::sent(peer.0, buffer.len());
         if mode == SendMode::Buffered {
-            return self.send_buffered(route, buffer).map(|()| RequestId::DONE);
+            return self.send_buffered(observed::sign(route, buffer.len()), buffer).map(|()| RequestId::DONE);
         }
         let mode = self.engine_mode(mode);
+        if dunlin_observer::is_on() {
+            return Ok(observed::start_send(route, buffer.clone(), mode, pace));
+        }
         Ok(runtime::enter().start_send(peer, envelope, buffer, mode, pace))
     }
 
@@ -115,7 +118,7 @@ impl Comm {
             move || self.blocked(call),
             #[inline(always)]
             move |status| {
-                dunlin_observer::completed(move || Some(peer(status.source)?.0));
+                observed::received(move || peer(status.source), pattern.context, status);
                 Outcome::new(status, || Some(pattern.context)).completion()
             },
         )

@@ -167,7 +167,7 @@ impl<'a> RequestRef<'a> {
         let status = match self.current() {
             None => Status::EMPTY,
             Some(Self::Transfer(id)) => {
-                dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
+                crate::p2p::observed::completed(engine, id);
                 let Some(status) = engine.take_success(id) else {
                     return (!engine.is_pending(id)).then_some(None);
                 };
@@ -291,6 +291,11 @@ impl<'a> RequestRef<'a> {
             Self::Operation(operation) => operation.free()?,
         }
         Ok(())
+    }
+
+    /// The send or receive of the engine's that the request stands for at present.
+    pub fn transfer(self) -> Option<RequestId> {
+        if let Self::Transfer(id) = self.current()? { Some(id) } else { None }
     }
 
     /// The operation, if it is a `T`.

@@ -39,7 +39,7 @@ impl Outcome {
     pub(super) fn take(engine: &mut Engine, id: RequestId) -> Option<Self> {
         let outcome = Self::peek(engine, id)?;
         if !matches!(outcome.fault, Some(Fault::Stale)) {
-            dunlin_observer::completed(|| Some(engine.peer_of(id)?.0));
+            crate::p2p::observed::completed(engine, id);
             engine.take(id);
         }
         Some(outcome)

@@ -21,6 +21,13 @@ super::settings! {
         profile: bool = false, level(User), scope(Job);
         /// Where rank 0 writes the profile, with `.json` and `.html` added.
         profile_path: String = "dunlin-profile".into(), level(User);
+        /// The file to which rank 0 writes a timeline of the job when it finalizes. Empty means none.
+        trace: String = String::new(), level(User), scope(Job);
+        /// The most calls and messages that each rank keeps for the timeline.
+        trace_events: usize = 500_000, level(User);
+        /// Reports mistakes in the program's use of MPI, with their source lines, and makes the job fail.
+        /// It turns on `strict` and `coll_check`.
+        check: bool = false, level(User), scope(Job);
         /// The error handler that MPI's predefined communicators start with, and that gets errors before
         /// `MPI_Init` and after `MPI_Finalize`.
         initial_errhandler: Errhandler = Errhandler::Fatal, level(User);

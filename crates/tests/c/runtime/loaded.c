@@ -19,7 +19,8 @@ int main(int argc, char **argv) {
     CHECK_EQ(((int (*)(int *, char ***))dlsym(library, "MPI_Init"))(NULL, NULL), 0);
     sigprocmask(SIG_SETMASK, NULL, &mask);
     for (int number = 1; number < 65; number++) {
-        CHECK(sigaction(number, NULL, &after) || after.sa_handler == before[number].sa_handler);
+        int is_free_crash = number == SIGBUS || number == SIGFPE || number == SIGILL || number == SIGABRT;
+        CHECK(is_free_crash || sigaction(number, NULL, &after) || after.sa_handler == before[number].sa_handler);
         CHECK_EQ(sigismember(&mask, number) == 1, number == SIGUSR1);
     }
     /* A thread of the library's that took this signal would end the process. */

@@ -4,6 +4,7 @@ mod abi;
 mod coll;
 mod comm;
 mod datatype;
+mod debug;
 mod flow;
 #[cfg(feature = "full")]
 mod fortran;

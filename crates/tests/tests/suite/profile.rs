@@ -27,6 +27,12 @@ fn the_profile_tells_who_was_late_and_what_was_sent() {
         assert!(pair(waiting, late)["waited"].as_f64().unwrap() > 0.1, "{text}");
     }
 
+    let site = find(&profile["call_sites"], |site| site["name"] == "MPI_Allreduce");
+    assert!(
+        site["site"].as_str().unwrap().contains("(late.c:") && site["seconds"].as_f64().unwrap() > 0.1,
+        "{text}"
+    );
+
     // Names that the user gave stay text.
     assert!(text.contains("Who waited for whom") && text.contains(r"</script>\u{1b}[2J"), "{text}");
     let page = read("html");
@@ -78,6 +84,33 @@ fn openshmem_programs_are_profiled_too() {
     let folder = scratch();
     let text = shmem("profile/barrier.c", 2).set("profile", true).dir(folder.path()).run().stderr;
     assert!(text.contains("shmem_barrier_all") && text.contains("Who waited for whom"), "{text}");
+}
+
+#[test]
+fn a_timeline_has_every_rank_and_both_ends_of_each_arrow_and_admits_what_it_drops() {
+    let folder = scratch();
+    let path = folder.path().join("trace.json");
+    let read = || serde_json::from_str::<Value>(&fs::read_to_string(&path).unwrap()).unwrap();
+    let job = mpiexec().args(["--launcher", "fork", "-H", "a,b", "-iface", "lo", "--trace"]).arg(&path);
+    job.arg(Program::new(root().join("examples/heat.c")).build()).args(["16", "4"]).run();
+    let trace = read();
+    let events = &trace["traceEvents"];
+    for pid in [1, 2] {
+        find(events, |event| event["pid"] == pid && event["ph"] == "X" && event["name"] == "MPI_Waitall");
+    }
+    let of =
+        |phase: &'static str| events.as_array().unwrap().iter().filter(move |event| event["ph"] == phase);
+    assert!(of("s").count() >= 8 && of("s").count() == of("f").count(), "{trace}");
+    for start in of("s") {
+        assert_ne!(
+            find(events, |event| event["ph"] == "f" && event["id"] == start["id"])["pid"],
+            start["pid"]
+        );
+    }
+
+    let outcome = heat().set("trace", path.display()).set("trace_events", 5).run();
+    assert!(outcome.stderr.contains("but dropped"), "{outcome}");
+    assert_eq!(read()["traceEvents"].as_array().unwrap().len(), 2 * (1 + 5));
 }
 
 fn heat() -> Job {

@@ -33,7 +33,7 @@ fn messages_arrive_while_their_sender_computes() {
 }
 
 #[test]
-fn signal_handlers_and_masks_are_untouched() {
+fn the_programs_signal_handlers_and_masks_are_untouched() {
     let program = Program::new("runtime/loaded.c").flag("-Wl,--as-needed");
     program.on(2).arg(prefix().join("lib/libmpi.so.12")).run().assert_no_stderr();
 }

@@ -21,7 +21,9 @@ fn the_first_failure_is_named_and_gives_the_status() {
         for flags in ["-n 4", TREE] {
             let outcome = launch(flags).arg(ranks()).args(["end", how]).outcome();
             outcome.assert_failed_with(message).assert_failed_with("rank 3").assert_prints("last words");
-            assert_eq!((outcome.code(), outcome.stderr.lines().count()), (status, 1), "{outcome}");
+            let causes =
+                outcome.stderr.lines().filter(|line| !line.starts_with(' ') && !line.contains("backtrace"));
+            assert_eq!((outcome.code(), causes.count()), (status, 1), "{outcome}");
         }
     }
 }

@@ -1,0 +1,270 @@
+//! Describing a C call to the checker. An argument that is not valid is passed over, since the call itself refuses it.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+
+use dunlin_check::{Call, Data};
+use dunlin_mpi::datatype::Datatype;
+use dunlin_mpi::request::{RequestRef, State};
+use dunlin_mpi::{Comm, PROC_NULL, Request, RequestId};
+use dunlin_observer::{Observer, Site, Span};
+
+pub use dunlin_mpi::ObjectKind;
+
+use crate::abi::Word;
+use crate::arg::{self, Kind, ToArg};
+use crate::{Abi, handle, kind};
+
+/// The name of a buffer argument, and its address, count and datatype.
+pub type RawData = (&'static str, [i64; 3]);
+
+/// Which ranks of a collective use its send buffer and its receive buffer, and whether for a block of every rank.
+pub struct Shape([(Ranks, bool); 2]);
+
+#[derive(Clone, Copy)]
+enum Ranks {
+    All,
+    Root,
+    Others,
+}
+
+pub const BCAST: Shape = Shape([(Ranks::Root, false), (Ranks::Others, false)]);
+pub const REDUCE: Shape = Shape([(Ranks::All, false), (Ranks::Root, false)]);
+pub const ALLREDUCE: Shape = Shape([(Ranks::All, false), (Ranks::All, false)]);
+pub const SCAN: Shape = ALLREDUCE;
+pub const GATHER: Shape = Shape([(Ranks::All, false), (Ranks::Root, true)]);
+pub const SCATTER: Shape = Shape([(Ranks::Root, true), (Ranks::All, false)]);
+pub const ALLGATHER: Shape = Shape([(Ranks::All, false), (Ranks::All, true)]);
+pub const ALLTOALL: Shape = Shape([(Ranks::All, true), (Ranks::All, true)]);
+
+/// Reads what a call has left in its arguments.
+type Epilogue = Box<dyn FnOnce(&mut Call)>;
+type Open = (Call, Vec<Epilogue>);
+
+thread_local! {
+    /// The checked calls that the thread is in. It has no destructor, since exit handlers make calls.
+    static CALLS: ManuallyDrop<RefCell<Vec<Open>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+/// Ends the observation of a call when it is dropped. It holds the call's span, and whether the call is checked.
+pub struct Observed(Option<(ManuallyDrop<Span>, bool)>);
+
+/// Shows a call to the observers. While none is on it costs one branch, and the result's drop another.
+#[inline(always)]
+pub fn observe(site: Option<&'static Site>, check: impl FnOnce()) -> Observed {
+    if !dunlin_observer::is_on() {
+        return Observed(None);
+    }
+    std::hint::cold_path();
+    let is_checked = Observer::Check.is_on();
+    if is_checked {
+        check();
+    }
+    Observed(Some((ManuallyDrop::new(site.map_or(Span::NONE, Site::span)), is_checked)))
+}
+
+impl Drop for Observed {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn end(span: Span, is_checked: bool) {
+            drop(span);
+            if is_checked && let Some((mut call, epilogues)) = CALLS.with(|calls| calls.borrow_mut().pop()) {
+                call.returned();
+                epilogues.into_iter().for_each(|epilogue| epilogue(&mut call));
+                call.end();
+            }
+        }
+        if let Some((span, is_checked)) = self.0.take() {
+            end(ManuallyDrop::into_inner(span), is_checked);
+        }
+    }
+}
+
+/// A call that is being described. Pointers that it is given must stay valid until the call returns.
+#[must_use]
+pub struct Entry<A> {
+    call: Call,
+    epilogues: Vec<Epilogue>,
+    abi: std::marker::PhantomData<A>,
+}
+
+impl<A: Abi> Entry<A> {
+    pub fn new(name: &'static str) -> Self {
+        Self { call: Call::new(name), epilogues: Vec::new(), abi: std::marker::PhantomData }
+    }
+
+    pub fn begin(mut self) {
+        self.call.begin();
+        CALLS.with(|calls| calls.borrow_mut().push((self.call, self.epilogues)));
+    }
+
+    pub unsafe fn sends(mut self, raw: RawData, dest: i64, comm: i64) -> Self {
+        // SAFETY: the C caller lends this memory.
+        if let Some((data, peer)) = unsafe { data::<A>(raw, 1) }.zip(peer::<A>(dest, comm)) {
+            self.call.sends(data, peer);
+        }
+        self
+    }
+
+    pub unsafe fn receives(mut self, raw: RawData, source: Option<i64>) -> Self {
+        // SAFETY: the C caller lends this memory.
+        if let Some(data) = unsafe { data::<A>(raw, 1) }.filter(|_| source.is_none_or(is_somebody::<A>)) {
+            self.call.receives(data, None);
+        }
+        self
+    }
+
+    pub unsafe fn replaces(mut self, raw: RawData, dest: i64, comm: i64) -> Self {
+        // SAFETY: the C caller lends this memory.
+        if let Some(data) = unsafe { data::<A>(raw, 1) } {
+            self.call.receives(data, peer::<A>(dest, comm));
+        }
+        self
+    }
+
+    pub unsafe fn collective(
+        mut self,
+        shape: Shape,
+        send: RawData,
+        recv: RawData,
+        root: i64,
+        comm: i64,
+    ) -> Self {
+        let Some(comm) = communicator::<A>(comm).filter(|comm| !comm.is_inter()) else { return self };
+        let is_root = root == comm.rank() as i64;
+        let used = |raw: RawData, (ranks, has_all_blocks): (Ranks, bool)| {
+            let is_used = match ranks {
+                Ranks::All => true,
+                Ranks::Root => is_root,
+                Ranks::Others => !is_root,
+            };
+            // SAFETY: the C caller lends this memory.
+            is_used.then(|| unsafe { data::<A>(raw, if has_all_blocks { comm.size() } else { 1 }) }).flatten()
+        };
+        self.call.collective(comm, used(send, shape.0[0]), used(recv, shape.0[1]));
+        self
+    }
+
+    pub unsafe fn accesses(self, origin: RawData, count: i64, datatype: i64, target: i64) -> Self {
+        let datatype = arg::read::<A, kind::Datatype, &Datatype>(datatype, "").ok();
+        // SAFETY: the C caller lends this memory.
+        if let Some((origin, datatype)) = unsafe { data::<A>(origin, 1) }.zip(datatype)
+            && count > 0
+            && is_somebody::<A>(target)
+        {
+            self.call.accesses(&origin, datatype);
+        }
+        self
+    }
+
+    pub unsafe fn makes_request(mut self, place: *const A::Handle) -> Self {
+        self.call.makes_request();
+        self.then(move |call| {
+            // SAFETY: the call has stored a handle there, since it has not failed.
+            if let Some(handle) = (!call.has_failed()).then(|| unsafe { load(place) }).flatten() {
+                // All requests that end within their call share these handles.
+                let shared = [Request::DONE, Request::NoProc]
+                    .map(|request| ToArg::<kind::Request>::encode::<A>(request));
+                call.made_request(handle, shared.contains(&Some(handle)));
+            }
+        })
+    }
+
+    pub unsafe fn starts(mut self, first: *const A::Handle, count: i64) -> Self {
+        // SAFETY: the C caller gave so many handles.
+        unsafe { requests::<A>(first, count) }.into_iter().for_each(|(_, handle)| self.call.starts(handle));
+        self
+    }
+
+    pub unsafe fn inspects(self, first: *const A::Handle, count: i64) -> Self {
+        // SAFETY: the C caller gave so many handles.
+        unsafe { requests::<A>(first, count) }.into_iter().for_each(|(_, handle)| self.call.inspects(handle));
+        self
+    }
+
+    pub unsafe fn completes(self, first: *const A::Handle, count: i64) -> Self {
+        let request = |handle| arg::read::<A, kind::Request, RequestRef>(handle, "").ok();
+        let with_transfer = |(index, handle)| (index, handle, request(handle).and_then(RequestRef::transfer));
+        // SAFETY: the C caller gave so many handles.
+        let before: Vec<_> = unsafe { requests::<A>(first, count) }.into_iter().map(with_transfer).collect();
+        self.then(move |call| {
+            for (index, handle, transfer) in before {
+                // SAFETY: as above.
+                let is_gone = unsafe { load(first.add(index)) } != Some(handle);
+                let is_inactive =
+                    |request: RequestRef| request.is_persistent() && request.state() == State::Inactive;
+                if is_gone || request(handle).is_some_and(is_inactive) {
+                    call.completed(handle, transfer.map(RequestId::to_raw), is_gone);
+                }
+            }
+        })
+    }
+
+    pub unsafe fn makes<K: Kind>(self, kind: ObjectKind, place: *const (impl Word + 'static)) -> Self {
+        self.then(move |call| {
+            // SAFETY: the call has stored a handle there, if only the null one.
+            if let Some(id) = unsafe { load(place) }.and_then(handle::issued_id::<K>) {
+                call.made(kind, id);
+            }
+        })
+    }
+
+    pub unsafe fn frees<K: Kind>(mut self, kind: ObjectKind, place: *const (impl Word + 'static)) -> Self {
+        // SAFETY: the C caller gave a handle there.
+        if let Some(id) = unsafe { load(place) }.and_then(handle::issued_id::<K>) {
+            self.call.frees(kind, id);
+        }
+        self
+    }
+
+    pub fn finalizes(self) -> Self {
+        self.then(|call| call.finalized())
+    }
+
+    fn then(mut self, epilogue: impl FnOnce(&mut Call) + 'static) -> Self {
+        self.epilogues.push(Box::new(epilogue));
+        self
+    }
+}
+
+/// The memory of so many `blocks`. There is none for `MPI_IN_PLACE`.
+unsafe fn data<A: Abi>(
+    (argument, [address, count, datatype]): RawData,
+    blocks: usize,
+) -> Option<Data<'static>> {
+    // SAFETY: the C caller lends this memory.
+    unsafe {
+        let converted: Option<(*mut u8, usize, &'static Datatype)> =
+            arg::data::<A, _>(address, count, datatype, &[""; 3]).ok()?;
+        let (address, count, datatype) = converted?;
+        let buffer = crate::datatype::buffer(address, count.checked_mul(blocks)?, datatype).ok()?;
+        Some(Data { argument, buffer, datatype })
+    }
+}
+
+fn communicator<A: Abi>(handle: i64) -> Option<&'static Comm> {
+    arg::read::<A, kind::Comm, _>(handle, "").ok()
+}
+
+fn peer<A: Abi>(rank: i64, comm: i64) -> Option<dunlin_runtime::Peer> {
+    communicator::<A>(comm)?.peers().get(usize::try_from(rank).ok()?)
+}
+
+fn is_somebody<A: Abi>(rank: i64) -> bool {
+    arg::decode::<A, kind::Rank>(rank).is_some_and(|rank| rank != i64::from(PROC_NULL))
+}
+
+/// The handles that are not null, each with its index.
+unsafe fn requests<A: Abi>(first: *const A::Handle, count: i64) -> Vec<(usize, i64)> {
+    let count = if first.is_null() { 0 } else { count.max(0) as usize };
+    // SAFETY: the C caller gave so many handles.
+    let all = (0..count).filter_map(|index| Some((index, unsafe { load(first.add(index)) }?)));
+    all.filter(|(_, handle)| *handle != handle::encode::<A, kind::Request>(0)).collect()
+}
+
+unsafe fn load(place: *const impl Word) -> Option<i64> {
+    // SAFETY: the C caller's pointer is null or valid. Fortran's may be less aligned than C's.
+    (!place.is_null()).then(|| unsafe { place.read_unaligned() }.into())
+}
