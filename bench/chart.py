@@ -7,7 +7,8 @@ import sys
 
 NAMES = {
     "node:latency": "latency", "node:transfer": "large messages", "node:stream": "message rate",
-    "node:resend": "unchanged buffers", "node:halo": "halo exchange", "node:match": "matching", "node:datatype": "datatypes",
+    "node:resend": "unchanged buffers",
+    "node:halo": "halo exchange", "node:match": "matching", "node:datatype": "datatypes",
     "node:coll": "collectives", "node:rma": "MPI one-sided", "threads": "MPI_THREAD_MULTIPLE",
     "crowded": "8 ranks on 2 CPUs", "tcp": "TCP", "shmem": "OpenSHMEM", "start": "a job of 2 ranks",
     "start32": "a job of 32 ranks",

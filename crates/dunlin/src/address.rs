@@ -51,10 +51,16 @@ impl Status {
     }
 }
 
-/// A rank or tag for the layer below. One that is too large stays too large, and never becomes a wildcard.
+/// A rank for the layer below. One that is too large stays too large, and never becomes a wildcard.
 #[inline(always)]
 pub(crate) fn raw(number: impl TryInto<i32>) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
+}
+
+/// A tag for the layer below, where every positive number is one. One that is too large stays invalid.
+#[inline(always)]
+pub(crate) fn raw_tag(tag: u32) -> i32 {
+    tag.try_into().unwrap_or(i32::MIN)
 }
 
 macro_rules! conversions {
@@ -74,6 +80,6 @@ conversions! {
     usize => Origin, |rank| raw(rank);
     Option<usize> => Origin, |rank| Dest::from(rank).0;
     Any => Origin, |_| mpi::ANY_SOURCE;
-    u32 => Tag, |tag| raw(tag);
+    u32 => Tag, |tag| raw_tag(tag);
     Any => Tag, |_| mpi::ANY_TAG;
 }

@@ -12,7 +12,7 @@ use dunlin_mpi::{self as mpi, Request};
 use dunlin_runtime::{self as runtime, Blocked};
 use parking_lot::{Condvar, Mutex};
 
-use crate::address::raw;
+use crate::address::raw_tag;
 use crate::data::sealed::{Memory, MemoryMut};
 use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Status, Tag};
@@ -50,7 +50,7 @@ impl Comm {
     /// Starts sending `items`.
     pub fn send_async<T: Data>(&self, items: Vec<T>, dest: impl Into<Dest>, tag: u32) -> Result<Transfer<T>> {
         // SAFETY: the flight keeps the vector until the request is over.
-        let request = self.start_send(unsafe { items.source() }, dest.into().0, raw(tag))?;
+        let request = self.start_send(unsafe { items.source() }, dest.into().0, raw_tag(tag))?;
         Ok(Transfer::new(request, items, false))
     }
 

@@ -5,7 +5,7 @@ use dunlin_mpi::p2p::SendMode;
 use dunlin_mpi::{Request, ensure};
 use dunlin_observer::span;
 
-use crate::address::raw;
+use crate::address::raw_tag;
 use crate::data::sealed::MemoryMut;
 use crate::data::{packed_size, zeroed, zeroed_vec};
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
@@ -27,7 +27,7 @@ impl Comm {
     #[inline(always)]
     pub fn send(&self, data: &(impl Source + ?Sized), dest: impl Into<Dest>, tag: u32) -> Result<()> {
         // SAFETY: the send is over when the call returns.
-        self.send_buffer(unsafe { data.source() }, dest.into().0, raw(tag))
+        self.send_buffer(unsafe { data.source() }, dest.into().0, raw_tag(tag))
     }
 
     /// As [`send`](Self::send), but returns only once the receive has begun.
@@ -39,7 +39,7 @@ impl Comm {
     ) -> Result<()> {
         let _span = span!("MPI_Ssend");
         // SAFETY: the send is over when the call returns.
-        self.raw.send(&unsafe { data.source() }, dest.into().0, raw(tag), SendMode::Synchronous)
+        self.raw.send(&unsafe { data.source() }, dest.into().0, raw_tag(tag), SendMode::Synchronous)
     }
 
     /// Receives a message of exactly one `T`.
@@ -93,7 +93,7 @@ impl Comm {
         let _span = span!("MPI_Sendrecv");
         // SAFETY: both halves are over when the call returns.
         let (out, into) = unsafe { (data.source(), room.sink()) };
-        let (to, from) = ((dest.into().0, raw(tag)), (source.into().0, raw(tag)));
+        let (to, from) = ((dest.into().0, raw_tag(tag)), (source.into().0, raw_tag(tag)));
         self.raw.sendrecv(&out, to, &into, from)?.into_result().map(Status)
     }
 

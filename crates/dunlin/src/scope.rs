@@ -9,7 +9,7 @@ use dunlin_observer::span;
 use dunlin_runtime::abort_on_panic;
 use smallvec::SmallVec;
 
-use crate::address::raw;
+use crate::address::raw_tag;
 use crate::job::contain;
 use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
@@ -115,7 +115,7 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_send(unsafe { data.source() }, dest.into().0, raw(tag))?;
+        let request = self.comm.start_send(unsafe { data.source() }, dest.into().0, raw_tag(tag))?;
         Ok(self.adopt(request, NonNull::dangling()))
     }
 

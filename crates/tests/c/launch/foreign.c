@@ -25,7 +25,8 @@ static void describe_signals(unsigned long state[NSIG]) {
 int main(int argc, char **argv) {
     unsigned long before[NSIG] = {0}, after[NSIG] = {0};
     CHECK(argc == 2);
-    signal(SIGSEGV, handler);
+    /* Dunlin would take a crash signal that had its default action. */
+    for (const int *crash = (int[]){SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, 0}; *crash; crash++) signal(*crash, handler);
     describe_signals(before);
     void *library = dlopen(argv[1], RTLD_NOW | RTLD_LOCAL);
     if (!library) FAIL("%s", dlerror());

@@ -96,7 +96,9 @@ fn a_dump_names_the_ranks_that_cannot_answer() {
         .spawn();
     let dump = || dunlin(&format!("dump {}", job.id())).outcome().stdout;
     eventually("only rank 1 is outside", || dump().contains("rank 1: before MPI_Init"));
-    dunlin(&format!("suspend {}", job.id())).outcome().assert_failed_with("not every rank has called MPI_Init");
+    dunlin(&format!("suspend {}", job.id()))
+        .outcome()
+        .assert_failed_with("not every rank has called MPI_Init");
 
     job = launch("-n 2").arg(ranks()).args(["wait_for_file", "/never"]).spawn();
     job.wait_for("ready", 2);
