@@ -45,14 +45,14 @@ pub enum Request {
     Finalized(bool),
     /// Ends the job. No reply.
     Abort { code: i32, message: String },
-    /// Something to print, once for all the ranks that say the same. No reply.
-    Report(String),
     /// The rank's answer to an order, as JSON. No reply.
     Answer { order: Order, json: String },
     /// The reply is `Done`, with a socket to a new launcher that takes a [`SpawnRequest`] and replies if it fails.
     Spawn,
     /// A question for the root of the agents' tree.
     Ask(Question),
+    /// Something to print, once for all the ranks that say the same. No reply.
+    Report(String),
 }
 
 /// What only the root of the agents' tree can answer.

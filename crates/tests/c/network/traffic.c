@@ -285,6 +285,8 @@ int main(int argc, char **argv) {
     int provided;
     CHECK(argc > 1);
     argument = argv[2];
+    /* Dunlin would take a crash signal that had its default action. */
+    for (const int *crash = (int[]){SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, 0}; *crash; crash++) signal(*crash, _Exit);
     look_at_process(&before);
     MPI_Init_thread(&argc, &argv, strcmp(argv[1], "remap") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(WORLD, &rank);

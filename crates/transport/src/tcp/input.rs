@@ -116,8 +116,8 @@ impl Tcp {
         let place = match of_packet.or_else(of_put) {
             // SAFETY: whoever announced or exposed the memory keeps it valid.
             Some(Ok(place)) => unsafe { &mut *place },
-            Some(Err(malformed)) => return self.reject(id, malformed),
-            None => &mut [],
+            Some(Err(malformed)) if !self.is_leaving => return self.reject(id, malformed),
+            Some(Err(_)) | None => &mut [],
         };
         if stream.decoder.buffer.capacity() == 0 {
             stream.decoder.buffer = self.spare_buffers.pop().unwrap_or_default();
@@ -165,6 +165,8 @@ impl Tcp {
                         .exposures
                         .locate(peer, chunk)
                         .map(|place| unsafe { (*place).copy_from_slice(data) });
+                    // A process that leaves has withdrawn the memory of receives that it never finished.
+                    let copied = if self.is_leaving { Ok(()) } else { copied };
                     copied.map(|()| self.send_receipt(id, chunk.receipt))
                 }
                 Ok(Some(Frame::Receipt(put))) => self.handle_receipt(peer, put),
