@@ -193,7 +193,8 @@ fn nothing_waits_for_a_rank_that_has_ended_its_session() {
 
 #[test]
 fn finalize_ends_with_transfers_that_nobody_waited_for() {
-    for kind in 0..6 {
+    // How far each transfer has come varies from run to run.
+    for kind in (0..6).cycle().take(30) {
         leaving("finalize_pending", 2).into_iter().for_each(|job| _ = job.arg(kind.to_string()).run());
     }
 }

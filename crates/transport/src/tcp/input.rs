@@ -116,8 +116,12 @@ impl Tcp {
         let place = match of_packet.or_else(of_put) {
             // SAFETY: whoever announced or exposed the memory keeps it valid.
             Some(Ok(place)) => unsafe { &mut *place },
-            Some(Err(malformed)) if !self.is_leaving => return self.reject(id, malformed),
-            Some(Err(_)) | None => &mut [],
+            // The rest of a put that is being dropped. Only the pages that this read fills are ever touched.
+            Some(Err(_)) if self.is_leaving => {
+                &mut vec![0; stream.decoder.due().map_or(0, |chunk| chunk.len)][..]
+            }
+            Some(Err(malformed)) => return self.reject(id, malformed),
+            None => &mut [],
         };
         if stream.decoder.buffer.capacity() == 0 {
             stream.decoder.buffer = self.spare_buffers.pop().unwrap_or_default();
