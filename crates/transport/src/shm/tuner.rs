@@ -197,9 +197,11 @@ impl Tuner {
             let is_uncached = class.longest() > UNCACHED;
             // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
             let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
+            // A trial of one copy takes whole messages, and gains nothing on data that no cache holds.
+            let may_be_single = class.longest() > self.eager_limit && !is_uncached;
             let useful = match class.has_gaps() {
                 true => [BRAIDED | STREAMING, BRAIDED, 0b01],
-                false => [KERNELS, reads, if class.longest() > self.eager_limit { 0b11 } else { 0b01 }],
+                false => [KERNELS, reads, if may_be_single { 0b11 } else { 0b01 }],
             };
             // An option that is forced stays, useful or not.
             let narrow =
