@@ -1,6 +1,7 @@
 //! Receives, probes, and the arrival of envelopes and data.
 
 use dunlin_datatype::Buffer;
+use dunlin_sys::CopyKernel;
 use dunlin_transport::{self as transport, Head, Link, Packet, Region};
 
 use crate::matching::{Body, Key, Message, charge};
@@ -226,6 +227,8 @@ impl<T: Transport> Engine<T> {
             _ if fitting.is_empty() => {}
             // The transport was told to expect them there.
             Some(base) if data.as_ptr() == base.wrapping_add(offset) => {}
+            // This may be the end of a large put, which must store each byte once.
+            Some(_) if fitting.len() < Link::LONG => buffer.unpack_with(CopyKernel::Braided, offset, fitting),
             _ => unpack(&mut self.endpoints.transport, buffer, offset, fitting),
         }
         self.requests.account(id, data.len());

@@ -1,6 +1,6 @@
 //! Copies that store each byte once.
 //!
-//! The usual copy kernels cover a ragged length with overlapping moves. The target of a put may watch a word and clear
+//! The usual short copy covers a ragged length with overlapping moves. The target of a put may watch a word and clear
 //! it as soon as it changes, and a second store would then bring the value back.
 
 use std::mem::MaybeUninit;
@@ -8,7 +8,6 @@ use std::ptr::copy_nonoverlapping;
 
 use dunlin_datatype::{Buffer, Stride};
 
-const LINE: usize = 64;
 /// How many bytes of a source with gaps are packed at a time. They stay in the first-level cache.
 const STAGE: usize = 8192;
 
@@ -92,8 +91,7 @@ pub(crate) unsafe fn copy_strided(to: (*mut u8, isize), from: (*const u8, isize)
             4 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 4)),
             8 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 8)),
             16 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 16)),
-            ..LINE => each(to, from, count, |to, from| copy_short(to, from, len)),
-            _ => each(to, from, count, |to, from| copy_any(to, from, len)),
+            _ => each(to, from, count, |to, from| dunlin_sys::copy_once(to, from, len)),
         }
     }
 }
@@ -102,56 +100,8 @@ pub(crate) unsafe fn copy_strided(to: (*mut u8, isize), from: (*const u8, isize)
 /// As for [`copy_once`].
 #[inline(never)]
 unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the head, the whole lines and the tail make up the caller's bytes.
-    unsafe {
-        if len < LINE {
-            return copy_short(to, from, len);
-        }
-        let head = to.addr().wrapping_neg() % LINE;
-        let tail = len - (len - head) % LINE;
-        if head > 0 {
-            // The odd bytes go first, so that the words after them are stored whole.
-            copy_short(to, from, head % 8);
-            copy_short(to.add(head % 8), from.add(head % 8), head - head % 8);
-        }
-        copy_lines(to.add(head), from.add(head), tail - head);
-        copy_short(to.add(tail), from.add(tail), len - tail);
-    }
-}
-
-/// # Safety
-/// As for [`copy_once`]; `to` and `len` are multiples of a line.
-#[inline(always)]
-unsafe fn copy_lines(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the caller's bytes. Our x86 kernels have no ends to overlap on whole lines; libc's may.
-    unsafe {
-        if cfg!(target_arch = "x86_64") && len > 4 * LINE {
-            return dunlin_sys::copy(to, from, len);
-        }
-        for at in (0..len).step_by(LINE) {
-            copy_nonoverlapping(from.add(at), to.add(at), LINE);
-            // Keeps the optimiser from turning the loop into `memcpy`.
-            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        }
-    }
-}
-
-/// One move for each bit of `len`.
-///
-/// # Safety
-/// As for [`copy_once`], and `len` is less than a line.
-#[inline(always)]
-unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
-    macro_rules! moves {
-        ($($size:literal)+) => {$(
-            if len & $size != 0 {
-                let at = len & !(2 * $size - 1);
-                // SAFETY: `at` is the sum of the larger moves, so this one ends within `len`.
-                unsafe { copy_nonoverlapping(from.add(at), to.add(at), $size) };
-            }
-        )+};
-    }
-    moves!(32 16 8 4 2 1);
+    // SAFETY: the caller's promise.
+    unsafe { dunlin_sys::copy_once(to, from, len) }
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use std::arch::aarch64::{vld1q_u8_x4, vst1q_u8_x4};
 use std::arch::asm;
-use std::ptr;
 
 use super::CopyKernel;
 use super::kernel::by_lines;
@@ -39,10 +38,10 @@ pub(super) unsafe fn straight(to: *mut u8, from: *const u8, len: usize) {
     unsafe { vectors(CopyKernel::Straight, to, from, len) }
 }
 
-/// The C library knows whether the processor has copy instructions.
+/// The C library's copy, which might use copy instructions, stores some bytes twice.
 pub(super) unsafe fn string(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { ptr::copy_nonoverlapping(from, to, len) }
+    unsafe { straight(to, from, len) }
 }
 
 pub(super) unsafe fn streaming(to: *mut u8, from: *const u8, len: usize) {

@@ -2,14 +2,14 @@
 
 use std::ptr;
 
-use super::{UNCACHED, copy, end_streaming, machine, prefetch_for_write, stream};
+use super::{UNCACHED, end_streaming, machine, prefetch_for_write, stream};
 
 pub(super) const LINE: usize = 64;
 
-/// A way to copy. All of them store the same bytes.
+/// A way to copy. Each stores every byte once, as [`copy_once`](super::copy_once) does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyKernel {
-    /// Vectors, in three parts at once, which keeps more lines on their way from a far cache. [`copy`] uses it.
+    /// Vectors, in three parts at once, which keeps more lines on their way from a far cache. It is the default.
     Braided,
     /// The widest vectors, from front to back.
     Straight,
@@ -29,13 +29,13 @@ impl CopyKernel {
     }
 
     /// # Safety
-    /// As for [`copy`].
+    /// As for [`copy`](super::copy).
     #[inline]
     pub unsafe fn copy(self, to: *mut u8, from: *const u8, len: usize) {
         // SAFETY: the caller's promise. The loops get more than a line, and streaming has its fence.
         unsafe {
             match self {
-                _ if len <= LINE => copy(to, from, len),
+                _ if len <= LINE => short(to, from, len),
                 Self::Braided => machine::braided(to, from, len),
                 Self::Straight => machine::straight(to, from, len),
                 Self::String => machine::string(to, from, len),
@@ -48,10 +48,48 @@ impl CopyKernel {
     }
 }
 
-/// Has `copy_line` fill each whole line of the destination, and copies its two ragged ends unaligned.
+/// Makes one move for each of the listed bits that `$len` has, at the offset that `$at` gives for its size.
+macro_rules! moves {
+    ($to:ident, $from:ident, $len:ident, $at:expr, $($size:literal)+) => {$(
+        if $len & $size != 0 {
+            ptr::copy_nonoverlapping($from.add($at($size)), $to.add($at($size)), $size);
+        }
+    )+};
+}
+
+/// Copies up to a line, the longest moves first.
 ///
 /// # Safety
-/// As for [`copy`], with `len` above a line.
+/// As for [`copy`](super::copy).
+#[inline(always)]
+pub(super) unsafe fn short(to: *mut u8, from: *const u8, len: usize) {
+    let at = |size: usize| len & !(2 * size - 1);
+    // SAFETY: each move starts at the sum of the longer ones, so it ends within `len`.
+    unsafe {
+        moves!(to, from, len, at, 64 32 16 8);
+        if !len.is_multiple_of(8) {
+            moves!(to, from, len, at, 4 2 1);
+        }
+    }
+}
+
+/// Copies less than a line, the shortest moves first. If that ends at a line's start, every move is aligned.
+#[inline(always)]
+unsafe fn head(to: *mut u8, from: *const u8, len: usize) {
+    let at = |size: usize| len & (size - 1);
+    // SAFETY: each move starts at the sum of the shorter ones, so it ends within the caller's `len` bytes.
+    unsafe {
+        if !len.is_multiple_of(16) {
+            moves!(to, from, len, at, 1 2 4 8);
+        }
+        moves!(to, from, len, at, 16 32);
+    }
+}
+
+/// Has `copy_line` fill each whole line of the destination, and copies its two ragged ends.
+///
+/// # Safety
+/// As for [`copy`](super::copy), with `len` above a line.
 #[inline(always)]
 pub(super) unsafe fn by_lines(
     kernel: CopyKernel,
@@ -70,7 +108,7 @@ pub(super) unsafe fn by_lines(
         };
         let mut at = to.align_offset(LINE);
         if at != 0 {
-            ptr::copy_nonoverlapping(from, to, LINE);
+            head(to, from, at);
         }
         if kernel != CopyKernel::Straight && len >= LEAST_BRAIDED {
             // An odd number of lines keeps the strands in different sets of the cache.
@@ -93,7 +131,7 @@ pub(super) unsafe fn by_lines(
             at += LINE;
         }
         if at != len {
-            ptr::copy_nonoverlapping(from.add(len - LINE), to.add(len - LINE), LINE);
+            short(to.add(at), from.add(at), (len - at) % LINE);
         }
     }
 }
@@ -115,6 +153,19 @@ mod tests {
                 unsafe { kernel.copy(got.as_mut_ptr().add(shift), source.as_ptr().add(3), len) };
                 assert_eq!(got, expected, "{kernel:?}: {len} bytes at {shift}");
             }
+        }
+    }
+
+    #[test]
+    fn the_ragged_ends_stay_out_of_the_whole_lines() {
+        let (source, mut target) = ([1; 400], [0u8; 400 + 2 * LINE]);
+        for (len, shift) in (LINE + 1..400).flat_map(|len| (0..LINE).map(move |shift| (len, shift))) {
+            target.fill(0);
+            let (start, lines) = (target.as_ptr().align_offset(LINE) + shift, std::cell::Cell::new(0));
+            let copy = (target[start..].as_mut_ptr(), source.as_ptr(), len);
+            // SAFETY: both ranges lie within their arrays.
+            unsafe { by_lines(CopyKernel::Braided, copy, |_, _| lines.update(|lines| lines + 1)) };
+            assert_eq!(target.iter().filter(|&&byte| byte == 1).count() + lines.get() * LINE, len);
         }
     }
 }

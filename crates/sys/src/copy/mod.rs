@@ -18,7 +18,7 @@ pub use self::machine::{end_streaming, prefetch, prefetch_for_write};
 /// So much would not stay in the caches anyway, so it is stored past them.
 pub const UNCACHED: usize = 16 << 20;
 
-/// Copies `len` bytes; up to a cache line, without a call.
+/// Copies `len` bytes; up to a cache line, without a call and by two moves that may overlap.
 ///
 /// # Safety
 /// `from` is readable and `to` writable for `len` bytes, and the two do not overlap.
@@ -46,6 +46,17 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// [`copy`] that stores each byte once, for memory whose owner may clear a word as soon as it changes. An array of
+/// aligned words is cut only between them, so that none is seen half written.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+pub unsafe fn copy_once(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { if len <= kernel::LINE { kernel::short(to, from, len) } else { long(to, from, len) } }
+}
+
 /// [`CopyKernel::Streaming`] without its fence, for one of several pieces.
 ///
 /// # Safety
@@ -53,7 +64,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 #[inline]
 pub unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise, and the loop gets more than a line.
-    unsafe { if len <= 256 { copy(to, from, len) } else { machine::streaming(to, from, len) } }
+    unsafe { if len <= 256 { copy_once(to, from, len) } else { machine::streaming(to, from, len) } }
 }
 
 /// Copies the first and the last `N` bytes, which for `N <= len <= 2 * N` is all of them.

@@ -5,7 +5,7 @@ use std::arch::{asm, is_x86_feature_detected};
 use std::ptr;
 
 use super::CopyKernel;
-use super::kernel::by_lines;
+use super::kernel::{LINE, by_lines};
 
 /// Asks for a cache line that this CPU will soon read. The address need not be valid.
 #[inline(always)]
@@ -68,9 +68,15 @@ unsafe fn vectors<const KERNEL: usize>(to: *mut u8, from: *const u8, len: usize)
     unsafe {
         match is_x86_feature_detected!("avx2") {
             true => avx2::<KERNEL>(to, from, len),
-            false => ptr::copy_nonoverlapping(from, to, len),
+            false => sse2(CopyKernel::ALL[KERNEL], to, from, len),
         }
     }
+}
+
+#[inline(never)]
+unsafe fn sse2(kernel: CopyKernel, to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller's promise, and `by_lines` gives whole lines.
+    unsafe { by_lines(kernel, (to, from, len), |to, from| ptr::copy_nonoverlapping(from, to, LINE)) }
 }
 
 #[target_feature(enable = "avx2")]

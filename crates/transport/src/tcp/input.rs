@@ -37,7 +37,7 @@ impl Destination {
     fn begin(&mut self, decoder: &mut Decoder) {
         if let Some((start, len)) = decoder.divert(self.head, self.place.len) {
             // SAFETY: the engine keeps the place valid, and the packet fits it.
-            unsafe { dunlin_sys::copy(self.place.base, start.as_ptr(), start.len()) };
+            unsafe { dunlin_sys::copy_once(self.place.base, start.as_ptr(), start.len()) };
             (self.filled, self.place.len) = (Some(start.len()), len);
         }
     }
