@@ -3,6 +3,7 @@
 mod copy;
 pub mod cpu;
 mod distance;
+pub mod fault;
 pub mod futex;
 mod host;
 pub mod memory;
@@ -10,7 +11,9 @@ pub mod process;
 pub mod thread;
 pub mod topology;
 
-pub use copy::{Chooser, CopyKernel, UNCACHED, copy, end_streaming, prefetch, prefetch_for_write, stream};
+pub use copy::{
+    Chooser, CopyKernel, UNCACHED, copy, copy_once, end_streaming, prefetch, prefetch_for_write, stream,
+};
 pub use cpu::CpuSet;
 pub use distance::Distance;
 pub use host::host_name;

@@ -19,7 +19,6 @@ mod hints;
 mod independent;
 mod pending;
 mod room;
-mod scatter;
 mod shared;
 mod short;
 mod storage;

@@ -95,6 +95,20 @@ static void file_size_limit(void) {
     OK(MPI_File_close(&file));
 }
 
+/* The file's folder holds less than the data, but has room for its last byte. */
+static void full_under_a_mapping(void) {
+    MPI_File file = open_for_writing("small/file");
+    MPI_Datatype spaced;
+    MPI_Type_create_resized(MPI_CHAR, 0, 2, &spaced), MPI_Type_commit(&spaced);
+    OK(MPI_File_set_view(file, 0, MPI_CHAR, spaced, "native", MPI_INFO_NULL));
+    MPI_Request request;
+    FULL(MPI_File_write_at(file, 0, data, 100000, MPI_CHAR, IGNORE));
+    OK(MPI_File_set_size(file, 0));
+    OK(MPI_File_iwrite_at(file, 0, data, sizeof data, MPI_CHAR, &request));
+    FULL(MPI_Wait(&request, IGNORE));
+    OK(MPI_File_close(&file));
+}
+
 static void never_closed(void) {
     MPI_Request request;
     OK(MPI_File_iwrite_at(open_for_writing("/dev/full"), 0, data, sizeof data, MPI_CHAR, &request));
@@ -118,6 +132,7 @@ int main(int argc, char **argv) {
     CASE(freed_and_written);
     CASE(file_size_limit);
     if (argc > 1) {
+        CASE(full_under_a_mapping);
         CASE(never_closed);
         CASE(deadlock);
     }

@@ -66,6 +66,14 @@ fn files_work_over_tcp() {
 
 #[cfg(feature = "full")]
 #[test]
+fn a_disk_that_fills_under_a_mapped_write_is_an_error() {
+    let script = r#"mkdir small; mount -t tmpfs -o size=64k none small; exec "$@""#;
+    let job = mpi("io/failures.c", 1).arg("full_under_a_mapping");
+    in_scratch(job.under(["unshare", "--mount", "sh", "-ec", script, "sh"]));
+}
+
+#[cfg(feature = "full")]
+#[test]
 fn prebuilt_parallel_h5py_writes_collectively_and_reads_back() {
     use dunlin_tests::{mpiexec, packages, prefix_with_fortran, root};
     prefix_with_fortran(Abi::Mpich);
