@@ -98,8 +98,7 @@ impl Image {
             })
             .ok()?;
             // SAFETY: the pages now map the block, for good.
-            let copy_on_fork =
-                unsafe { CopyOnFork::new(pages.start as *mut u8, pages.len(), block.extent().offset) };
+            let copy_on_fork = unsafe { CopyOnFork::new(pages.start as *mut u8, pages.len()) };
             BLOCK.get_or_init(|| (block, copy_on_fork));
         }
         BLOCK.get().map(|(block, _)| block.extent())

@@ -174,9 +174,8 @@ impl Heap {
     fn set_reserved(&mut self, len: usize) {
         self.reserved = len;
         self.copy_on_fork = None;
-        let offset = self.block.extent().offset + self.skip as u64;
         // SAFETY: reserved pages of the block, which outlives the field.
-        self.copy_on_fork = (len > 0).then(|| unsafe { CopyOnFork::new(self.base(), len, offset) });
+        self.copy_on_fork = (len > 0).then(|| unsafe { CopyOnFork::new(self.base(), len) });
     }
 }
 

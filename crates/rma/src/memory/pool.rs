@@ -155,5 +155,5 @@ impl Pool {
 /// The block outlives the result.
 unsafe fn copy_on_fork(block: &Block) -> CopyOnFork {
     // SAFETY: the caller's promise, and the pool's blocks have memory behind every page.
-    unsafe { CopyOnFork::new(block.as_ptr(), block.size(), block.extent().offset) }
+    unsafe { CopyOnFork::new(block.as_ptr(), block.size()) }
 }
