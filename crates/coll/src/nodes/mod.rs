@@ -54,7 +54,8 @@ impl Nodes {
             Call::Barrier | Call::Bcast { .. } | Call::Allgather { .. } => true,
             Call::Alltoall { recv, .. } => {
                 group.settings().alltoall == Alltoall::Auto
-                    && recv.each().is_some_and(|each| alltoall::pays(group.size, each))
+                    && (recv.each().is_some() || !group.settings().check)
+                    && alltoall::pays(group.size, recv.each())
             }
             Call::Reduce { op, .. } | Call::Allreduce { op, .. } => {
                 // The nodes are then subtrees of the one order of brackets.
@@ -72,9 +73,7 @@ impl Nodes {
             Call::Barrier => stages.barrier().await,
             Call::Bcast { buffer, root } => stages.bcast(buffer, root.rank()).await,
             Call::Allgather { send, recv } => stages.allgather(send.as_ref(), recv).await,
-            Call::Alltoall { send, recv } => {
-                alltoall::perform(&stages, send.as_ref().unwrap_or(recv), recv).await
-            }
+            Call::Alltoall { send, recv } => alltoall::perform(&stages, send.as_ref(), recv).await,
             Call::Reduce { send, recv, op, root } => stages.reduce(send, recv, op, root.rank()).await,
             Call::Allreduce { send, recv, op } => stages.allreduce(send, recv, op).await,
             _ => unreachable!("{} ignores the nodes", call.kind()),

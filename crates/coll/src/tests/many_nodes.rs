@@ -1,11 +1,12 @@
 //! The algorithms across nodes: their results, and the messages that they send.
 
+use dunlin_datatype::Buffer;
 use dunlin_engine::Host;
 
 use super::case::{Case, Op};
 use super::cluster::Cluster;
 use super::{ANY_BRACKETS, EXACT, compare};
-use crate::Kind;
+use crate::{Blocks, Call, Kind};
 
 const CASE: Case =
     Case { kind: Kind::Allreduce, count: 1, root: 0, in_place: false, gaps: false, op: Op::Sum };
@@ -71,7 +72,7 @@ fn traffic(cluster: Cluster, case: Case) -> Vec<[u64; 3]> {
                 [counters.packets_sent, counters.bytes_sent, counters.packets_received]
             })
         };
-        process.perform(&team, &crate::Call::Barrier).await.unwrap();
+        process.perform(&team, &Call::Barrier).await.unwrap();
         process.rank.compute(50).await;
         let (before, trial) = (counts(), case.at(&team));
         process.perform(&team, &trial.call).await.unwrap();
@@ -85,6 +86,61 @@ fn in_an_alltoall_a_rank_sends_one_message_to_each_other_node() {
     let counts =
         traffic(in_memory((0..48).map(|rank| rank / 8)), Case { kind: Kind::Alltoall, count: 16, ..CASE });
     assert!(counts.iter().all(|&[sent, bytes, _]| (sent, bytes) == (5, 40 * 128)), "{counts:?}");
+}
+
+/// Performs and verifies an alltoallv of 36 ranks. `len` takes the sender and the receiver, and `spare` is added to every
+/// room. Gives the packets that each rank sent, unless it failed.
+fn alltoallv(
+    node: fn(usize) -> usize,
+    in_place: bool,
+    len: fn(usize, usize) -> usize,
+    spare: isize,
+) -> Vec<Option<u64>> {
+    let block = |from, to| (0..len(from, to)).map(|at| (at + 7 * from + 3 * to) as u8).collect::<Vec<_>>();
+    // SAFETY: the vectors outlast the call.
+    let lend = |block: &mut Vec<u8>| unsafe { Buffer::bytes(block.as_mut_ptr(), block.len()) };
+    in_memory((0..36).map(node)).run(async |process, team| {
+        let (me, packets) = (team.rank(), || process.with(|engine| engine.counters().packets_sent));
+        let mut sent: Vec<_> = (0..36).map(|to| block(me, to)).collect();
+        let room = |from| vec![0; len(from, me).saturating_add_signed(if from == me { 0 } else { spare })];
+        let mut got: Vec<_> = if in_place { sent.clone() } else { (0..36).map(room).collect() };
+        let [send, recv] =
+            [&mut sent, &mut got].map(|all| Blocks::Uneven(all.iter_mut().map(lend).collect()));
+        process.perform(&team, &Call::Barrier).await.unwrap();
+        process.rank.compute(50).await;
+        let before = packets();
+        process.perform(&team, &Call::Alltoall { send: (!in_place).then_some(send), recv }).await.ok()?;
+        for (from, got) in got.iter().enumerate() {
+            let (data, rest) = got.split_at(len(from, me));
+            assert!(data == block(from, me) && rest.iter().all(|&byte| byte == 0), "{from} to {me}");
+        }
+        Some(packets() - before)
+    })
+}
+
+#[test]
+fn a_dense_alltoallv_is_aggregated_and_a_sparse_one_is_not() {
+    let node = |rank| rank / 12;
+    let dense = alltoallv(node, false, |from, to| (from + 5 * to) % 90, 3);
+    let sparse = alltoallv(node, false, |from, to| usize::from(to == (from + 1) % 36) * 100, 0);
+    // The leaders also send the packets of the allreduces.
+    for rank in 0..36 {
+        let counts = [dense[rank].unwrap(), sparse[rank].unwrap()];
+        assert!(
+            if rank % 12 == 0 { counts <= [6, 3] } else { counts[0] == 2 && counts[1] <= 1 },
+            "{rank}: {counts:?}"
+        );
+    }
+}
+
+#[test]
+fn an_aggregated_alltoallv_carries_long_blocks_and_refuses_truncation() {
+    let skewed = |from, to| if (from + to) % 36 == 5 { 9000 } else { (from + to) % 11 };
+    for in_place in [false, true] {
+        let counts = alltoallv(|rank| rank % 5 / 2, in_place, skewed, 0);
+        assert!(counts.iter().all(|sent| sent.unwrap() < 20), "{counts:?}");
+    }
+    assert_eq!(alltoallv(|rank| rank / 12, false, |_, _| 8, -1), [None; 36]);
 }
 
 #[test]
