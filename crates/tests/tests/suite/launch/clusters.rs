@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use dunlin_tests::{Hosts, Job, Running, packages, prefix};
+use dunlin_tests::{Hosts, Job, Program, Running, packages, prefix};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{assert_all_end, eventually, pids, ranks};
@@ -142,6 +142,22 @@ fn every_fault_ends_a_job_over_ssh_and_leaves_nothing() {
     ssh.hosts.cut(2, 0);
     job.wait().assert_failed_with("lost h2, the host of ranks 4-5: it has been silent");
     assert_all_end(&processes);
+}
+
+#[test]
+fn a_job_over_ssh_outlives_an_outage_within_the_timeouts() {
+    let ssh = Ssh::start();
+    let stop = ssh.hosts.folder().join("stop");
+    let launcher = ssh.mpiexec().set("host_timeout", "4s").set("tcp_timeout", "4s");
+    let mut job = launcher.arg(Program::new("network/traffic.c").build()).arg("stream").arg(&stop).spawn();
+    job.wait_for("streaming", 6);
+    // The kernel retransmits after 3 s and next after 6.2 s, so the host is silent for longer than the timeouts.
+    ssh.hosts.cut(2, 0);
+    std::thread::sleep(std::time::Duration::from_millis(3500));
+    ssh.hosts.mend(2, 0);
+    fs::write(stop, "").unwrap();
+    let outcome = job.wait();
+    assert!(outcome.status.success(), "{outcome}");
 }
 
 #[test]

@@ -86,8 +86,13 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         source += &format!("_Static_assert(sizeof(struct {name}) {relation} {size}, \"{name}\");\n");
     }
     xtask::packages::apt(&["libfabric-dev"]).unwrap();
-    let mut cc =
-        Command::new("cc").args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
-    cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-    assert!(cc.wait().unwrap().success());
+    let version_2 = xtask::packages::conda(&["libfabric=2.6"]).unwrap().join("include");
+    for (major, headers) in [(1, "/usr/include".into()), (2, version_2)] {
+        let mut cc = Command::new("cc");
+        let mut cc =
+            cc.args(["-fsyntax-only", "-xc", "-", "-I"]).arg(headers).stdin(Stdio::piped()).spawn().unwrap();
+        let source = format!("{source}_Static_assert(FI_MAJOR_VERSION == {major}, \"version\");\n");
+        cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+        assert!(cc.wait().unwrap().success(), "libfabric {major}");
+    }
 }
