@@ -69,6 +69,12 @@ trait Launcher: Send + Sync {
     fn detach_from_parent(&self) {}
 }
 
+/// Ends this process alone, with its output flushed and no handler run.
+pub fn exit_at_once(code: i32) -> ! {
+    process::flush_output();
+    process::exit_now(code)
+}
+
 /// Whether some launcher started this process or one of its ancestors.
 pub fn is_launched() -> bool {
     std::env::var_os(protocol::TICKET).is_some()

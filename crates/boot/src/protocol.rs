@@ -101,9 +101,17 @@ pub enum Reply {
 pub enum Directive {
     /// It wants an answer.
     Order(Order),
-    /// All the ranks that have finalized and exited so far, in rising order. Every rank sees the same growing sets in
-    /// the same order, though one that is stopped or starts late may miss some.
-    Departed(Vec<Range<u32>>),
+    /// Every rank sees the same growing sets in the same order, though one that is stopped or starts late may miss some.
+    Gone(Gone),
+}
+
+/// All the ranks that have ended so far, each list in rising order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gone {
+    /// They have finalized and exited.
+    pub departed: Vec<Range<u32>>,
+    /// They have died, in a job that tolerates that.
+    pub failed: Vec<Range<u32>>,
 }
 
 /// What the user can ask of a running rank.

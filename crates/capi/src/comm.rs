@@ -34,6 +34,7 @@ impl Object for Arc<Comm> {
             consts::HOST => PROC_NULL,
             consts::IO => ANY_SOURCE,
             consts::WTIME_IS_GLOBAL => 0,
+            consts::X_FT => dunlin_runtime::failure::is_tolerated().into(),
             consts::APPNUM => job.appnum as i32,
             consts::UNIVERSE_SIZE => job.universe as i32,
             consts::LASTUSEDCODE => consts::ERR_LASTCODE + ErrorCode::last_class() as i32,

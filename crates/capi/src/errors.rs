@@ -97,7 +97,7 @@ pub fn error_class<A: Abi>(raw: i32) -> Result<i32> {
     read_code::<A>(raw)?.map_or(Ok(raw), |code| code.class().map(crate::code::<A>))
 }
 
-/// `None` for a class of another library's extension, such as fault tolerance, that its header defines.
+/// `None` for a class of another library's extension that its header defines.
 fn read_code<A: Abi>(raw: i32) -> Result<Option<ErrorCode>> {
     let classes = 0..=A::VALUES[row::ERR_LASTCODE].min(127);
     match arg::read::<A, kind::Code, _>(raw.into(), "errorcode") {

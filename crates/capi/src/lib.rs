@@ -27,6 +27,7 @@
 //! | `Kind[n]` | `Vec<T>`, and `n` is not passed; ranges are `Vec<[i32; 3]>` |
 //! | `Kind[]` | [`arg::Array<T>`]; weights are an `Option` of it, `None` for `MPI_UNWEIGHTED` |
 //! | `out Kind[n]`, `out Kind[]`, `out Kind[1]` | [`arg::ArrayOut<T>`] |
+//! | `inout Int[1]` | `*mut i32`, for a value that is stored even after an error, or later |
 //! | `inout request`, `Request[n]` | [`arg::Requests<A>`] |
 //! | `status`, `inout status` | `Status`, [`arg::StatusRef<A>`] |
 //! | `out Status[n]` | [`arg::Statuses<A>`] |
@@ -72,6 +73,7 @@ pub mod dynamic;
 pub mod env;
 pub mod errors;
 pub mod extension;
+pub mod fault;
 pub mod group;
 pub mod info;
 pub mod io;

@@ -123,7 +123,7 @@ fn release<A: Abi>(requests: &Requests<A>, index: usize) {
 pub fn wait<A: Abi>(handle: Requests<A>) -> Result<Completion> {
     let Some(request) = handle.get::<Option<RequestRef>>(0)? else { return Ok(Completion::EMPTY) };
     let completion = request.wait("MPI_Wait");
-    if !request.is_persistent() {
+    if !request.is_persistent() && !completion.stays_pending() {
         release(&handle, 0);
     }
     Ok(completion)
@@ -135,10 +135,11 @@ pub fn test<A: Abi>(handle: Requests<A>) -> Result<(bool, Option<Completion>)> {
         return Ok((true, Some(Completion::EMPTY)));
     };
     let completion = request.test();
-    if completion.is_some() && !request.is_persistent() {
+    let is_complete = completion.as_ref().is_some_and(|completion| !completion.stays_pending());
+    if is_complete && !request.is_persistent() {
         release(&handle, 0);
     }
-    Ok((completion.is_some(), completion))
+    Ok((is_complete, completion))
 }
 
 pub fn request_get_status(request: Option<RequestRef<'static>>) -> Result<(bool, Option<Completion>)> {

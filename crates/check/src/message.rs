@@ -60,13 +60,15 @@ pub(crate) fn stamp(origin: &Origin, signature: Option<Signature>, peer: Peer) -
 pub(crate) fn check(message: &Message, operand: &Operand) {
     let Message { peer, signature: stamp, bytes, .. } = *message;
     let Some(expected) = operand.expected.as_ref().filter(|_| stamp != 0) else { return };
+    let mut learnt = LEARNT.lock();
     let learn = || {
-        let text = mail::receive(Peer(peer), tag(stamp), || {
-            Blocked::new(operand.origin.name, "for its message's types")
-        });
-        Arc::new(serde_json::from_slice::<Sender>(&text).expect("a rank of this job made it"))
+        let why = || Blocked::new(operand.origin.name, "for its message's types");
+        let text = mail::receive(Peer(peer), tag(stamp), why)?;
+        Some(Arc::new(serde_json::from_slice::<Sender>(&text).expect("a rank of this job made it")))
     };
-    let sender = LEARNT.lock().entry((peer, stamp)).or_insert_with(learn).clone();
+    let Some(sender) = learnt.get(&(peer, stamp)).cloned().or_else(learn) else { return };
+    learnt.insert((peer, stamp), sender.clone());
+    drop(learnt);
     if let Some((mistake, [sent, received])) = sender.signature.difference(expected, bytes) {
         report(
             &mistake,

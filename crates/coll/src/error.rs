@@ -2,15 +2,24 @@
 
 use std::fmt;
 
+use dunlin_engine::Interruption;
+
 use crate::kind::Kind;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-/// Two ranks disagree about a collective. It is one pointer wide, so that success costs nothing.
+/// It is one pointer wide, so that success costs nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<([usize; 2], Difference)>);
+pub struct Error(Box<Cause>);
 
-/// What two ranks disagree on, in the order of [`Error::ranks`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The rank that noticed, and the other. They are equal if a rank's own arguments disagree.
+    Disagreement([usize; 2], Difference),
+    Interrupted(Interruption),
+}
+
+/// What two ranks disagree on, in their order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Difference {
     Kind([Kind; 2]),
@@ -28,23 +37,27 @@ pub enum Difference {
 impl Error {
     #[cold]
     pub(crate) fn new(ranks: [usize; 2], difference: Difference) -> Self {
-        Self(Box::new((ranks, difference)))
+        Self(Box::new(Cause::Disagreement(ranks, difference)))
     }
 
-    /// The rank that noticed, and the other. They are equal if a rank's own arguments disagree.
-    pub fn ranks(&self) -> [usize; 2] {
-        self.0.0
+    pub fn cause(&self) -> &Cause {
+        &self.0
     }
+}
 
-    pub fn difference(&self) -> &Difference {
-        &self.0.1
+impl From<Interruption> for Error {
+    #[cold]
+    fn from(cause: Interruption) -> Self {
+        Self(Box::new(Cause::Interrupted(cause)))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [this, other] = self.ranks();
-        match self.difference() {
+        let Cause::Disagreement([this, other], difference) = self.cause() else {
+            return f.write_str("a rank has failed, or the communicator has been revoked");
+        };
+        match difference {
             Difference::Kind([ours, theirs]) => write!(
                 f,
                 "ranks disagree on the collective: rank {this} is in {ours}, but rank {other} is in {theirs}"

@@ -12,7 +12,7 @@
 //! | `shared` | algorithms in the memory of one node |
 //! | `message` | algorithms over the engine's messages |
 //! | `subgroup`, `network`, `scratch` | the ranks of one phase, and how to reach them |
-//! | `call`, `blocks`, `buffers`, `members` | the arguments |
+//! | `call`, `blocks`, `buffers` | the arguments |
 //! | `order`, `grain` | how a reduction brackets its operands, and where it cuts them |
 //! | `signature`, `error`, `kind` | how disagreement shows |
 
@@ -24,7 +24,6 @@ mod error;
 mod grain;
 mod inter;
 mod kind;
-mod members;
 mod message;
 mod network;
 mod nodes;
@@ -40,7 +39,7 @@ mod tests;
 
 pub use blocks::{Blocks, Shares};
 pub use call::{Call, Root};
-pub use error::{Difference, Error, Result};
+pub use dunlin_engine::Members;
+pub use error::{Cause, Difference, Error, Result};
 pub use kind::Kind;
-pub use members::Members;
 pub use team::{Team, Ticket};

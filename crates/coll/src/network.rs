@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use dunlin_boot::NodeMap;
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Envelope, Host, Mode, Pace, Pattern, Peer, RequestId, Status};
+use dunlin_engine::{Context, Envelope, Host, Mode, Pace, Pattern, Peer, RequestId, Status};
 use dunlin_params::settings::coll::Coll;
 use dunlin_runtime::{Process, memory};
 
@@ -56,6 +56,7 @@ pub(crate) trait Messages {
     fn take(&self, id: RequestId) -> Option<Status>;
     fn cancel(&self, id: RequestId);
     fn detach(&self, id: RequestId);
+    fn has_pending_in(&self, context: Context) -> bool;
 }
 
 impl<H: Host> Messages for H {
@@ -78,6 +79,10 @@ impl<H: Host> Messages for H {
 
     fn detach(&self, id: RequestId) {
         self.with(|engine| engine.detach(id));
+    }
+
+    fn has_pending_in(&self, context: Context) -> bool {
+        self.with(|engine| engine.has_pending_in(context))
     }
 }
 

@@ -55,7 +55,7 @@ impl Router {
         wait: impl Wait,
     ) -> Option<Result> {
         let (turn, attempt) = (turn?, attempt?);
-        let shared = self.enough(turn)?;
+        let shared = self.enough(turn).filter(|_| self.roster.health.interruption().is_none())?;
         let result = shared.attempt::<SHORT>(attempt, wait)?;
         shared.pass_turn(turn);
         Some(result)

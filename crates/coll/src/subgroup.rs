@@ -1,17 +1,18 @@
 //! The ranks that take part in one phase of a collective, and the messages between them.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Context, Envelope, Pattern, RequestId, Status};
+use dunlin_engine::{Context, Envelope, Health, Interruption, Pattern, RequestId, Roll, Status};
 use dunlin_params::settings::coll::Coll;
 use dunlin_transport::Peer;
 use smallvec::SmallVec;
 
+use crate::Members;
 use crate::error::{Difference, Error, Result};
 use crate::grain;
-use crate::members::Members;
 use crate::network::{Network, until};
 use crate::scratch::Scratch;
 use crate::signature::{Claim, Signature};
@@ -25,6 +26,18 @@ pub(crate) struct Roster {
     pub remote: Option<Members>,
     pub rank: usize,
     pub has_abandoned_sends: AtomicBool,
+    pub health: Watch,
+}
+
+/// Tells whether a failure or a revocation has ended a team's collectives. Only those of a communicator can be.
+#[derive(Clone, Default)]
+pub(crate) struct Watch(pub Option<Arc<Health>>);
+
+impl Watch {
+    #[inline(always)]
+    pub fn interruption(&self) -> Option<Interruption> {
+        self.0.as_ref()?.interruption()
+    }
 }
 
 /// Some or all ranks of a team, numbered from 0, within one collective.
@@ -55,7 +68,7 @@ enum Who<'a> {
 }
 
 /// Added to the source of a message that crosses between two groups.
-const ACROSS: i32 = 1 << 30;
+const ACROSS: i32 = Roll::SOURCE_FLAG;
 
 impl<'a> Subgroup<'a> {
     #[inline]
@@ -142,8 +155,12 @@ impl<'a> Subgroup<'a> {
         team_rank as i32 + if matches!(self.who, Who::Remote) { ACROSS } else { 0 }
     }
 
-    async fn completion(&self, id: RequestId) -> Status {
-        until(|| self.roster.network.take(id)).await
+    /// Frees a request once it has ended. In a team that is interrupted it never returns, since its data may be missing:
+    /// [`Team::perform`](crate::Team::perform) then drops the algorithm.
+    async fn completion(&self, id: &mut RequestId) -> Status {
+        let status = until(|| self.roster.network.take(*id)).await;
+        *id = RequestId::DONE;
+        until(|| self.roster.health.interruption().is_none().then_some(status)).await
     }
 }
 
@@ -164,8 +181,9 @@ struct Expected {
 
 impl Batch<'_> {
     /// Lets every message be shorter than its buffer, since it tells its own length.
-    pub fn with_upper_bounds(self) -> Self {
-        Self { has_upper_bounds: true, ..self }
+    pub fn with_upper_bounds(mut self) -> Self {
+        self.has_upper_bounds = true;
+        self
     }
 
     pub fn send(&mut self, to: usize, buffer: &Buffer) -> &mut Self {
@@ -190,8 +208,9 @@ impl Batch<'_> {
 
     /// Waits for all messages, and checks that each sender is in the same collective.
     pub async fn finish(&mut self) -> Result {
-        let group = &self.group;
-        for (index, &Expected { id, team_rank, len }) in self.recvs.iter().enumerate() {
+        let group = self.group;
+        for index in 0..self.recvs.len() {
+            let Expected { ref mut id, team_rank, len } = self.recvs[index];
             let Status { signature, sent, .. } = group.completion(id).await;
             let fits = group.accepts(sent, len) || self.has_upper_bounds && sent < len;
             if signature != group.signature.0 || !fits {
@@ -201,22 +220,30 @@ impl Batch<'_> {
                 return Err(ours.against(theirs));
             }
         }
-        for &id in &self.sends {
+        for id in &mut self.sends {
             group.completion(id).await;
         }
         Ok(())
     }
 
     /// Gives up the sends, and the receives from `first` on: ranks that disagree may never match them.
-    async fn abandon(&self, first: usize) {
+    async fn abandon(&mut self, first: usize) {
         let Roster { network, has_abandoned_sends, .. } = self.group.roster;
-        for expected in &self.recvs[first..] {
+        for expected in &mut self.recvs[first..] {
             network.cancel(expected.id);
-            self.group.completion(expected.id).await;
+            self.group.completion(&mut expected.id).await;
         }
-        for &id in self.sends.iter().filter(|&&id| network.take(id).is_none()) {
+        for id in self.sends.drain(..).filter(|&id| network.take(id).is_none()) {
             network.detach(id);
             has_abandoned_sends.store(true, Relaxed);
         }
+    }
+}
+
+/// Frees the requests of an algorithm that was interrupted. They have all ended.
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        let ids = self.recvs.iter().map(|expected| expected.id).chain(self.sends.iter().copied());
+        ids.filter(|&id| id != RequestId::DONE).for_each(|id| self.group.roster.network.detach(id));
     }
 }

@@ -7,18 +7,18 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use dunlin_datatype::{Buffer, Reduction};
-use dunlin_engine::Context;
+use dunlin_engine::{Context, Health};
 use dunlin_runtime::{Blocked, Process};
 
+use crate::Members;
 use crate::blocks::Blocks;
 use crate::buffers::Words;
 use crate::call::{Call, Root};
 use crate::error::Result;
-use crate::members::Members;
 use crate::network::Network;
 use crate::route::Router;
 use crate::shared::{Briefly, Node, ToTheEnd, Wait};
-use crate::subgroup::Roster;
+use crate::subgroup::{Roster, Watch};
 
 /// A group of processes that perform collectives together, each in the same order.
 ///
@@ -80,7 +80,15 @@ impl Team {
         rank: usize,
         context: Context,
     ) -> Self {
-        let roster = Roster { network, context, members, remote, rank, has_abandoned_sends: false.into() };
+        let roster = Roster {
+            network,
+            context,
+            members,
+            remote,
+            rank,
+            has_abandoned_sends: false.into(),
+            health: Watch::default(),
+        };
         Self {
             router: Router::new(roster, node),
             tags: Tags::OWN,
@@ -89,6 +97,13 @@ impl Team {
             background: OnceLock::new(),
             ledger: Default::default(),
         }
+    }
+
+    /// Has every call fail once `health` shows an interruption, which the engine does as it closes the team's context.
+    #[must_use]
+    pub fn watching(mut self, health: Arc<Health>) -> Self {
+        self.router.roster.health = Watch(Some(health));
+        self
     }
 
     /// A team of the same processes whose calls, one at a time, are independent of this team's. Persistent
@@ -105,11 +120,11 @@ impl Team {
     }
 
     fn with_tags(&self, tags: Tags) -> Self {
-        let Roster { network, context, members, remote, rank, .. } = &self.router.roster;
-        Self {
-            tags,
-            ..Self::on((*network, self.router.node), members.clone(), remote.clone(), *rank, *context)
-        }
+        let Roster { network, context, members, remote, rank, health, .. } = &self.router.roster;
+        let mut team =
+            Self::on((*network, self.router.node), members.clone(), remote.clone(), *rank, *context);
+        (team.tags, team.router.roster.health) = (tags, health.clone());
+        team
     }
 
     /// The local group.
@@ -151,7 +166,8 @@ impl Team {
     /// Performs `call`, as its future is polled. The future must be polled to its end.
     #[inline]
     pub fn perform<'a>(&'a self, ticket: Ticket, call: &'a Call) -> impl Future<Output = Result> + Send + 'a {
-        Portable(self.router.perform(self.tags.of(ticket.number) as i32, ticket.turn, call))
+        let algorithm = self.router.perform(self.tags.of(ticket.number) as i32, ticket.turn, call);
+        Performance { roster: &self.router.roster, algorithm }
     }
 
     /// Performs `call` and waits for it. Reports of a hang show `name`.
@@ -243,19 +259,28 @@ fn count(counter: &AtomicU64) -> u64 {
     number
 }
 
-/// An algorithm's future, which any thread may poll.
-struct Portable<F>(F);
+/// An algorithm's future, which any thread may poll, and which an interruption ends.
+struct Performance<'a, F> {
+    roster: &'a Roster,
+    algorithm: F,
+}
 
 // SAFETY: all that keeps the algorithms from being `Send` is raw pointers into buffers and shared memory, which belong
 // to no thread, and the cells of the shared memory, which belong to the call that has the turn.
-unsafe impl<F> Send for Portable<F> {}
+unsafe impl<F> Send for Performance<'_, F> {}
 
-impl<F: Future> Future for Portable<F> {
-    type Output = F::Output;
+impl<F: Future<Output = Result>> Future for Performance<'_, F> {
+    type Output = Result;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<F::Output> {
-        // SAFETY: the field never moves.
-        unsafe { self.map_unchecked_mut(|portable| &mut portable.0) }.poll(context)
+    fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<Result> {
+        let roster = self.roster;
+        match roster.health.interruption() {
+            // SAFETY: the field never moves.
+            None => unsafe { self.map_unchecked_mut(|this| &mut this.algorithm) }.poll(context),
+            // Messages that were matched go on using the buffers until they have moved.
+            Some(_) if roster.network.has_pending_in(roster.context) => Poll::Pending,
+            Some(cause) => Poll::Ready(Err(cause.into())),
+        }
     }
 }

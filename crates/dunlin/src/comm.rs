@@ -46,7 +46,7 @@ impl Comm {
 
     /// The same ranks, with a space of messages of their own.
     pub fn duplicate(&self) -> Result<Comm> {
-        self.in_turn(|comm| Ok(Self::new(comm.dup())))
+        self.in_turn(|comm| comm.check_health().map(|()| Self::new(comm.dup())))
     }
 
     /// A communicator for each `color`, whose ranks are ordered by `key` and then by their rank here.

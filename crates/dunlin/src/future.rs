@@ -152,7 +152,7 @@ impl<T: Data> Flight<T> {
     /// Whether the operation is over.
     fn advance(&mut self) -> bool {
         if let Stage::Started(request) = &self.stage {
-            let Some(completion) = request.as_ref().poll() else { return false };
+            let Some(completion) = request.as_ref().finish() else { return false };
             self.stage = Stage::Complete(completion.into_result().map_err(crate::job::contain));
         }
         true

@@ -34,6 +34,7 @@ mod address;
 mod coll;
 mod comm;
 mod data;
+mod fault;
 mod future;
 mod job;
 pub mod op;

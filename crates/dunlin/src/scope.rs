@@ -176,8 +176,14 @@ impl<'scope> Scope<'scope, '_> {
     #[inline(never)]
     fn wait_all(&self) -> Result<()> {
         let _span = span!("MPI_Waitall");
-        let failures = Requests(Held(&mut self.requests.borrow_mut())).wait_all(|_, _| {});
-        failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(contain(error)))
+        let mut requests = self.requests.borrow_mut();
+        let failures = Requests(Held(&mut requests)).wait_all(|_, _| {});
+        // A wildcard receive that a death has interrupted is still posted, and the scope's borrows end here.
+        let settle = |(index, error): (usize, _)| {
+            requests[index].take().map_or(Some(error), |request| request.wait("MPI_Waitall").error)
+        };
+        let errors: Vec<_> = failures.into_iter().filter_map(settle).collect();
+        errors.into_iter().next().map_or(Ok(()), |error| Err(contain(error)))
     }
 
     #[cold]

@@ -32,6 +32,13 @@ pub(crate) struct Actives<T> {
 }
 
 impl<T> Actives<T> {
+    /// With one handler set, which does not poll.
+    pub fn with(number: u8, handler: Handler<T>) -> Self {
+        let mut handlers = [None; HANDLERS];
+        handlers[usize::from(number)] = Some(handler);
+        Self { handlers, chores: Vec::new(), transfer_handler: None, transfers_under_way: 0 }
+    }
+
     pub fn has_chores(&self) -> bool {
         !self.chores.is_empty()
     }
@@ -41,19 +48,8 @@ impl<T> Actives<T> {
     }
 }
 
-impl<T> Default for Actives<T> {
-    fn default() -> Self {
-        Self {
-            handlers: [None; HANDLERS],
-            chores: Vec::new(),
-            transfer_handler: None,
-            transfers_under_way: 0,
-        }
-    }
-}
-
 impl<T: Transport> Engine<T> {
-    /// Sets handler `number`, which is below 16, before any peer can send to it. The runtime uses 15.
+    /// Sets handler `number`, before any peer can send to it. The engine uses 14, and the runtime 15, the last.
     ///
     /// # Safety
     /// The handler never polls the engine or its transport, which would free the payload that it was lent.

@@ -14,7 +14,9 @@ impl<T: Transport> Engine<T> {
         for (_, request) in self.requests.iter().filter(|(_, request)| !request.is_done()) {
             let Request { peer, len, role, .. } = *request;
             let (queue, peer, bytes) = match (role, request.phase) {
-                (Role::Receive, Phase::Waiting) => (&mut queues.posted, None, request.buffer.len()),
+                (Role::Receive, Phase::Waiting | Phase::Interrupted) => {
+                    (&mut queues.posted, None, request.buffer.len())
+                }
                 (Role::Receive, _) => (&mut queues.receiving, Some(peer), len),
                 (Role::Send(_), Phase::Waiting | Phase::Streaming) => (&mut queues.parked, Some(peer), len),
                 (Role::Send(_), _) => (&mut queues.sending, Some(peer), len),
@@ -40,10 +42,11 @@ impl<T: Transport> Engine<T> {
         (messages.filter(|message| message.point_to_point).collect(), requests.count())
     }
 
-    /// The peers whose polls would move something of this rank's: a message that is under way, or parked packets.
+    /// The peers whose polls would move something of this rank's: a message that is under way, parked packets, or an agreement.
     pub fn awaited_peers(&self) -> BTreeSet<Peer> {
         let under_way = self.requests.iter().filter(|(_, request)| request.is_under_way());
-        under_way.map(|(_, request)| request.peer).chain(self.endpoints.backlog().iter().copied()).collect()
+        let parked = self.endpoints.backlog().iter().copied();
+        under_way.map(|(_, request)| request.peer).chain(parked).chain(self.awaited_voters()).collect()
     }
 
     /// How many receives are posted, messages unexpected, and requests in use.

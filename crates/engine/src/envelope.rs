@@ -12,7 +12,7 @@ pub const ANY_TAG: i32 = -2;
 pub struct Context(pub u64);
 
 impl Context {
-    const LANE_BITS: u32 = 2;
+    pub(crate) const LANE_BITS: u32 = 2;
     const ALLOCATED: u64 = 1 << 63;
     /// For the runtime's own messages.
     pub const RUNTIME: Self = Self::predefined(u32::MAX).lane(1);
@@ -85,6 +85,10 @@ pub enum Outcome {
     Cancelled,
     /// This process failed before the message had moved.
     Failed(Peer),
+    /// The lane was closed before the message was matched.
+    Revoked,
+    /// This process has failed, and may be the one that a wildcard receive waits for. The receive stays posted.
+    FailurePending(Peer),
 }
 
 impl Status {

@@ -21,6 +21,7 @@
 //! | `flow::Flow` | the budget for unexpected data |
 //! | `rendezvous::Rendezvous` | the gets, puts and fragments of long messages |
 //! | `epoch::Epoch` | this rank's part in job-wide drains and in the search for stalls |
+//! | `fault::Faults` | the failures, revocations and agreements of each communicator |
 //! | `offload::Offload` | the receives that a fabric matches |
 
 mod active;
@@ -28,8 +29,10 @@ mod dump;
 mod endpoint;
 mod envelope;
 mod epoch;
+mod fault;
 mod flow;
 mod matching;
+mod members;
 mod membership;
 mod offload;
 mod pool;
@@ -39,6 +42,7 @@ mod rendezvous;
 mod request;
 mod send;
 pub mod sim;
+mod tree;
 mod wire;
 
 use std::collections::VecDeque;
@@ -50,7 +54,9 @@ pub use self::active::{Active, Handler, TransferHandler};
 pub use self::endpoint::Counters;
 pub use self::envelope::{ANY_SOURCE, ANY_TAG, Context, Envelope, Mode, Outcome, Pattern, Status};
 pub use self::epoch::{Certainty, Purpose, Stance};
+pub use self::fault::{Decision, Health, Interruption, Roll};
 pub use self::matching::MessageId;
+pub use self::members::Members;
 pub use self::receive::Receipt;
 pub use self::request::RequestId;
 
@@ -63,6 +69,9 @@ pub struct Engine<T> {
     rendezvous: rendezvous::Rendezvous,
     epoch: epoch::Epoch,
     offload: Option<Box<offload::Offload>>,
+    faults: fault::Faults,
+    /// The contexts whose receives need more than the queues: all under offload, and otherwise those with a fault.
+    special: fault::Filter,
     actives: active::Actives<T>,
     notices: VecDeque<Notice>,
     identity: Identity,
@@ -92,6 +101,8 @@ pub enum Notice {
     Stalled(Certainty),
     /// The epoch for [`Purpose::Suspend`] has drained the network. Nothing is sent until [`Engine::resume`].
     Drained,
+    /// This process has been sent something that it should act on even if it computes.
+    Summon(Peer),
 }
 
 /// Access to an engine that others may use between calls: the process's own, or a simulated rank's.
@@ -112,8 +123,10 @@ impl<T: Transport> Engine<T> {
             flow,
             rendezvous: rendezvous::Rendezvous::new(identity.rank, settings),
             epoch: epoch::Epoch::new(identity),
+            special: if offload.is_some() { fault::Filter::ALL } else { fault::Filter::default() },
             offload,
-            actives: active::Actives::default(),
+            faults: fault::Faults::new(settings.fault_tolerance),
+            actives: active::Actives::with(Self::FAULT_HANDLER, Self::handle_fault_packet),
             notices: VecDeque::new(),
             identity,
             standard_mode: if settings.strict { Mode::Synchronous } else { Mode::Standard },

@@ -9,10 +9,13 @@ use crate::{Engine, Notice, Peer, Transport};
 impl<T: Transport> Engine<T> {
     /// Drops all packets for a process that has exited in good order. What it sent can still be received.
     pub fn disconnect(&mut self, peer: Peer) {
-        self.endpoints.close(peer, State::Departed);
+        if self.endpoints.state(peer) == State::Open {
+            self.endpoints.close(peer, State::Departed);
+            self.handle_gone(peer, false);
+        }
     }
 
-    /// Disconnects ranks of the job that have exited, and has epochs do without them. All remaining ranks must be given
+    /// Disconnects ranks of the job that have exited or failed, and has epochs do without them. All remaining ranks must be given
     /// the same sets in the same order; each may repeat the one before.
     pub fn exclude(&mut self, ranks: impl IntoIterator<Item = Peer> + Clone) {
         ranks.clone().into_iter().for_each(|rank| self.disconnect(rank));

@@ -8,7 +8,6 @@ use crate::active::ABOVE;
 use crate::endpoint::State;
 use crate::flow::Account;
 use crate::receive::Delivery;
-use crate::request::Phase;
 use crate::wire::{self, Eager, Range, Rts};
 use crate::{Busy, Engine, Peer, RequestId, Transport};
 
@@ -76,6 +75,12 @@ impl<T: Transport> Engine<T> {
                 self.rendezvous.handle_transferred(&mut self.endpoints, &mut self.requests, token, succeeded);
             }
             Event::Matched(token) => self.handle_matched(token),
+            // No launcher tells of the processes of other jobs.
+            Event::Failed { peer: Some(peer), .. }
+                if peer.0 >= self.identity.size && self.faults.is_tolerant =>
+            {
+                self.declare_failed(peer)
+            }
             Event::Failed { peer, cause } => self.handle_failure(peer, cause),
         }
     }
@@ -209,6 +214,8 @@ impl<T: Transport> Engine<T> {
         let (range, word) = (Range::decode(&head), head.words[0]);
         match head.kind {
             wire::EAGER | wire::SYNC => _ = self.handle_eager(Eager::decode(peer, &head, data), None),
+            // The rest of such a message may never come, and agreements rely on the dead staying silent.
+            wire::RTS | wire::ACTIVE if self.endpoints[peer].has_failed() => {}
             wire::RTS => {
                 let (rts, key) = Rts::decode(data)?;
                 self.handle_rts(peer, wire::envelope(&head), rts, key);
@@ -226,7 +233,12 @@ impl<T: Transport> Engine<T> {
             }
             wire::ACTIVE => self.handle_active(peer, &head, data)?,
             wire::CANCEL => self.handle_cancel(peer, RequestId::from_raw(word as u32)),
-            wire::CTS | wire::PUT | wire::FIN | wire::CANCELLED => {
+            wire::CANCELLED => {
+                self.moved(range.send, peer, true, 0).filter(|_| !self.endpoints[peer].has_failed())?;
+                let phase = self.withdrawn(range.send);
+                self.rendezvous.abort(&mut self.endpoints, &mut self.requests, range.send, phase);
+            }
+            wire::CTS | wire::PUT | wire::FIN => {
                 self.moved(range.send, peer, true, range.len)
                     .filter(|_| !self.endpoints[peer].has_failed())?;
                 let Self { rendezvous, endpoints, requests, .. } = self;
@@ -238,8 +250,7 @@ impl<T: Transport> Engine<T> {
                         range,
                         bytemuck::try_pod_read_unaligned(data).ok()?,
                     ),
-                    wire::FIN => rendezvous.account_send(endpoints, requests, range.send, range.len),
-                    _ => rendezvous.abort(endpoints, requests, range.send, Phase::Cancelled),
+                    _ => rendezvous.account_send(endpoints, requests, range.send, range.len),
                 }
             }
             wire::PUT_DONE | wire::PUT_FAILED => {

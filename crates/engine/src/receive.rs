@@ -7,7 +7,7 @@ use dunlin_transport::{self as transport, Head, Link, Packet, Region};
 use crate::matching::{Body, Key, Message, charge};
 use crate::request::{Phase, Request, Role};
 use crate::wire::{self, Eager, Range, Rts};
-use crate::{Engine, Envelope, MessageId, Pattern, Peer, RequestId, Status, Transport};
+use crate::{Engine, Envelope, MessageId, Outcome, Pattern, Peer, RequestId, Status, Transport};
 
 /// How far [`Engine::try_recv`] came.
 pub enum Receipt {
@@ -31,8 +31,8 @@ pub(crate) enum Delivery {
 impl<T: Transport> Engine<T> {
     #[inline(always)]
     pub fn irecv(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
-        let pattern = Key::from(&pattern);
-        if self.unexpected.is_empty() && self.offload.is_none() {
+        let (context, pattern) = (pattern.context, Key::from(&pattern));
+        if self.unexpected.is_empty() && !self.special.may_hold(context) {
             self.requests.post(pattern, buffer.clone())
         } else {
             self.irecv_after_search(pattern, &buffer.clone())
@@ -43,7 +43,10 @@ impl<T: Transport> Engine<T> {
     /// posted receives. While there is no input, it looks again up to `spins` times.
     #[inline(always)]
     pub fn try_recv(&mut self, pattern: &Pattern, buffer: &Buffer, mut spins: u32) -> Receipt {
-        let pattern = Key::from(pattern);
+        let (context, pattern) = (pattern.context, Key::from(pattern));
+        if self.special.may_hold(context) {
+            return Receipt::Posted(self.irecv_after_search(pattern, &buffer.clone()));
+        }
         if let Some(message) = self.unexpected.find(pattern) {
             let Message { key, signature, len, .. } = self.unexpected[message];
             return match self.recv_unexpected(message, &buffer.clone()) {
@@ -51,7 +54,7 @@ impl<T: Transport> Engine<T> {
                 None => Receipt::Received(Status::of(&key.envelope(signature), len, buffer.len())),
             };
         }
-        if self.endpoints.has_pending_work || self.offload.is_some() {
+        if self.endpoints.has_pending_work {
             return Receipt::Posted(self.post(pattern, &buffer.clone()));
         }
         while !self.endpoints.transport.has_input() {
@@ -91,6 +94,18 @@ impl<T: Transport> Engine<T> {
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         let message = self.find_for_probe(&pattern)?;
         Some(self.unexpected[message].status())
+    }
+
+    /// [`probe`](Self::probe), or else the [obstacle](Self::obstacle) to waiting for a message.
+    #[inline(always)]
+    pub fn probe_or_fail(&mut self, pattern: Pattern) -> Option<Result<Status, Outcome>> {
+        self.probe(pattern).map(Ok).or_else(|| self.obstacle(pattern).map(Err))
+    }
+
+    /// [`claim`](Self::claim), or else the [obstacle](Self::obstacle) to waiting for a message.
+    #[inline(always)]
+    pub fn claim_or_fail(&mut self, pattern: Pattern) -> Option<Result<(MessageId, Status), Outcome>> {
+        self.claim(pattern).map(Ok).or_else(|| self.obstacle(pattern).map(Err))
     }
 
     /// Like [`probe`](Self::probe), but takes the message out of matching.
@@ -159,6 +174,7 @@ impl<T: Transport> Engine<T> {
         if rts.has(Rts::STREAMED) {
             let id = self.start_unexpected_receive(message, true);
             self.expect_stream(id, rts.send);
+            self.drop_if_closed(message);
         } else if rts.has(Rts::HELD) {
             self.flow.hold(peer, self.unexpected.serial(message), message);
             self.feed(peer, charge(len));
@@ -235,7 +251,9 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(crate) fn cancel_receive(&mut self, id: RequestId) {
-        if self.requests[id].phase == Phase::Waiting && !self.recall_from_matcher(id) {
+        if matches!(self.requests[id].phase, Phase::Waiting | Phase::Interrupted)
+            && !self.recall_from_matcher(id)
+        {
             self.requests.unpost(id);
             self.requests.end(id, Phase::Cancelled);
         }
@@ -278,27 +296,46 @@ impl<T: Transport> Engine<T> {
         let id = self.requests.post(pattern, buffer.clone());
         if self.offload.is_some() {
             self.offload_receive(id);
+        } else if self.special.may_hold(pattern.pattern().context) {
+            self.interrupt(id);
         }
         id
     }
 
     #[inline(always)]
     fn find_for_probe(&mut self, pattern: &Pattern) -> Option<MessageId> {
-        let message = self.unexpected.find(Key::from(pattern));
+        let (context, pattern) = (pattern.context, Key::from(pattern));
+        if self.special.may_hold(context) {
+            self.find_special(pattern)
+        } else {
+            self.unexpected.find(pattern)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_special(&mut self, pattern: Key) -> Option<MessageId> {
+        let message = self.find_unless_closed(pattern);
         if message.is_none() && self.offload.is_some() {
             self.sweep_until_next_receive();
         }
         message
     }
 
+    #[inline(always)]
+    fn find_unless_closed(&mut self, pattern: Key) -> Option<MessageId> {
+        if self.is_closed(pattern.pattern().context) { None } else { self.unexpected.find(pattern) }
+    }
+
     #[inline(never)]
     fn keep_eager(&mut self, peer: Peer, key: Key, (signature, waiting): (u32, RequestId), data: &[u8]) {
-        self.unexpected.push_eager(Eager { peer, key, signature, waiting, data });
+        let message = self.unexpected.push_eager(Eager { peer, key, signature, waiting, data });
+        self.drop_if_closed(message);
     }
 
     #[inline(never)]
     fn irecv_after_search(&mut self, pattern: Key, buffer: &Buffer) -> RequestId {
-        let Some(message) = self.unexpected.find(pattern) else { return self.post(pattern, buffer) };
+        let Some(message) = self.find_unless_closed(pattern) else { return self.post(pattern, buffer) };
         self.dequeue(message);
         self.irecv_dequeued(message, buffer)
     }

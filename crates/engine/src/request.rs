@@ -59,6 +59,8 @@ pub(crate) enum Phase {
     Free,
     /// A receive without a message, or a send whose envelope has not left.
     Waiting,
+    /// A wildcard receive that is posted, and whose sender may have failed.
+    Interrupted,
     /// A send with `MORE` packets to go.
     Streaming,
     Moving,
@@ -71,6 +73,7 @@ pub(crate) enum Phase {
     Sent,
     Cancelled,
     Failed,
+    Revoked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,6 +134,8 @@ impl Request {
             Phase::Sent => Status::EMPTY,
             Phase::Cancelled => Status { outcome: Outcome::Cancelled, ..Status::EMPTY },
             Phase::Failed => Status { outcome: Outcome::Failed(self.peer), ..Status::EMPTY },
+            Phase::Revoked => Status { outcome: Outcome::Revoked, ..Status::EMPTY },
+            Phase::Interrupted => Status { outcome: Outcome::FailurePending(self.peer), ..Status::EMPTY },
             _ => return None,
         })
     }
@@ -385,16 +390,20 @@ impl<T: Transport> Engine<T> {
         self.requests.get(id).is_some_and(|request| request.phase == Phase::Waiting || request.is_under_way())
     }
 
-    /// The status of a request that is done.
+    /// The status of a request that is done, or that a [failure](Outcome::FailurePending) keeps from waiting.
     #[inline]
     pub fn peek(&self, id: RequestId) -> Option<Status> {
         if id == RequestId::DONE { Some(Status::EMPTY) } else { self.requests[id].status() }
     }
 
-    /// Like [`peek`](Self::peek), but a request that is done is freed.
+    /// Like [`peek`](Self::peek), but the request is freed. A wildcard receive that cannot wait fails.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Status> {
-        let status = self.peek(id)?;
+        let mut status = self.peek(id)?;
+        if let Outcome::FailurePending(peer) = status.outcome {
+            self.cancel_receive(id);
+            status.outcome = Outcome::Failed(peer);
+        }
         if id != RequestId::DONE {
             self.requests.remove(id);
         }
@@ -445,7 +454,8 @@ impl<T: Transport> Engine<T> {
     /// The other end of a request that is done, unless it was cancelled.
     pub fn peer_of(&self, id: RequestId) -> Option<Peer> {
         let request = self.requests.get(id)?;
-        (request.is_done() && request.phase != Phase::Cancelled).then_some(request.peer)
+        (request.is_done() && !matches!(request.phase, Phase::Cancelled | Phase::Revoked))
+            .then_some(request.peer)
     }
 
     /// Whether a detached send may still read its buffer.

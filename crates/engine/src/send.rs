@@ -93,6 +93,11 @@ impl<T: Transport> Engine<T> {
     ) -> RequestId {
         let (envelope, len) = (key.envelope(signature), buffer.len());
         let id = self.requests.insert(Role::Send(mode), buffer.clone());
+        if self.is_closed(envelope.context) {
+            self.requests[id].describe(peer, &envelope, len);
+            self.requests.end(id, Phase::Revoked);
+            return id;
+        }
         let has_left = mode == Mode::Synchronous
             && signature == 0
             && self.send_short(peer, Eager::head(&envelope, id), buffer, pace);
@@ -197,7 +202,7 @@ impl<T: Transport> Engine<T> {
         if phase == Phase::Waiting {
             let ordered = &mut self.endpoints.outbox(peer).ordered;
             ordered.retain(|parked| !matches!(parked, Ordered::Send(send) if *send == id));
-            self.requests.end(id, Phase::Cancelled);
+            self.requests.end(id, self.withdrawn(id));
         } else if phase != Phase::Streaming || role == Role::Send(Mode::Synchronous) {
             // Should the request end first and its id be used again, that RTS comes after this packet.
             self.endpoints.post_ordered(peer, wire::word(wire::CANCEL, id.to_raw().into()), &[]);

@@ -4,6 +4,7 @@
 //! the seed, which a failure prints.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -34,6 +35,9 @@ struct State {
     away_until: Cell<u64>,
     generation: Cell<u64>,
     notices: RefCell<Vec<Notice>>,
+    is_dead: Cell<bool>,
+    /// The deaths that it has yet to hear of, each with the tick at which it will.
+    news: RefCell<VecDeque<(u64, Peer)>>,
 }
 
 /// One simulated rank.
@@ -53,7 +57,8 @@ impl Simulation {
         let state = |rank| {
             let identity = Identity { job: seed, rank: Peer(rank), size: ranks as u32 };
             let engine = RefCell::new(Engine::new(world.endpoint(Peer(rank)), identity, settings));
-            State { engine, away_until: Cell::new(0), generation: Cell::new(0), notices: RefCell::default() }
+            let (away_until, generation, notices, is_dead, news) = Default::default();
+            State { engine, away_until, generation, notices, is_dead, news }
         };
         Self { ranks: (0..ranks as u32).map(state).collect(), world, seed, stall_ticks: 100 }
     }
@@ -66,8 +71,20 @@ impl Simulation {
         Rank { state: &self.ranks[rank], world: &self.world }
     }
 
-    /// Runs `program` on every rank until all have ended. A rank that has ended still polls, as one in
-    /// `MPI_Finalize` does.
+    /// Stops a rank for good. As under the launcher, all others hear of the deaths in one order, each after its own
+    /// `delay`.
+    pub fn kill(&self, rank: usize, mut delay: impl FnMut() -> u64) {
+        self.rank(rank).exit();
+        if !self.ranks[rank].is_dead.replace(true) {
+            self.world.kill(Peer(rank as u32));
+            for state in &self.ranks {
+                state.news.borrow_mut().push_back((self.world.now() + delay(), Peer(rank as u32)));
+            }
+        }
+    }
+
+    /// Runs `program` on every rank until all have ended or died, and gives the results of the living. A rank that has
+    /// ended still polls, as one in `MPI_Finalize` does.
     pub fn run<'a, F: Future + 'a>(
         &'a self,
         mut program: impl FnMut(Rank<'a>) -> F,
@@ -85,8 +102,10 @@ impl Simulation {
             for (rank, runner) in runners.iter_mut().enumerate() {
                 runner.step(self.rank(rank), self.stall_ticks)?;
             }
-            if runners.iter().all(|runner| runner.output.is_some()) {
-                return Ok(runners.into_iter().flat_map(|runner| runner.output).collect());
+            if runners.iter().zip(&self.ranks).all(|(runner, it)| runner.output.is_some() || it.is_dead.get())
+            {
+                let living = runners.into_iter().zip(&self.ranks).filter(|(_, state)| !state.is_dead.get());
+                return Ok(living.flat_map(|(runner, _)| runner.output).collect());
             }
             let now = self.world.now();
             assert!(
@@ -110,9 +129,15 @@ impl<F: Future> Runner<F> {
     /// One tick of one rank.
     fn step(&mut self, rank: Rank<'_>, stall_ticks: u64) -> Result<(), Deadlock> {
         let (now, state) = (rank.world.now(), rank.state);
-        if now < state.away_until.get() {
+        if state.is_dead.get() || now < state.away_until.get() {
             self.since = if state.away_until.get() == u64::MAX { self.since } else { now };
             return Ok(());
+        }
+        while let Some((_, peer)) = state.news.borrow_mut().pop_front_if(|(due, _)| *due <= now) {
+            rank.with(|engine| {
+                engine.declare_failed(peer);
+                engine.exclude([peer]);
+            });
         }
         // The program goes first, so that a blocking receive can be the one to poll its message.
         loop {
@@ -123,9 +148,12 @@ impl<F: Future> Runner<F> {
                 self.output = Some(output);
                 rank.stir();
             }
-            if !rank.with(Engine::progress) || now < state.away_until.get() {
+            if state.is_dead.get() || !rank.with(Engine::progress) || now < state.away_until.get() {
                 break;
             }
+        }
+        if state.is_dead.get() {
+            return Ok(());
         }
         let engine = &mut *state.engine.borrow_mut();
         let seen = (engine.activity(), state.generation.get());
@@ -141,6 +169,7 @@ impl<F: Future> Runner<F> {
             match notice {
                 Notice::Failed { cause, .. } => panic!("{cause}"),
                 Notice::Stalled(_) => return Err(Deadlock),
+                Notice::Summon(_) => {}
                 notice => state.notices.borrow_mut().push(notice),
             }
         }

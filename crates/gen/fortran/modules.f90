@@ -76,3 +76,12 @@ module mpi_f08
 
 @F08 INTERFACES@
 end module
+
+! Programs that were written for Open MPI look for the extensions in these.
+module mpi_ext
+  use mpi
+end module
+
+module mpi_f08_ext
+  use mpi_f08
+end module

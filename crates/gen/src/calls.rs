@@ -35,7 +35,7 @@ const CALLBACK_TABLE: &str = include_str!("../api/callbacks.api");
 pub(crate) static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
     let chapters = chapters!(
         p2p request partitioned datatype coll op group comm attr topo env errors info session dynamic win io
-        tool convert extension
+        tool convert fault extension
     );
     chapters.into_iter().flat_map(|(chapter, table)| Call::parse_table(chapter, table)).collect()
 });
@@ -95,7 +95,7 @@ pub(crate) fn callback_names() -> impl Iterator<Item = (&'static str, bool)> {
 /// compiler.
 pub(crate) fn of(abi: Abi) -> impl Iterator<Item = &'static Call> {
     CALLS.iter().filter(move |call| {
-        abi != Abi::Standard || !(call.has_fortran_types() || call.chapter == "extension")
+        abi != Abi::Standard || !(call.has_fortran_types() || matches!(call.chapter, "fault" | "extension"))
     })
 }
 

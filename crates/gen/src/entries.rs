@@ -86,8 +86,8 @@ pub(crate) fn is_profiled(call: &Call) -> bool {
 fn site(call: &Call) -> String {
     let sampling = if call.chapter == "io" { ".unsampled()" } else { "" };
     format!(
-        "static SITE: capi::observer::Site = capi::observer::Site::new(\"MPI_{}\"){sampling};\n",
-        call.name
+        "static SITE: capi::observer::Site = capi::observer::Site::new({:?}){sampling};\n",
+        crate::calls::c_name(call.name, false)
     )
 }
 
@@ -204,6 +204,7 @@ impl<'a> Entry<'a> {
             _ if kind.name == "Request" && param.is_indirect() && *direction != Direction::Out => {
                 format!("arg::Requests::<A>::new({name}, {}, {name:?})", self.length(param))
             }
+            _ if param.is_stored && *direction == Direction::InOut => format!("Ok::<_, capi::Error>({name})"),
             _ if param.is_array() || param.is_stored => return self.add_array(param),
             _ if !param.is_indirect() => format!("arg::read{of_kind}({name}.into(), {name:?})"),
             _ => return self.add_pointer(param),

@@ -50,6 +50,8 @@ pub(crate) struct Plan {
     /// Whether to say so if no rank starts the library.
     pub verbose: bool,
     pub fanout: usize,
+    /// Whether the job goes on when a rank or a host dies.
+    pub tolerates_failures: bool,
     pub launch_timeout: Duration,
     pub host_timeout: Duration,
     pub kill_grace: Duration,
@@ -118,7 +120,8 @@ impl Plan {
         let settings = &first.settings.launch;
         let (port, count) = (first.settings.tcp.first_port as u32, first.settings.tcp.port_count as u32);
         let ports = if port == 0 { 0..1 } else { port..(port + count).min(1 << 16) };
-        let verbose = first.settings.runtime.verbose;
+        let (verbose, tolerates_failures) =
+            (first.settings.runtime.verbose, first.settings.engine.fault_tolerance);
         let placement = Placement::new(options, settings.launcher)?;
 
         let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
@@ -162,7 +165,9 @@ impl Plan {
             executable: executable(options.prefix.as_deref())?,
             redirect: settings.redirect,
             verbose,
-            fanout: settings.launch_fanout,
+            // With every agent below the root, none is cut off by the loss of another.
+            fanout: if tolerates_failures { usize::MAX } else { settings.launch_fanout },
+            tolerates_failures,
             launch_timeout: settings.launch_timeout,
             host_timeout: settings.host_timeout,
             kill_grace: settings.kill_grace,

@@ -36,6 +36,7 @@ pub enum Up {
     /// A rank waits in a fence.
     Fence {
         generation: u32,
+        rank: u32,
     },
     Publish {
         rank: u32,
@@ -65,6 +66,12 @@ pub enum Up {
         text: String,
     },
     Failed(Failure),
+    /// These ranks are dead, in a job that tolerates that. The status counts only if no rank survives.
+    Died {
+        ranks: Vec<u32>,
+        status: u8,
+        message: String,
+    },
     /// These agents have nothing left running, or are lost.
     Idle(Range<u32>),
 }
@@ -90,6 +97,8 @@ pub enum Down {
         generation: u32,
         ranks: Vec<Range<u32>>,
     },
+    /// All the ranks that have died.
+    Died(Vec<Range<u32>>),
     Order(Order),
     /// Pass this signal on.
     Signal(i32),

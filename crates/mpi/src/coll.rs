@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 pub use dunlin_coll::{Blocks, Call, Root, Shares};
-use dunlin_coll::{Difference, Team, Ticket};
+use dunlin_coll::{Cause, Difference, Team, Ticket};
 use dunlin_datatype::{Buffer, Reduction};
 use dunlin_runtime::Threads;
 
@@ -117,7 +117,11 @@ fn threads_for(call: &Call) -> Threads {
 impl From<dunlin_coll::Error> for Error {
     #[cold]
     fn from(error: dunlin_coll::Error) -> Self {
-        let class = match error.difference() {
+        let difference = match error.cause() {
+            Cause::Disagreement(_, difference) => difference,
+            Cause::Interrupted(cause) => return (*cause).into(),
+        };
+        let class = match difference {
             Difference::Kind(_) => ErrorClass::NotSame,
             Difference::Root(_) => ErrorClass::Root,
             Difference::Length([ours, theirs]) if theirs > ours => ErrorClass::Truncate,

@@ -109,7 +109,7 @@ impl std::error::Error for Error {}
 
 macro_rules! classes {
     ($($variant:ident = $value:literal, $name:literal, $meaning:literal;)+) => {
-        /// The predefined error classes, numbered as in the standard ABI.
+        /// The predefined error classes, numbered as in the standard ABI. Those of ULFM have MPICH's numbers.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(i32)]
         pub enum ErrorClass {
@@ -204,6 +204,9 @@ classes! {
     Session = 60, "MPI_ERR_SESSION", "invalid session";
     Errhandler = 61, "MPI_ERR_ERRHANDLER", "invalid error handler";
     Abi = 62, "MPI_ERR_ABI", "ABI property already set";
+    ProcFailed = 101, "MPIX_ERR_PROC_FAILED", "a process has failed";
+    ProcFailedPending = 102, "MPIX_ERR_PROC_FAILED_PENDING", "a process has failed, and the request stays pending";
+    Revoked = 103, "MPIX_ERR_REVOKED", "the communicator has been revoked";
     ToolCannotInit = 1001, "MPI_T_ERR_CANNOT_INIT", "the tool interface cannot be initialised";
     ToolNotAccessible = 1002, "MPI_T_ERR_NOT_ACCESSIBLE", "not accessible at this time";
     ToolNotInitialized = 1003, "MPI_T_ERR_NOT_INITIALIZED", "the tool interface is not initialised";

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::p2p::{Route, check_tag};
 use crate::request::{Operation, RequestRef, State};
-use crate::{ANY_SOURCE, Comm, Completion, Request, RequestId, Result, Status, TAG_UB, contexts};
+use crate::{ANY_SOURCE, Comm, Completion, Error, Request, RequestId, Result, Status, TAG_UB, contexts};
 
 /// The sender's first message.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -26,7 +26,7 @@ struct Plan {
 }
 
 /// Plans travel in the communicator's private context, with sources above the ranks that its other uses have.
-const PLAN_SOURCES: i32 = 1 << 30;
+const PLAN_SOURCES: i32 = dunlin_engine::Roll::SOURCE_FLAG;
 
 impl Comm {
     /// `parts` are the partitions, all of one length.
@@ -102,7 +102,8 @@ impl RequestRef<'_> {
         let Receiver { comm, parts, inbox } =
             receiver.ok_or_else(|| error!(Request, "it is not a partitioned receive"))?;
         let index = check_partition(partition, *parts).map_err(|error| error.on(comm.identity()))?;
-        Ok(runtime::test(|| inbox.collect(index, *parts).then_some(())).is_some())
+        let has_arrived = runtime::test(|| inbox.collect(index, *parts).then_some(())).is_some();
+        fault(comm, comm.peers().get(inbox.status.source as usize)).map_or(Ok(has_arrived), Err)
     }
 }
 
@@ -140,17 +141,20 @@ impl Operation for Sender {
     fn state(&self) -> State {
         let mut round = self.round.lock();
         let Some(round) = round.as_mut() else { return State::Inactive };
+        if fault(&self.comm, self.peer).is_some() {
+            round.sending.iter().for_each(|&id| runtime::enter().cancel(id));
+        }
         while round.sending.pop_if(|&mut id| RequestRef::Transfer(id).poll().is_some()).is_some() {}
         if round.unready == 0 && round.sending.is_empty() { State::Done } else { State::Pending }
     }
 
     fn peek(&self) -> Completion {
-        Completion::EMPTY
+        Completion { error: fault(&self.comm, self.peer), ..Completion::EMPTY }
     }
 
     fn finish(&self) -> Completion {
         *self.round.lock() = None;
-        Completion::EMPTY
+        self.peek()
     }
 
     fn describe(&self) -> String {
@@ -267,11 +271,20 @@ impl Inbox {
     }
 }
 
+impl Receiver {
+    fn fault(&self) -> Option<Error> {
+        fault(&self.comm, self.comm.peers().get(self.inbox.status.source as usize))
+    }
+}
+
 impl Operation for Receiver {
     fn state(&self) -> State {
         let mut round = self.inbox.round.lock();
         let Some(round) = round.as_mut() else { return State::Inactive };
         let Some(plan) = self.inbox.plan.get() else { return State::Pending };
+        if self.fault().is_some() {
+            round.receives.iter().flatten().flatten().for_each(|&id| runtime::enter().cancel(id));
+        }
         while round.collected < plan.parts {
             if !self.inbox.take(round, plan, round.collected) {
                 return State::Pending;
@@ -288,7 +301,7 @@ impl Operation for Receiver {
             || error!(Truncate, "the partitioned send has {sent} bytes, but the buffer holds only {room}");
         Completion {
             status: Status { bytes: sent.min(room), ..self.inbox.status },
-            error: (sent > room).then(|| error().on(self.comm.identity())),
+            error: self.fault().or_else(|| (sent > room).then(|| error().on(self.comm.identity()))),
         }
     }
 
@@ -325,6 +338,11 @@ fn trade(plan: Plan, begin: impl FnOnce(&Buffer) -> RequestId, then: impl FnOnce
         let _ = RequestRef::Transfer(id).completion().await;
         then(place[0]);
     }));
+}
+
+/// The partitions travel in a context of their own, which no failure or revocation closes. So each end gives up by itself.
+fn fault(comm: &Comm, peer: Option<Peer>) -> Option<Error> {
+    comm.check_peer(peer?).err().map(|error| error.on(comm.identity()))
 }
 
 fn check_count(parts: usize) -> Result<()> {

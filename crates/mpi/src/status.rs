@@ -1,6 +1,6 @@
 //! The status of a finished operation (MPI 5.0, section 3.2.5).
 
-use crate::{ANY_SOURCE, ANY_TAG, Error, PROC_NULL, Result};
+use crate::{ANY_SOURCE, ANY_TAG, Error, ErrorClass, PROC_NULL, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -39,6 +39,18 @@ impl Completion {
     #[inline(always)]
     pub(crate) fn reloaded(self) -> Self {
         Self { status: self.status, error: self.error }
+    }
+
+    /// Whether this only tells that a wildcard receive may wait for a dead process. The request is then still active.
+    #[inline(always)]
+    pub fn stays_pending(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.class() == ErrorClass::ProcFailedPending)
+    }
+
+    /// Of such a receive, which another thread has seen to be matched since its state was asked for.
+    #[cold]
+    pub(crate) fn still_pending() -> Self {
+        Err::<(), _>(error!(ProcFailedPending, "a process has failed that may have been the sender")).into()
     }
 
     #[inline]

@@ -16,9 +16,7 @@ const BTLS: [(&str, &[&str]); 3] = [
 ];
 
 /// Switches that cannot be honoured when they are on, and why.
-const REFUSED: [(&str, &str); 6] = [
-    ("mpi_ft_enable", "a failed rank always ends the job"),
-    ("orte_enable_recovery", "a failed rank always ends the job"),
+const REFUSED: &[(&str, &str)] = &[
     ("orte_allowed_exit_without_sync", "a rank that exits without MPI_Finalize has failed"),
     ("opal_cuda_support", "buffers in GPU memory are not supported"),
     ("mpi_cuda_support", "buffers in GPU memory are not supported"),

@@ -141,11 +141,14 @@ fn open_mpis_names_are_mapped_passed_over_or_refused() {
         ("pml", "^ucx"),
         ("pml_ob1_free_list_max", "-1"),
         ("coll_hcoll_enable", "0"),
-        ("mpi_ft_enable", "0"),
+        ("pml_monitoring_enable", "0"),
     ] {
         assert_eq!(mca(name, value), Ok(Settings::default()), "{name}");
     }
     assert!(
-        mca("mpi_ft_enable", "1").unwrap_err().to_string().contains("mpi_ft_enable=1, from the flag --mca")
+        mca("pml_monitoring_enable", "1")
+            .unwrap_err()
+            .to_string()
+            .contains("pml_monitoring_enable=1, from the flag --mca")
     );
 }

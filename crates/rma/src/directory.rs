@@ -30,6 +30,8 @@ pub struct Directory<S = ()> {
     /// Empty in a large team.
     descriptors: Vec<Descriptor>,
     maps_all: bool,
+    /// Whether all ranks have come to the end of the exchange in the same way.
+    is_exchanged: bool,
     /// Last, so that it outlives the member that points into it.
     segment: Segment,
 }
@@ -51,7 +53,8 @@ pub enum ExchangeError {
 }
 
 impl<S: Default> Directory<S> {
-    /// Collective. If some rank has no segment, all fail. `key` is the same on all ranks, and no other directory's.
+    /// Collective. If some rank has no segment, all fail. `key` is the context of the segments'
+    /// communicator, or else the same on all ranks and no other directory's.
     pub fn exchange(
         team: &Team,
         call: &'static str,
@@ -76,6 +79,7 @@ impl<S: Default> Directory<S> {
             key: key.0,
             descriptors: Vec::new(),
             maps_all: false,
+            is_exchanged: false,
             segment,
         });
         let failed = if size <= dunlin_params::get().rma.allgather_ranks {
@@ -92,6 +96,7 @@ impl<S: Default> Directory<S> {
             team.allreduce(call, &mut failed, u64::min)?;
             Some(failed[0] as usize).filter(|&failed| failed < size)
         };
+        directory.iter_mut().for_each(|directory| directory.is_exchanged = true);
         directory.filter(|_| failed.is_none()).ok_or(ExchangeError::NoSegment(failed.unwrap_or(rank)))
     }
 
@@ -148,6 +153,9 @@ impl<S: Default> Directory<S> {
 
 impl<S> Drop for Directory<S> {
     fn drop(&mut self) {
+        let scope = dunlin_engine::Context(self.key);
+        self.segment.quarantine =
+            (!self.is_exchanged || dunlin_runtime::enter().is_troubled(scope)).then_some(scope);
         if self.descriptors.is_empty() {
             state::with(|state, _| state.segments.published.remove(&self.key));
         }
@@ -158,7 +166,7 @@ fn new_chunk<S>(len: usize) -> Chunk<S> {
     (0..len).map(|_| OnceLock::new()).collect()
 }
 
-/// Asks `peer` for its descriptor, in pieces that fit any packet. If it has withdrawn its segment, the result is empty.
+/// Asks `peer` for its descriptor, in pieces that fit any packet. If it has withdrawn its segment or died, the result is empty.
 fn look_up(peer: Peer, key: u64) -> Descriptor {
     const PIECE: usize = dunlin_engine::Link::MIN_FRAGMENT;
     let (context, mut descriptor) = (Context::new(Delivery::OnCompletion), Descriptor::zeroed());
@@ -170,7 +178,5 @@ fn look_up(peer: Peer, key: u64) -> Descriptor {
     }
     let why =
         || Blocked::new("a one-sided operation", format!("for the address of rank {}'s memory", peer.0));
-    // Nothing that this context sent can be refused.
-    let _ = context.quiet(Some(peer), why);
-    descriptor
+    context.quiet(Some(peer), why).map_or(Descriptor::zeroed(), |()| descriptor)
 }

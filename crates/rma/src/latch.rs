@@ -1,11 +1,14 @@
 //! The lock that lets many elements of shared memory be updated with plain vector instructions.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::{Backoff, CachePadded};
+use dunlin_runtime::{Peer, failure};
 
 const LINE: usize = 64;
+/// How often a waiter yields before it looks whether the holder has died, which takes a system call.
+const WAITS_PER_INQUEST: u32 = 4096;
 
 /// A spin lock, and the cache lines that are spared it. Zeroed memory is an open latch.
 ///
@@ -15,7 +18,8 @@ const LINE: usize = 64;
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct Latch {
-    closed: CachePadded<AtomicBool>,
+    /// One more than the rank that holds it, or 0.
+    closed: CachePadded<AtomicU32>,
     /// The bits of [`Spared`]. They change only with the latch closed.
     spared: CachePadded<AtomicU64>,
 }
@@ -44,14 +48,21 @@ impl Latch {
     pub(crate) fn hold(&self, update: impl FnOnce(Spared)) {
         // A holder needs nothing from us but, if it was preempted, our CPU. The caller may hold the engine.
         let (closed, backoff) = (&self.closed, Backoff::new());
+        let me = dunlin_runtime::rank().unwrap_or_default() + 1;
+        let (mut from, mut waits) = (0, 0u32);
         // Acquires what the last holder released below.
-        while closed.swap(true, Acquire) {
-            while closed.load(Relaxed) {
+        while let Err(holder) = closed.compare_exchange(from, me, Acquire, Relaxed) {
+            from = 0;
+            while from == 0 && holder != 0 && closed.load(Relaxed) == holder {
                 backoff.snooze();
+                waits = waits.wrapping_add(1);
+                if waits.is_multiple_of(WAITS_PER_INQUEST) && failure::has_died(Peer(holder - 1)) {
+                    from = holder;
+                }
             }
         }
         update(Spared(self.spared.load(Relaxed)));
-        closed.store(false, Release);
+        closed.store(0, Release);
     }
 }
 

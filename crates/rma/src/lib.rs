@@ -30,26 +30,38 @@ mod wire;
 /// What `order` and `lock::word` are built on. `tests/loom.rs` compiles those two against loom's instead.
 use std::sync::atomic as sync;
 
+use dunlin_engine::Peer;
+
 pub use atomics::{Atomic, Word};
 pub use context::{Context, Delivery, Ticket};
 pub use directory::{Directory, ExchangeError, Member};
 pub use lock::LockMode;
 pub use operation::{Deferred, Operation};
-pub use segment::{Memory, Segment};
+pub use segment::{Memory, Segment, may_end_abruptly};
 pub use target::{Place, Target, can_map};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// An access that was refused. Nothing outside the exposed memory was touched.
+/// An access that was refused, and so touched nothing outside the exposed memory, or whose target has died. It is one
+/// word wide, so that a result fits in registers.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-#[expect(clippy::box_collection, reason = "one word wide, so that a result fits in registers")]
-pub struct Error(Box<String>);
+#[error("{}", .0.0)]
+pub struct Error(Box<(String, Option<Peer>)>);
 
 impl Error {
+    /// The target, if its death is the cause.
+    pub fn failed_peer(&self) -> Option<Peer> {
+        self.0.1
+    }
+
     #[cold]
     fn new(message: String) -> Self {
-        Self(Box::new(message))
+        Self(Box::new((message, None)))
+    }
+
+    #[cold]
+    fn failed(peer: Peer) -> Self {
+        Self(Box::new((format!("process {} has failed", peer.0), Some(peer))))
     }
 
     #[cold]

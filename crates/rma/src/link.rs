@@ -168,6 +168,9 @@ impl Link {
     #[inline(always)]
     pub(crate) fn active(&mut self, engine: &mut Engine) -> usize {
         self.settle(engine);
+        if !self.active.is_empty() && engine.has_failed(self.peer) {
+            (self.answered, self.active) = Default::default();
+        }
         self.active.len()
     }
 
@@ -182,12 +185,14 @@ impl Link {
         ping
     }
 
-    /// The outcome of the requests up to `number`, once they are complete.
+    /// The outcome of the requests up to `number`, once they are complete or never will be.
     #[inline(always)]
     pub(crate) fn outcome(&mut self, engine: &mut Engine, number: u64) -> Option<Result<()>> {
         self.settle(engine);
-        (self.completed >= number)
-            .then(|| if self.refusal.is_empty() { Ok(()) } else { Err(self.take_refusal()) })
+        if self.completed < number {
+            return engine.has_failed(self.peer).then(|| Err(Error::failed(self.peer)));
+        }
+        Some(if self.refusal.is_empty() { Ok(()) } else { Err(self.take_refusal()) })
     }
 
     pub(crate) fn has_unconfirmed_writes(&mut self, engine: &mut Engine) -> bool {

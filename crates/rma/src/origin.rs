@@ -41,6 +41,7 @@ impl Context {
         if place.len > ALWAYS_COPIED
             && place.layout.is_none()
             && place.len >= dunlin_params::get().rma.bulk_size
+            && !crate::segment::may_end_abruptly()
         {
             return self.transfer_bulk(kind, target, place, local);
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use dunlin_engine::Context;
 use dunlin_runtime::network::Cacheable;
 use dunlin_transport::{Access, Key, Peer, Region, Transport};
 use hashbrown::HashMap;
@@ -37,6 +38,23 @@ pub struct Segment {
     pub(crate) control: Arc<ControlBlock>,
     /// Lets a fabric keep each range registered, by its start.
     cacheable: Mutex<BTreeMap<usize, Cacheable>>,
+    /// What keeps the memory in place.
+    backing: Option<Box<dyn Send + Sync>>,
+    /// Set if a failure has kept the members of this communicator from agreeing that they have finished with it.
+    pub(crate) quarantine: Option<Context>,
+}
+
+/// What is kept of a segment that others may still be accessing, until all have freed its communicator.
+struct Quarantined {
+    scope: Context,
+    id: u32,
+    _memory: (Arc<ControlBlock>, Option<Box<dyn Send + Sync>>),
+}
+
+/// Whether a failure may have an owner withdraw its segment while others still use it. Memory that the program owns
+/// is then reached only by requests, which the owner can refuse.
+pub fn may_end_abruptly() -> bool {
+    dunlin_runtime::failure::is_tolerated()
 }
 
 /// What another process must know to reach a segment.
@@ -96,6 +114,7 @@ enum Bounds {
 pub(crate) struct Segments {
     by_id: Vec<Option<Exposed>>,
     free: Vec<u32>,
+    quarantined: Vec<Quarantined>,
     /// What peers may ask for, by the key of its directory.
     pub published: HashMap<u64, Descriptor>,
 }
@@ -122,10 +141,17 @@ impl Segment {
         Self::new(everything, Bounds::Attached(Attached::default()), tag)
     }
 
+    /// Keeps `backing` for as long as any process may access the memory.
+    #[must_use]
+    pub fn backed_by(mut self, backing: impl Send + Sync + 'static) -> Self {
+        self.backing = Some(Box::new(backing));
+        self
+    }
+
     /// Pins the memory, and lets other nodes put and get by RDMA, if the network can. Otherwise they send requests.
     #[must_use]
     pub fn with_rdma(mut self) -> Self {
-        if self.base != 0 && self.descriptor.len > 0 && !self.has_rdma() {
+        if self.base != 0 && self.descriptor.len > 0 && !self.has_rdma() && !may_end_abruptly() {
             // SAFETY: the memory stays valid until the segment is dropped, which withdraws the key.
             let key =
                 unsafe { dunlin_runtime::network::expose_segment(self.base as *mut u8, self.descriptor.len) };
@@ -138,7 +164,11 @@ impl Segment {
     /// Lets the node's ranks, of which `neighbour` is one, copy through the kernel what they cannot map.
     pub(crate) fn allow_kernel_copy(&mut self, neighbour: Peer) {
         let Descriptor { data, len, .. } = self.descriptor;
-        if self.base != 0 && data.extent.len == 0 && len >= dunlin_params::get().rma.bulk_size {
+        if self.base != 0
+            && data.extent.len == 0
+            && len >= dunlin_params::get().rma.bulk_size
+            && !may_end_abruptly()
+        {
             let mut engine = dunlin_runtime::enter();
             engine.link(neighbour);
             // SAFETY: the memory outlives the directory through which the others learn the key.
@@ -193,6 +223,7 @@ impl Segment {
 
     fn new(memory: Memory, bounds: Bounds, tag: usize) -> Result<Self> {
         mapped::adopt_thread();
+        release_quarantined();
         let control = Allocation::zeroed(Layout::new::<Control>());
         let control = Arc::new(ControlBlock(control.map_err(|error| Error::new(error.to_string()))?));
         let has_shared_atomics = memory.location.is_some() || memory.has_direct_atomics;
@@ -215,7 +246,14 @@ impl Segment {
             fabric_key: Key::default(),
             node_key: Key::default(),
         };
-        Ok(Self { descriptor, base: memory.base.expose_provenance(), control, cacheable: Mutex::default() })
+        Ok(Self {
+            descriptor,
+            base: memory.base.expose_provenance(),
+            control,
+            cacheable: Mutex::default(),
+            backing: None,
+            quarantine: None,
+        })
     }
 
     fn allow_caching(&self, base: *mut u8, len: usize) {
@@ -241,11 +279,31 @@ impl Drop for Segment {
             dunlin_runtime::network::withdraw_segment(self.descriptor.fabric_key);
         }
         let SegmentId(id) = self.descriptor.id;
+        let kept = self.quarantine.map(|scope| Quarantined {
+            scope,
+            id,
+            _memory: (self.control.clone(), self.backing.take()),
+        });
         state::with(|state, _| {
             state.segments.by_id[id as usize] = None;
-            state.segments.free.push(id);
+            match kept {
+                Some(kept) => state.segments.quarantined.push(kept),
+                None => state.segments.free.push(id),
+            }
         });
+        release_quarantined();
     }
+}
+
+fn release_quarantined() {
+    // Freeing memory may take the engine, so it comes afterwards.
+    let _released: Vec<_> = state::with(|state, engine| {
+        let Segments { quarantined, free, .. } = &mut state.segments;
+        quarantined
+            .extract_if(.., |kept| !engine.has_scope(kept.scope))
+            .inspect(|kept| free.push(kept.id))
+            .collect()
+    });
 }
 
 impl ControlBlock {

@@ -39,10 +39,14 @@ pub fn summon(peer: Peer) {
     }
 }
 
-/// Whether `peer` is a rank of this node that has left the library and then exited, so that its helper's socket is gone.
+/// Whether `peer` is a rank of this node that has left the library and then exited.
 pub(crate) fn has_exited(peer: Peer) -> bool {
-    memory::local(peer).is_some_and(|local| node().control_block(local).has_left())
-        && knock(peer).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    memory::local(peer).is_some_and(|local| node().control_block(local).has_left()) && is_gone(peer)
+}
+
+/// Whether a rank of this node, which is known to have started, has no helper any more.
+pub(crate) fn is_gone(peer: Peer) -> bool {
+    knock(peer).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 pub(crate) fn start() -> io::Result<()> {

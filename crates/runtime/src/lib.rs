@@ -5,6 +5,7 @@
 
 mod blocking;
 mod diagnosis;
+pub mod failure;
 mod helper;
 mod life;
 mod lock;

@@ -12,7 +12,7 @@ use dunlin_transport::shm::{self, Node};
 use parking_lot::Mutex;
 
 use crate::network::Network;
-use crate::{Blocked, Engine, enter, helper, lock, progress, recv, send, stall, wait};
+use crate::{Blocked, Engine, enter, failure, helper, lock, progress, recv, send, stall, wait};
 
 /// The children of each rank in the tree of the last barrier.
 const RADIX: u32 = 32;
@@ -151,6 +151,7 @@ fn open(options: Options) -> Result<(), Error> {
     let identity = Identity { job: job.id, rank: Peer(job.rank), size: job.size };
     let mut engine = Engine::new(network, identity, &settings.engine);
     stall::prepare(&mut engine);
+    failure::prepare(&mut engine)?;
     // SAFETY: `OPENED` runs this function once.
     unsafe { lock::install(engine) };
     crate::profile::start();
@@ -171,6 +172,9 @@ fn settle(why: impl Fn() -> Blocked) {
 fn barrier(why: impl Fn() -> Blocked + Copy) {
     let Job { rank, size, .. } = *job();
     let context = Context::RUNTIME;
+    if failure::is_tolerated() {
+        return drop(failure::agree(context.lane(0), 0, &why));
+    }
     let tell = |to| {
         let envelope = Envelope { context, source: rank as i32, tag: 0, signature: 0 };
         send(Peer(to), envelope, &Buffer::EMPTY, Mode::Standard, why);

@@ -1,7 +1,6 @@
 //! What the launcher tells a rank: the orders of `dunlin dump`, `suspend` and `resume`, and which ranks have exited.
 //! The helper thread acts on them. A rank that has left the library still does, for as long as its process lives.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,8 +9,9 @@ use dunlin_engine::{Purpose, Transport};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
+use crate::failure::handle_gone;
 use crate::life::node;
-use crate::{Engine, Guard, Peer, abort, enter, job, progress, state, summon};
+use crate::{Guard, Peer, abort, enter, job, progress, state, summon};
 
 /// The gap between fruitless polls of a network that is being drained.
 const DRAIN_TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 300_000 };
@@ -25,8 +25,8 @@ pub(crate) fn obey(control: &Control) -> Result<()> {
         Directive::Order(Order::Stacks) => show_stacks(control),
         Directive::Order(Order::Suspend) => suspend(control),
         Directive::Order(Order::Resume) => control.answer(Order::Resume, &Value::Null),
-        Directive::Departed(ranks) => {
-            exclude(&mut enter(), &ranks);
+        Directive::Gone(ranks) => {
+            handle_gone(&mut enter(), &ranks);
             Ok(())
         }
     }
@@ -38,12 +38,6 @@ pub(crate) fn drained() {
 
 fn show_stacks(control: &Control) -> Result<()> {
     control.answer(Order::Stacks, &json!(dunlin_stack::of_all_threads()))
-}
-
-fn exclude(engine: &mut Engine, ranks: &[Range<u32>]) {
-    engine.exclude(ranks.iter().cloned().flatten().map(Peer));
-    // A wait for room at one of them is over.
-    node().wake_self();
 }
 
 /// Drains the network and keeps the engine, with every endpoint closed, until the order to resume.
@@ -58,7 +52,7 @@ fn suspend(control: &Control) -> Result<()> {
                 control.answer(Order::Dump, &json!({ "error": "the rank is suspended" }))?
             }
             Directive::Order(Order::Stacks) => show_stacks(control)?,
-            Directive::Departed(ranks) => exclude(&mut engine, &ranks),
+            Directive::Gone(ranks) => handle_gone(&mut engine, &ranks),
         }
     }
     engine.transport().reopen().unwrap_or_else(|cause| abort(1, &format!("cannot resume: {cause}")));
@@ -103,7 +97,7 @@ fn drain(control: &Control) -> Result<(Guard, bool)> {
             Directive::Order(Order::Dump) => control.answer(Order::Dump, &json!(state::snapshot()))?,
             Directive::Order(Order::Stacks) => show_stacks(control)?,
             Directive::Order(order) => is_resumed = order == Order::Resume,
-            Directive::Departed(ranks) => exclude(&mut enter(), &ranks),
+            Directive::Gone(ranks) => handle_gone(&mut enter(), &ranks),
         }
     }
 }

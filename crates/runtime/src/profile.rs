@@ -30,11 +30,15 @@ pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
         let json = serde_json::to_vec(&own).expect("a record has only plain values");
         return mail::send(Peer(0), mail::PROFILE, &json, why);
     }
-    let fetch = |rank: u32| -> Record {
-        serde_json::from_slice(&mail::receive(Peer(rank), mail::PROFILE, why))
-            .expect("a rank of this job made it")
+    let fetch = |rank: u32| -> Option<Record> {
+        let json = mail::receive(Peer(rank), mail::PROFILE, why)?;
+        Some(serde_json::from_slice(&json).expect("a rank of this job made it"))
     };
-    let records: Vec<_> = std::iter::once(own).chain((1..job().size).map(fetch)).collect();
+    let Some(records) =
+        std::iter::once(Some(own)).chain((1..job().size).map(fetch)).collect::<Option<Vec<_>>>()
+    else {
+        return eprintln!("dunlin: there is no profile, since a rank has died");
+    };
     let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
     eprint!(
         "{}",

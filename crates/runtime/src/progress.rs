@@ -125,6 +125,7 @@ fn heed(engine: &mut Engine) {
             Notice::BudgetRaised => stall::budget_raised(engine),
             Notice::Stalled(certainty) => stall::stalled(certainty),
             Notice::Drained => orders::drained(),
+            Notice::Summon(peer) => helper::summon(peer),
         }
     }
 }

@@ -21,7 +21,8 @@ pub(crate) fn start() {
 /// Collective over the job. Rank 0 fetches and writes one rank's events at a time.
 pub(crate) fn finish(own: Timeline, why: impl Fn() -> Blocked + Copy) {
     if job().rank != 0 {
-        return serve(&own, why);
+        serve(&own, why);
+        return;
     }
     let path = &dunlin_params::get().runtime.trace;
     // The other ranks are served even after an error, since they wait for that.
@@ -37,9 +38,14 @@ pub(crate) fn finish(own: Timeline, why: impl Fn() -> Blocked + Copy) {
     for rank in 1..job().size {
         let shift = *shifts.entry(job().nodes.node_of(rank)).or_insert_with(|| clock_shift(Peer(rank), why));
         mail::send(Peer(rank), mail::TRACE, &shift.to_le_bytes(), why);
-        dropped += number(&mail::receive(Peer(rank), mail::TRACE, why)).expect("a count") as u64;
+        let receive = || mail::receive(Peer(rank), mail::TRACE, why);
+        let Some((count, events)) = receive().zip(receive()) else {
+            eprintln!("dunlin: the timeline lacks the ranks from {rank} on, since a rank has died");
+            break;
+        };
+        dropped += number(&count).expect("a count") as u64;
         write(b",\n");
-        write(&mail::receive(Peer(rank), mail::TRACE, why));
+        write(&events);
     }
     write(b"\n]}\n");
     match (file, dropped) {
@@ -52,16 +58,17 @@ pub(crate) fn finish(own: Timeline, why: impl Fn() -> Blocked + Copy) {
 }
 
 /// Answers each empty message with the time, and then the shift of this host's clock with the events.
-fn serve(own: &Timeline, why: impl Fn() -> Blocked + Copy) {
+fn serve(own: &Timeline, why: impl Fn() -> Blocked + Copy) -> Option<()> {
     let send = |bytes: &[u8]| mail::send(Peer(0), mail::TRACE, bytes, why);
     let shift = loop {
-        match number(&mail::receive(Peer(0), mail::TRACE, why)) {
+        match number(&mail::receive(Peer(0), mail::TRACE, why)?) {
             Some(shift) => break shift,
             None => send(&trace::now().to_le_bytes()),
         }
     };
     send(&own.dropped.to_le_bytes());
     send(&own.to_json(job().rank, shift));
+    Some(())
 }
 
 /// What to add to a time of `peer` to get this rank's. The error is at most half the quickest round trip.
@@ -69,11 +76,11 @@ fn clock_shift(peer: Peer, why: impl Fn() -> Blocked + Copy) -> i64 {
     let measure = |_| {
         let asked = trace::now();
         mail::send(peer, mail::TRACE, &[], why);
-        let theirs = number(&mail::receive(peer, mail::TRACE, why)).expect("a time");
+        let theirs = number(&mail::receive(peer, mail::TRACE, why)?).expect("a time");
         let round_trip = trace::now() - asked;
-        (round_trip, asked + round_trip / 2 - theirs)
+        Some((round_trip, asked + round_trip / 2 - theirs))
     };
-    (0..ROUND_TRIPS).map(measure).min().map_or(0, |(_, shift)| shift)
+    (0..ROUND_TRIPS).filter_map(measure).min().map_or(0, |(_, shift)| shift)
 }
 
 fn number(bytes: &[u8]) -> Option<i64> {

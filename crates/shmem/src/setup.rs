@@ -146,6 +146,7 @@ fn start(level: i32) -> Result<(), String> {
     // At any level, a thread that makes no call may write a variable that another waits for.
     let options = Options { abi: "openshmem", threads: true };
     dunlin_runtime::start(options).map_err(|error| error.to_string())?;
+    dunlin_runtime::failure::require_all_ranks("OpenSHMEM");
     counts.0 += 1;
     if counts.0 == 1 {
         counts.1 += 1;

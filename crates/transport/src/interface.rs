@@ -73,6 +73,9 @@ pub trait Transport {
     #[inline]
     unsafe fn expect(&mut self, _peer: Peer, _head: Head, _place: Region) {}
 
+    /// Gives up on a process that has died. Its transfers end as failed, and nothing waits for it any more.
+    fn forget(&mut self, _peer: Peer) {}
+
     /// Pushes out what is queued, and tells whether all of it has left this process.
     fn flush(&mut self) -> bool {
         true

@@ -22,6 +22,7 @@ pub fn install(prefix: &Path, profile: &str, abis: &[Abi]) -> Result<()> {
     for (abi, library) in libraries {
         shared_library(&prefix, &built(profile), library.package, library.soname, library.other_sonames)?;
         prefix.write(format!("{}/mpif.h", library.include), &header(abi))?;
+        prefix.write(format!("{}/mpif-ext.h", library.include), "! mpif.h declares the extensions too.\n")?;
         prefix.write(library.source(), &modules(abi))?;
         if output(Command::new("gfortran").arg("--version")).is_ok() {
             precompile(&prefix, abi, &library)?;

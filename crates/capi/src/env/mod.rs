@@ -75,7 +75,8 @@ pub fn finalized() -> Result<bool> {
 }
 
 /// The whole job ends, whatever the communicator, and even if there is none yet.
-pub fn abort(_: impl FnOnce() -> Result<&'static Comm>, code: i32) -> Result<()> {
+pub fn abort(comm: impl FnOnce() -> Result<&'static Comm>, code: i32) -> Result<()> {
+    comm().inspect(|comm| comm.abort_if_alone(code)).ok();
     dunlin_mpi::abort(code, &format!("MPI_Abort was called with error code {code}"))
 }
 

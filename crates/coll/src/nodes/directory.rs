@@ -7,7 +7,7 @@ use std::ops::Range;
 use dunlin_boot::NodeMap;
 use dunlin_transport::Peer;
 
-use crate::members::Members;
+use crate::Members;
 use crate::subgroup::Subgroup;
 
 /// The nodes as one rank sees them.

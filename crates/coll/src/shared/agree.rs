@@ -5,14 +5,12 @@ use dunlin_runtime::memory::Extent;
 
 use super::node::Node;
 use super::pool::Mapped;
-use super::ring::MAX_PAYLOAD;
+use super::pool::Proposed;
+use super::ring::MAX_RANKS;
 use super::segment::Segment;
 use crate::error::Result;
 use crate::message;
 use crate::subgroup::Subgroup;
-
-/// With more ranks on a node, a payload could not hold a cache line for each.
-const MAX_RANKS: usize = MAX_PAYLOAD / 64;
 
 /// What a rank tells the others when they set up a segment.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -34,20 +32,19 @@ pub(super) async fn segment(group: Subgroup<'_>, node: &'static dyn Node) -> Res
         has_ring: own.is_some().into(),
         is_oversubscribed: node.is_oversubscribed().into(),
     };
-    match (own, map_others(group, node, proposal).await) {
-        (Some(own), Ok(Some((mut rings, is_oversubscribed)))) => {
+    let mut own = Proposed(node.pool(), own);
+    let agreed = map_others(group, node, proposal).await?;
+    Ok(match (own.1.take(), agreed) {
+        (Some(own), Some((mut rings, is_oversubscribed))) => {
             rings.insert(group.rank, own);
             // SAFETY: each rank has taken an empty ring from its pool for this segment.
-            Ok(Some(unsafe { Segment::new(group, node, rings, is_oversubscribed) }))
+            Some(unsafe { Segment::new(group, node, rings, is_oversubscribed) })
         }
-        (own, outcome) => {
-            if let Some(own) = own {
-                // After an error, the others may believe in the segment.
-                node.pool().retire(own, if outcome.is_ok() { 0 } else { group.size });
-            }
-            outcome.map(|_| None)
+        (own, _) => {
+            own.into_iter().for_each(|own| node.pool().retire(own, Box::default()));
+            None
         }
-    }
+    })
 }
 
 /// The other ranks' rings and whether any rank finds the node oversubscribed, if all ranks could map all rings.

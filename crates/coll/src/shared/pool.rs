@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use dunlin_runtime::memory::Extent;
+use dunlin_runtime::{Peer, failure};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -37,14 +38,27 @@ impl Mapped {
         Some(Self { ring: NonNull::new(memory.start().cast())?, extent, _memory: memory })
     }
 
-    /// Tells the owner that this rank has finished with the ring.
-    pub fn detach(&self) {
-        self.get().detached.0.fetch_add(1, Release);
+    /// Tells the owner that `rank` has finished with the ring.
+    pub fn detach(&self, rank: usize) {
+        self.get().detached.0[rank / 64].fetch_or(1 << (rank % 64), Release);
     }
 
     fn get(&self) -> &Ring {
         // SAFETY: the memory is as large as a ring, aligned to a page, and mapped while `self` lives.
         unsafe { self.ring.as_ref() }
+    }
+}
+
+/// A ring that the others have been told of. If the agreement on it breaks off, they may still believe in the segment,
+/// and nobody would know when they have finished. So it is never used again.
+pub(super) struct Proposed<'a>(pub &'a Pool, pub Option<Mapped>);
+
+impl Drop for Proposed<'_> {
+    fn drop(&mut self) {
+        if let Some(ring) = self.1.take() {
+            self.0.0.lock().in_use -= 1;
+            std::mem::forget(ring);
+        }
     }
 }
 
@@ -54,8 +68,8 @@ pub(crate) struct Pool(Mutex<Stock>);
 #[derive(Default)]
 struct Stock {
     in_use: usize,
-    /// Rings of dropped teams, each with the number of ranks that must detach before it is freed.
-    retired: Vec<(Mapped, usize)>,
+    /// Rings of dropped teams, each with the ranks that must detach or die before it is freed.
+    retired: Vec<(Mapped, Box<[Peer]>)>,
     spare: Vec<Mapped>,
     /// Other ranks' rings that no team here uses.
     mappings: HashMap<Extent, Mapped>,
@@ -80,8 +94,8 @@ impl Pool {
         spare.or_else(fresh).inspect(|_| self.0.lock().in_use += 1)
     }
 
-    /// Takes back a ring, and frees it once `readers` ranks have detached: a slow one may still be reading.
-    pub(super) fn retire(&self, ring: Mapped, readers: usize) {
+    /// Takes back a ring, and frees it once the `readers` have detached: a slow one may still be reading.
+    pub(super) fn retire(&self, ring: Mapped, readers: Box<[Peer]>) {
         let mut stock = self.0.lock();
         stock.retired.push((ring, readers));
         stock.sweep();
@@ -110,8 +124,10 @@ impl Pool {
 impl Stock {
     fn sweep(&mut self) {
         // Acquires the reads that `detach` released.
-        let is_unused = |(mapped, readers): &mut (Mapped, usize)| {
-            mapped.get().detached.0.load(Acquire) >= *readers as u64
+        let is_unused = |(mapped, readers): &mut (Mapped, Box<[Peer]>)| {
+            let has_detached =
+                |rank: usize| mapped.get().detached.0[rank / 64].load(Acquire) >> (rank % 64) & 1 != 0;
+            readers.iter().enumerate().all(|(rank, &peer)| has_detached(rank) || failure::is_known_dead(peer))
         };
         for (mapped, _) in self.retired.extract_if(.., is_unused) {
             self.in_use -= 1;

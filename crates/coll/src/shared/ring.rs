@@ -25,6 +25,8 @@ const CHUNKS: usize = 32;
 /// Three payloads of this length, and the gap where the chunks wrap, fit in a ring.
 pub const MAX_PAYLOAD: usize = CHUNKS / 4 * CHUNK;
 const LINE: usize = 64;
+/// With more ranks on a node, a payload could not hold a cache line for each.
+pub const MAX_RANKS: usize = MAX_PAYLOAD / LINE;
 
 /// Memory that only its owner writes and that every rank of the team maps. All zeros is an empty ring.
 #[repr(C, align(4096))]
@@ -41,8 +43,8 @@ pub struct Ring<const N: usize = CELLS> {
     pub beacon: Apart<AtomicU64>,
     /// One more than the CPU on which the owner last waited, if the node is oversubscribed.
     pub cpu: Apart<AtomicU64>,
-    /// How many ranks will not look at this ring again. The one field that others write.
-    pub detached: Apart<AtomicU64>,
+    /// A bit for each rank that will not look at this ring again. The one field that others write.
+    pub detached: Apart<[AtomicU64; MAX_RANKS / 64]>,
 }
 
 #[repr(C, align(1024))]
@@ -128,10 +130,11 @@ impl<const N: usize> Ring<N> {
                     .into_iter()
                     .for_each(|flag| flag.write(zero()));
             }
+            (&raw mut (*ring).detached.0).write(std::array::from_fn(|_| zero()));
             (&raw mut (*ring).skipped.0).write([zero(), zero()]);
             [&raw mut (*ring).done, &raw mut (*ring).held_up_by, &raw mut (*ring).beacon]
                 .into_iter()
-                .chain([&raw mut (*ring).cpu, &raw mut (*ring).detached])
+                .chain([&raw mut (*ring).cpu])
                 .for_each(|flag| (&raw mut (*flag).0).write(zero()));
         }
     }

@@ -20,7 +20,7 @@ use super::wait::Wait;
 use crate::error::{Difference, Error, Result};
 use crate::network::until;
 use crate::signature::{Claim, Signature};
-use crate::subgroup::Subgroup;
+use crate::subgroup::{Subgroup, Watch};
 
 /// Shorter copies gain nothing from going past the cache.
 const LEAST_STREAMED: usize = 2 << 10;
@@ -44,6 +44,7 @@ pub(super) struct Segment {
     members: Box<[(Peer, u32)]>,
     node: &'static dyn Node,
     mappings: Vec<Mapped>,
+    health: Watch,
 }
 
 /// A collective's [`Signature`] and a length, as the one word that a cell has for them.
@@ -107,6 +108,7 @@ impl Segment {
             members: (0..group.size).map(|rank| (group.peer(rank), group.team_rank(rank) as u32)).collect(),
             node,
             mappings,
+            health: group.roster.health.clone(),
         }
     }
 
@@ -118,7 +120,7 @@ impl Segment {
     /// Waits for the ranks that this one is a lap ahead of.
     #[inline(never)]
     pub fn await_vacancy(&self, wait: impl Wait, step: Step) -> Option<()> {
-        wait.until(|| self.is_vacant(step).then_some(()))
+        wait.until(&self.health, || self.is_vacant(step).then_some(()))
     }
 
     /// Room for a payload of `len` bytes in `step`, once no rank needs what was there. It must then be published.
@@ -238,7 +240,7 @@ impl Segment {
         {
             return Some(value);
         }
-        wait.until(poll)
+        wait.until(&self.health, poll)
     }
 
     /// What `rank` has published in `step`, which stays until this rank finishes the step.
@@ -351,7 +353,7 @@ impl Segment {
         if before % SAMPLE_EVERY < after - before {
             let other = after / SAMPLE_EVERY * SCATTER % (self.size() - 1);
             let ring = self.of((self.rank() + 1 + other) % self.size());
-            distance.sample(|| ring.detached.0.load(Relaxed), || ring.beacon.0.load(Relaxed) != 0);
+            distance.sample(|| ring.detached.0[0].load(Relaxed), || ring.beacon.0.load(Relaxed) != 0);
         }
         self.distance.set(Some((distance, after)));
     }
@@ -359,9 +361,9 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        let (rank, size) = (self.rank(), self.size());
-        self.mappings.iter().for_each(Mapped::detach);
-        self.node.pool().retire(self.mappings.swap_remove(rank), size);
+        let (rank, readers) = (self.rank(), self.members.iter().map(|(peer, _)| *peer).collect());
+        self.mappings.iter().for_each(|ring| ring.detach(rank));
+        self.node.pool().retire(self.mappings.swap_remove(rank), readers);
         self.node.pool().unmap(std::mem::take(&mut self.mappings));
     }
 }

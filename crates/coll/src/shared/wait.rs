@@ -3,9 +3,11 @@
 use dunlin_runtime::Blocked;
 use dunlin_runtime::{spin_briefly, spin_for_running_peers};
 
+use crate::subgroup::Watch;
+
 pub(crate) trait Wait: Copy {
-    /// The value of `ready`, unless the caller gives up first.
-    fn until<R>(self, ready: impl FnMut() -> Option<R>) -> Option<R>;
+    /// The value of `ready`, unless the caller gives up first, as it does once the team is interrupted.
+    fn until<R>(self, health: &Watch, ready: impl FnMut() -> Option<R>) -> Option<R>;
 
     /// Comes before [`until`](Self::until) on an oversubscribed node. If the other ranks of this CPU wait too,
     /// yielding to them gains nothing, whereas the rank that stays can go straight on to its next collective.
@@ -34,21 +36,25 @@ pub(crate) struct NotAtAll;
 
 impl Wait for ToTheEnd<'_> {
     #[inline(always)]
-    fn until<R>(self, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
+    fn until<R>(self, health: &Watch, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
         #[inline(never)]
-        fn wait<R>(why: &dyn Fn() -> Blocked, ready: impl FnMut() -> Option<R>) -> R {
-            dunlin_runtime::wait(why, ready)
+        fn wait<R>(
+            why: &dyn Fn() -> Blocked,
+            health: &Watch,
+            mut ready: impl FnMut() -> Option<R>,
+        ) -> Option<R> {
+            dunlin_runtime::wait(why, || ready().map(Some).or_else(|| health.interruption().map(|_| None)))
         }
-        Some(match spin_briefly(&mut ready) {
-            Some(value) => value,
-            None => wait(self.0, ready),
-        })
+        match spin_briefly(&mut ready) {
+            None => wait(self.0, health, ready),
+            value => value,
+        }
     }
 }
 
 impl Wait for Briefly {
     #[inline(always)]
-    fn until<R>(self, ready: impl FnMut() -> Option<R>) -> Option<R> {
+    fn until<R>(self, _: &Watch, ready: impl FnMut() -> Option<R>) -> Option<R> {
         spin_briefly(ready)
     }
 }
@@ -56,7 +62,7 @@ impl Wait for Briefly {
 #[cfg(test)]
 impl Wait for NotAtAll {
     #[inline(always)]
-    fn until<R>(self, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
+    fn until<R>(self, _: &Watch, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
         ready()
     }
 

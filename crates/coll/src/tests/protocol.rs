@@ -25,7 +25,10 @@ fn reports(cluster: Cluster, usual: Case, odd: Case) -> Vec<Option<([usize; 2], 
         verify(process, &team, SUM).await;
         let trial = if team.rank() == 1 { odd } else { usual }.at(&team);
         let error = process.perform(&team, &trial.call).await.err();
-        error.map(|error| (error.ranks(), error.difference().clone()))
+        error.map(|error| match error.cause() {
+            crate::Cause::Disagreement(ranks, difference) => (*ranks, difference.clone()),
+            other => panic!("{other:?}"),
+        })
     })
 }
 

@@ -100,3 +100,15 @@ fn nor_does_it_on_a_thread_that_is_unwinding_already(world: &Comm) {
     let _receives = Receives(world);
     panic!("the first panic");
 }
+
+#[dunlin::test(ranks = 3)]
+fn a_revocation_ends_waits_and_the_ranks_go_on_in_a_new_communicator(world: &Comm) -> Result<()> {
+    let comm = world.duplicate()?;
+    assert_eq!(comm.agree(7 - comm.rank() as u32)?, 4);
+    if comm.rank() == 0 {
+        comm.revoke()?;
+    }
+    assert_eq!(comm.barrier().unwrap_err().class(), dunlin::ErrorClass::Revoked);
+    assert!(comm.is_revoked() && comm.failed_ranks().is_empty());
+    comm.shrink()?.barrier()
+}

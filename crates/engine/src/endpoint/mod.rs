@@ -3,19 +3,19 @@
 mod outbox;
 mod sequencer;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
 use dunlin_params::settings::engine::Engine as Settings;
 use dunlin_transport::{Head, PeerMap, Refusal, Region};
-use hashbrown::HashMap;
 
 pub(crate) use self::outbox::{Ordered, Outbox};
 use self::sequencer::Sequencer;
+use crate::fault::Filter;
 use crate::flow::Account;
 use crate::matching::charge;
 use crate::offload::Tagger;
-use crate::{Busy, Identity, Link, Pace, Payload, Peer, RequestId, Transport, wire};
+use crate::{Busy, Context, Identity, Link, Pace, Payload, Peer, RequestId, Transport, wire};
 
 /// A message is not cut into pieces smaller than this for the sake of overlap.
 const MIN_PIECE: usize = 16 << 10;
@@ -27,6 +27,9 @@ pub(crate) struct Endpoints<T> {
     pub has_pending_work: bool,
     /// While an epoch drains the network, only its own packets leave.
     pub is_paused: bool,
+    /// The contexts that are revoked, and those in which nothing leaves inline: the same, or in a pause all.
+    revoked: Filter,
+    barred: Filter,
     /// Under offload, envelopes leave through it.
     pub tagger: Option<Box<Tagger>>,
     table: PeerMap<Endpoint>,
@@ -34,7 +37,7 @@ pub(crate) struct Endpoints<T> {
     backlog: VecDeque<Peer>,
     parked_controls: usize,
     /// The peers that are gone, whether or not they have an endpoint.
-    closed: HashMap<Peer, State>,
+    closed: BTreeMap<Peer, State>,
     eager_limit: usize,
     job_size: u32,
     starting_credit: usize,
@@ -146,11 +149,13 @@ impl<T: Transport> Endpoints<T> {
             counters: Counters::default(),
             has_pending_work: false,
             is_paused: false,
+            revoked: Filter::default(),
+            barred: Filter::default(),
             tagger,
             table: PeerMap::default(),
             backlog: VecDeque::new(),
             parked_controls: 0,
-            closed: HashMap::new(),
+            closed: BTreeMap::new(),
             eager_limit: settings.eager_limit.min(payload_limit),
             job_size: identity.size,
             starting_credit,
@@ -177,7 +182,10 @@ impl<T: Transport> Endpoints<T> {
         send: impl FnOnce(&mut T, Head) -> Result<(), Busy>,
     ) -> bool {
         let Some(endpoint) = self.table.get_mut(peer) else { return false };
-        if len >= endpoint.inline_below || endpoint.credit < charge(len) || self.is_paused {
+        if len >= endpoint.inline_below
+            || endpoint.credit < charge(len)
+            || self.barred.may_hold(Context(head.words[0]))
+        {
             return false;
         }
         let sent = endpoint.send_ordered(
@@ -304,6 +312,20 @@ impl<T: Transport> Endpoints<T> {
         if let Some(endpoint) = self.table.get_mut(peer) {
             (endpoint.state, endpoint.inline_below) = (*known, 0);
         }
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        (self.is_paused, self.barred) = (is_paused, if is_paused { Filter::ALL } else { self.revoked });
+    }
+
+    pub fn set_revoked(&mut self, revoked: Filter) {
+        self.revoked = revoked;
+        self.set_paused(self.is_paused);
+    }
+
+    /// The peers that are gone, ascending, and whether each has failed.
+    pub fn gone(&self) -> impl Iterator<Item = (Peer, bool)> {
+        self.closed.iter().map(|(&peer, &state)| (peer, state == State::Failed))
     }
 
     pub fn state(&self, peer: Peer) -> State {

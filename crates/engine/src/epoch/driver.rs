@@ -82,7 +82,7 @@ impl<T: Transport> Engine<T> {
 
     /// Brings the engine up to date with whatever the epoch has just been told.
     pub(crate) fn follow_epoch(&mut self) {
-        self.endpoints.is_paused = self.epoch.is_paused;
+        self.endpoints.set_paused(self.epoch.is_paused);
         self.endpoints.has_pending_work |= !self.epoch.is_quiet();
         while let Some(verdict) = self.epoch.verdicts.pop_front() {
             match verdict {

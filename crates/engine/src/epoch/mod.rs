@@ -13,14 +13,13 @@
 //! rank has long been blocked. When ranks are excluded, all start afresh on the tree of those that are left.
 
 mod driver;
-mod tree;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::tree::Tree;
+use crate::tree::Tree;
 use crate::{Identity, Peer};
 
 /// Recoveries closer together than this make each pause twice as long as the last.
@@ -153,7 +152,7 @@ const STALLED: u32 = 6;
 impl Epoch {
     pub fn new(identity: Identity) -> Self {
         Self {
-            tree: Tree::new(identity),
+            tree: Tree::new(identity.rank, identity.size),
             is_paused: false,
             wave: Wave::default(),
             last_drain: 0,

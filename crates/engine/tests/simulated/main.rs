@@ -3,6 +3,7 @@
 //! `SEEDS=100000` runs that many random programs of each kind, and `SEED=n` replays one.
 
 mod epochs;
+mod faults;
 mod flow;
 mod membership;
 mod offload;

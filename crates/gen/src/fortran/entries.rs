@@ -96,10 +96,11 @@ pub(super) fn body(abi: Abi, procedure: Procedure) -> String {
 
 /// The source of the symbol and the profiling symbol of a procedure that takes no descriptors.
 pub(super) fn symbols(procedure: Procedure) -> String {
-    let (signature, name) = (Signature::new(procedure, "u8"), procedure.name().to_lowercase());
+    let (signature, name) =
+        (Signature::new(procedure, "u8"), crate::calls::c_name(&procedure.name(), false).to_lowercase());
     join([("", false), ("p", true)], "", |(prefix, is_profiling)| {
         format!(
-            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {prefix}mpi_{name}_({}) -> {} {{
+            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {prefix}{name}_({}) -> {} {{
                  unsafe {{ {}::<{is_profiling}>({}) }}
              }}\n",
             signature.declared(),

@@ -1,7 +1,7 @@
 //! `mpif.h` and the source of the modules.
 
 use super::{Procedure, Style, f08_style, procedures};
-use crate::calls::{CALLBACKS, Call, Direction, Param};
+use crate::calls::{CALLBACKS, Call, Direction, Param, c_name};
 use crate::constants::{CONSTANTS, Constant, handle_types};
 use crate::kinds::Rule;
 use crate::{Abi, join};
@@ -121,8 +121,8 @@ enum Module {
 }
 
 fn plain_interfaces(procedure: Procedure) -> String {
-    join(["MPI_", "PMPI_"], "", |prefix| {
-        let name = format!("{prefix}{}", procedure.name());
+    join(["", "P"], "", |prefix| {
+        let name = format!("{prefix}{}", c_name(&procedure.name(), false));
         let own = interface(&name, procedure, Module::Mpi);
         if !procedure.has_pointer_twin() {
             return format!("  interface\n{own}  end interface\n");
@@ -148,12 +148,15 @@ fn has_own_name(call: &Call) -> bool {
 fn f08_interfaces() -> String {
     join(procedures().filter(is_in_f08), "", |procedure| {
         let Procedure { call, .. } = procedure;
-        join(["MPI_", "PMPI_"], "", |prefix| {
-            let specific = interface(&format!("{prefix}{}", procedure.f08_name()), procedure, Module::F08);
+        join(["", "P"], "", |prefix| {
+            let specific = interface(
+                &format!("{prefix}{}", c_name(&procedure.f08_name(), false)),
+                procedure,
+                Module::F08,
+            );
             format!(
-                "  interface {prefix}{}{}\n{specific}  end interface\n",
-                call.name,
-                if has_own_name(call) { "_c" } else { "" }
+                "  interface {prefix}{}\n{specific}  end interface\n",
+                c_name(call.name, has_own_name(call))
             )
         })
     })
@@ -167,8 +170,8 @@ pub(crate) fn synopsis(name: &str) -> Vec<(&'static str, String)> {
         let declarations =
             join(&lines, "", |(_, text)| format!("\n    {}", text.lines().last().unwrap_or_default().trim()));
         let result = result(procedure.call).map_or(String::new(), |of| format!("{of} function "));
-        let large = if has_own_name(procedure.call) { "_c" } else { "" };
-        format!("{result}MPI_{name}{large}({}){declarations}", join(&lines, ", ", |(name, _)| (*name).into()))
+        let name = c_name(name, has_own_name(procedure.call));
+        format!("{result}{name}({}){declarations}", join(&lines, ", ", |(name, _)| (*name).into()))
     };
     let f08 =
         join(forms.iter().filter(|procedure| is_in_f08(procedure)), "\n\n", |form| show(form, Module::F08));

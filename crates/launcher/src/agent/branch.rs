@@ -127,8 +127,10 @@ impl Branch {
     fn lose(&mut self, plan: &Plan, cause: &str, ups: &mut Vec<Up>) {
         let verb = if self.greet_by.is_some() { "cannot reach" } else { "lost" };
         let host = plan.host_of(self.agents.start);
-        let ranks = dunlin_report::name_ranks(&plan.ranks_of(self.agents.start).collect::<Vec<_>>());
-        ups.push(Up::fatal(1, format!("{verb} {host}, the host of {ranks}: {cause}")));
+        let ranks: Vec<_> = plan.ranks_of(self.agents.start).collect();
+        let message = format!("{verb} {host}, the host of {}: {cause}", dunlin_report::name_ranks(&ranks));
+        let is_tolerated = plan.tolerates_failures && self.greet_by.is_none();
+        ups.push(if is_tolerated { Up::Died { ranks, status: 1, message } } else { Up::fatal(1, message) });
         self.cut(ups);
     }
 

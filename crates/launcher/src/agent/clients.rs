@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
-use dunlin_boot::protocol::{Answer, Directive, Order, Question, Reply, Request};
+use dunlin_boot::protocol::{Answer, Directive, Gone, Order, Question, Reply, Request};
 use dunlin_boot::{Job, exit_status, handover, new_node_memory, wire};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Pid, getpgid};
@@ -55,6 +55,8 @@ pub(super) struct Shared {
     fenced: HashMap<u32, Vec<u64>>,
     /// By generation, the ranks that have departed.
     departed: HashMap<u32, Vec<Range<u32>>>,
+    /// The ranks that have died.
+    failed: Vec<Range<u32>>,
     /// How many ranks have started the library.
     started: usize,
     joined: bool,
@@ -159,11 +161,26 @@ impl Node {
         self.tell_departures();
     }
 
+    pub(super) fn note_deaths(&mut self, ranks: Vec<Range<u32>>) {
+        self.shared.failed = ranks;
+        let processes = self.slots.iter_mut().filter_map(|slot| slot.process.as_mut());
+        processes.for_each(|process| process.lacks_departures = true);
+        self.tell_departures();
+    }
+
+    /// Keeps a rank that has died from holding up an order that needs all ranks in the library.
+    pub(super) fn count_as_started(&mut self, index: usize) {
+        if !self.slots[index].process.as_ref().is_some_and(RankProcess::has_started) {
+            self.set_started(self.shared.started + 1);
+        }
+    }
+
     /// A stopped rank's socket may be full. It is then tried again whenever the agent wakes.
     pub(super) fn tell_departures(&mut self) {
         for process in self.slots.iter_mut().filter_map(|slot| slot.process.as_mut()) {
             if process.lacks_departures && process.client.is_some() {
-                let notice = Directive::Departed(self.shared.departed[&process.generation].clone());
+                let departed = self.shared.departed.get(&process.generation).cloned().unwrap_or_default();
+                let notice = Directive::Gone(Gone { departed, failed: self.shared.failed.clone() });
                 process.lacks_departures = wire::send(&process.orders, &notice, &[]).is_err();
             }
         }
@@ -251,11 +268,15 @@ impl Node {
         let Some(process) = &mut self.slots[index].process else { return };
         let had_started = process.has_started();
         change(process);
-        let (has_started, was_all) = (process.has_started(), self.shared.started == self.ranks);
+        let has_started = process.has_started();
         let excused: Vec<_> = process.owed.iter().copied().filter(|&order| !process.obeys(order)).collect();
         excused.into_iter().for_each(|order| self.excuse(index, order));
-        self.shared.started = self.shared.started + usize::from(has_started) - usize::from(had_started);
-        if was_all != (self.shared.started == self.ranks) {
+        self.set_started(self.shared.started + usize::from(has_started) - usize::from(had_started));
+    }
+
+    fn set_started(&mut self, count: usize) {
+        let was_all = std::mem::replace(&mut self.shared.started, count) == self.ranks;
+        if was_all != (count == self.ranks) {
             self.ups.push(Up::Running(!was_all));
         }
     }
@@ -290,7 +311,7 @@ impl Node {
             (Request::Fence, Some(index)) => {
                 let generation = self.generation(index);
                 self.shared.fenced.entry(generation).or_default().push(id);
-                self.ups.push(Up::Fence { generation });
+                self.ups.push(Up::Fence { generation, rank: self.slots[index].source.rank });
             }
             (Request::Lookup { rank, key }, Some(index)) => {
                 ensure!(rank < self.plan.job.size, "the job has no rank {rank}");
@@ -354,7 +375,8 @@ impl Node {
         client.slot = Some(index);
 
         let (strayed, owed) = (getpgid(Some(pid)) != Ok(group), Vec::new());
-        let lacks_departures = self.shared.departed.contains_key(&generation);
+        let lacks_departures =
+            self.shared.departed.contains_key(&generation) || !self.shared.failed.is_empty();
         let process = RankProcess {
             pid,
             finalized: false,

@@ -197,6 +197,7 @@ impl Node {
             }
             Down::Fenced { generation } => self.release_fence(generation),
             Down::Departed { generation, ranks } => self.note_departures(generation, ranks),
+            Down::Died(ranks) => self.note_deaths(ranks),
             Down::Order(order) => self.relay(order),
             Down::Reply(asker, reply) => self.reply(asker.client, &reply),
             Down::Heartbeat | Down::Throttle(_) | Down::Fetched { .. } => {}
@@ -321,6 +322,14 @@ impl Node {
         slot.deadline.get_or_insert_with(|| Instant::now() + EXIT_GRACE);
         let waited = due(&mut slot.deadline);
         let finished = ended && (waited || task.is_silent());
+        // The survivors must not hear of a death while some part of the rank may still write to their memory.
+        let lingers = self.plan.tolerates_failures && process.is_some_and(RankProcess::is_running);
+        if self.plan.tolerates_failures && (lingers || vanished && waited) {
+            slot.signal(SIGKILL);
+        }
+        if lingers && !waited {
+            return;
+        }
         if (ended || waited) && !std::mem::replace(&mut slot.reported, true) {
             self.report_exit(index);
         }
@@ -357,6 +366,12 @@ impl Node {
             // That launcher has said why.
             (_, None) => String::new(),
         };
+        // A job that this one has spawned reports its own deaths, so its launcher's status is that of an abort.
+        if self.plan.tolerates_failures && !may_leave && (slot.source.spawned == 0 || signal.is_some()) {
+            let ranks = Vec::from_iter((slot.source.spawned == 0 && !finalized).then_some(rank));
+            ranks.iter().for_each(|_| self.count_as_started(index));
+            return self.ups.push(Up::Died { ranks, status: status as u8, message });
+        }
         let fatal = !finalized && !slot.is_detached && (self.plan.status_aborts || !may_leave);
         self.ups.push(Up::Failed(Failure { status: status as u8, message, fatal }));
         if may_leave && !finalized && !fatal {

@@ -104,7 +104,7 @@ const VARIABLES: &[(&[&str], Meaning)] = &[
         Unmet(flags::USE_NUMACTL),
     ),
     (&["I_MPI_GTOOL"], Unmet(flags::START_THE_TOOL)),
-    (&["I_MPI_FAULT_CONTINUE"], Unmet(flags::NO_RECOVERY)),
+    (&["I_MPI_FAULT_CONTINUE", "MPIR_CVAR_ENABLE_FT"], Switch("--enable-recovery")),
     (&["LSB_TASK_GEOMETRY"], Unmet("use -rankmap or --rankfile")),
 ];
 

@@ -89,6 +89,8 @@ flags! {
     "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" | "gpmixmca" <NAME> <VALUE>, "Set the counterpart of one of Open MPI's parameters", |p| p.mca()?;
     "tune" <FILES>, "Read Open MPI's parameters, and -x flags, from these files", |p| p.mca_named("mca_base_envar_file_prefix")?;
     "timeout" <SECONDS>, "After this long, print where each rank is, and end the job with status 110", |p| p.timeout()?;
+    "with-ft" <KIND>, "With ulfm, let the job go on when a rank dies", |p| p.fault_tolerance()?;
+    "enable-recovery" | "disable-auto-cleanup" | "dac", "", |p| p.push_setting(false, "fault_tolerance", "true");
     "profile", "Report where the time went, as text, JSON and a web page", |p| p.push_setting(false, "profile", "true");
     "trace" <FILE>, "Write a timeline of all ranks to this file, for Perfetto", |p| p.trace()?;
     "check" | "check_mpi" | "check-mpi", "Report mistakes in the program's use of MPI, with their source lines", |p| p.push_setting(false, "check", "true");
@@ -210,7 +212,8 @@ flags! {
 }
 
 pub(super) const NO_COPYING: &str = "Dunlin copies no files; use a shared file system";
-pub(super) const NO_RECOVERY: &str = "a failed rank always ends the job";
+pub(super) const NO_RESTART: &str =
+    "no rank is restarted; with --with-ft ulfm the program can spawn replacements";
 pub(super) const USE_NUMACTL: &str = "run the program under numactl";
 pub(super) const START_THE_TOOL: &str =
     "start the tool as the program, as in `mpiexec -n 2 xterm -e gdb ./a.out`";
@@ -221,10 +224,7 @@ const REFUSED: &[(&[&str], &str)] = &[
         &["ompi-server", "nameserver"],
         "names reach related jobs, and your other jobs on the same host, with no server",
     ),
-    (
-        &["enable-recovery", "disable-auto-cleanup", "dac", "with-ft", "continuous", "max-restarts"],
-        NO_RECOVERY,
-    ),
+    (&["continuous", "max-restarts"], NO_RESTART),
     (&["preload-files"], NO_COPYING),
     (&["xterm", "debug", "debugger", "tv", "gdb", "gdba", "gdb-args", "gtool", "gtoolfile"], START_THE_TOOL),
     (&["stop-on-exec", "stop-in-init", "stop-in-app"], START_THE_TOOL),

@@ -98,6 +98,15 @@ impl Parser {
         Ok(())
     }
 
+    pub(super) fn fault_tolerance(&mut self) -> Result<()> {
+        let kind = self.text()?.trim().to_ascii_lowercase();
+        let is_on =
+            matches!(kind.as_str(), "ulfm" | "mpi").then_some(true).or_else(|| dunlin_params::switch(&kind));
+        let Some(is_on) = is_on else { bail!("expected ulfm, mpi, yes or no, not {kind:?}") };
+        self.push_setting(false, "fault_tolerance", &is_on.to_string());
+        Ok(())
+    }
+
     pub(super) fn default_slots(&mut self) -> Result<()> {
         let text = self.text()?;
         self.default_slots = Some(match crate::binding::level(text.trim_end_matches('s')) {
@@ -176,8 +185,9 @@ impl Parser {
             | "fwd-environment"
             | "aggregate-help"
             | "report-child-jobs-separately" => {}
-            "notifyerrors" | "recoverable" | "autorestart" | "continuous" | "max-restarts" => {
-                ensure!(!is_on, "cannot honour {option}: {}", flags::NO_RECOVERY);
+            "notifyerrors" | "recoverable" => self.push_setting(false, "fault_tolerance", &is_on.to_string()),
+            "autorestart" | "continuous" | "max-restarts" => {
+                ensure!(!is_on, "cannot honour {option}: {}", flags::NO_RESTART);
             }
             name if name.starts_with("stop-") => bail!("cannot honour {option}: {}", flags::START_THE_TOOL),
             _ => bail!("expected one of {}, not {option:?}", RUNTIME_OPTIONS.join(", ")),

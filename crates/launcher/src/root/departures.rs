@@ -1,4 +1,5 @@
-//! Telling the ranks that run on which others have finalized and exited, as under the sessions model they may.
+//! Telling the ranks that run on which others have finalized and exited, as under the sessions model they may, and
+//! which have died.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -17,6 +18,8 @@ pub(super) struct Departures {
     /// The generations that have news.
     changed: BTreeSet<u32>,
     deadline: Option<Instant>,
+    dead: BTreeSet<u32>,
+    has_any_exited: bool,
 }
 
 impl Departures {
@@ -24,14 +27,26 @@ impl Departures {
         self.deadline
     }
 
-    /// Of a generation in which some rank still runs.
+    /// How many ranks have exited or died, of a generation in which some rank still runs.
     pub(super) fn count(&self, generation: u32) -> u32 {
-        self.exited.get(&generation).map_or(0, |exited| exited.len() as u32)
+        let exited = self.exited.get(&generation).unwrap_or(const { &BTreeSet::new() });
+        (exited.len() + self.dead.difference(exited).count()) as u32
+    }
+
+    pub(super) fn has_any_exited(&self) -> bool {
+        self.has_any_exited
+    }
+
+    /// Deaths are told at once, since the survivors wait for the news.
+    pub(super) fn record_deaths(&mut self, ranks: &[u32], downs: &mut Vec<Down>) {
+        self.dead.extend(ranks);
+        downs.push(Down::Died(ranges(&self.dead)));
     }
 
     pub(super) fn record(&mut self, generation: u32, rank: u32, size: u32) {
         let exited = self.exited.entry(generation).or_default();
         exited.insert(rank);
+        self.has_any_exited = true;
         if exited.len() == size as usize {
             self.exited.remove(&generation);
         }
@@ -45,16 +60,13 @@ impl Departures {
         }
         for generation in std::mem::take(&mut self.changed) {
             let Some(exited) = self.exited.get(&generation) else { continue };
-            let mut ranks: Vec<Range<u32>> = Vec::new();
-            for &rank in exited {
-                match ranks.last_mut() {
-                    Some(last) if last.end == rank => last.end += 1,
-                    _ => ranks.push(rank..rank + 1),
-                }
-            }
-            downs.push(Down::Departed { generation, ranks });
+            downs.push(Down::Departed { generation, ranks: ranges(exited) });
         }
     }
+}
+
+fn ranges(ranks: &BTreeSet<u32>) -> Vec<Range<u32>> {
+    dunlin_report::ranges(ranks.iter().copied()).into_iter().map(|run| *run.start()..run.end() + 1).collect()
 }
 
 #[cfg(test)]

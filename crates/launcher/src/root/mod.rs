@@ -6,7 +6,7 @@ mod orders;
 mod printer;
 mod reports;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Stdin;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -57,8 +57,8 @@ pub(crate) struct Root {
     busy: Vec<bool>,
     /// How many agents have a rank that is outside the library.
     outside: usize,
-    /// By generation, how many ranks wait in the fence.
-    fenced: HashMap<u32, u32>,
+    /// By generation, the ranks that wait in the fence.
+    fenced: HashMap<u32, HashSet<u32>>,
     departures: Departures,
     /// Whether any rank has started the library.
     joined: bool,
@@ -67,6 +67,8 @@ pub(crate) struct Root {
     absent: Option<u32>,
     /// The exit status of the first failure.
     status: Option<u8>,
+    /// That of the first death that was tolerated.
+    status_of_death: Option<u8>,
     ending: bool,
     interrupted: bool,
     /// After a signal, when to stop waiting for a reader that does not take the rest of the output.
@@ -145,6 +147,7 @@ impl Root {
             verbose: plan.verbose,
             absent: None,
             status: None,
+            status_of_death: None,
             ending: false,
             interrupted: false,
             leave_by: None,
@@ -176,7 +179,8 @@ impl Root {
                  another MPI: `dunlin doctor PROGRAM` tells why"
             );
         }
-        self.status.unwrap_or(0)
+        let has_perished = !self.departures.has_any_exited() && self.parents.is_none();
+        self.status.or(self.status_of_death.filter(|_| has_perished)).unwrap_or(0)
     }
 
     pub(crate) fn backlog(&self) -> usize {
@@ -276,8 +280,8 @@ impl Root {
             Up::Running(running) => {
                 self.outside = self.outside.saturating_add_signed(if running { -1 } else { 1 })
             }
-            Up::Fence { generation } => {
-                *self.fenced.entry(generation).or_default() += 1;
+            Up::Fence { generation, rank } => {
+                self.fenced.entry(generation).or_default().insert(rank);
                 self.review_fence(generation);
             }
             Up::Answer { order, rank, answer } => self.orders.record(order, rank, answer),
@@ -305,6 +309,7 @@ impl Root {
                     self.printer.say(&message);
                 }
             }
+            Up::Died { ranks, status, message } => self.handle_deaths(&ranks, status, &message),
             Up::Idle(agents) => self
                 .busy
                 .iter_mut()
@@ -321,10 +326,27 @@ impl Root {
         }
     }
 
+    fn handle_deaths(&mut self, ranks: &[u32], status: u8, message: &str) {
+        if self.ending {
+            return;
+        } else if self.tell_parents(message) {
+            // They have yet to meet this job, and their call fails as a whole.
+            (self.ending, self.status) = (true, Some(0));
+            return self.downs.push(Down::End(None));
+        }
+        self.departures.record_deaths(ranks, &mut self.downs);
+        self.orders.excuse(ranks);
+        self.status_of_death.get_or_insert(status);
+        let whose = if self.parents.is_some() { "in a spawned job, " } else { "" };
+        self.printer.say(&format!("{whose}{message}; the others go on"));
+        self.fenced.values_mut().for_each(|waiting| waiting.retain(|rank| !ranks.contains(rank)));
+        self.fenced.keys().copied().collect::<Vec<_>>().into_iter().for_each(|it| self.review_fence(it));
+    }
+
     /// Releases the ranks in a fence once all others have departed.
     fn review_fence(&mut self, generation: u32) {
         let present = self.summary.ranks - self.departures.count(generation);
-        if self.fenced.get(&generation) == Some(&present) {
+        if self.fenced.get(&generation).is_some_and(|waiting| waiting.len() == present as usize) {
             self.fenced.remove(&generation);
             self.downs.push(Down::Fenced { generation });
         }

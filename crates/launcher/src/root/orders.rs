@@ -21,6 +21,8 @@ pub(super) struct Orders {
     suspended: bool,
     /// The answers to the launcher's own orders, until it takes them.
     own: Vec<(Order, Vec<Answer>)>,
+    /// The ranks that have died. Their host may have too, and then nobody answers for them.
+    dead: Vec<u32>,
 }
 
 struct Pending {
@@ -34,7 +36,14 @@ struct Pending {
 
 impl Orders {
     pub(super) fn new(ranks: u32) -> Self {
-        Self { ranks, waiting: VecDeque::new(), current: None, suspended: false, own: Vec::new() }
+        Self {
+            ranks,
+            waiting: VecDeque::new(),
+            current: None,
+            suspended: false,
+            own: Vec::new(),
+            dead: Vec::new(),
+        }
     }
 
     pub(super) fn is_suspended(&self) -> bool {
@@ -59,6 +68,17 @@ impl Orders {
         {
             *slot = Some(answer);
             pending.missing -= 1;
+        }
+    }
+
+    pub(super) fn excuse(&mut self, ranks: &[u32]) {
+        self.dead.extend(ranks);
+        self.answer_for_the_dead();
+    }
+
+    fn answer_for_the_dead(&mut self) {
+        if let Some(order) = self.current.as_ref().map(|pending| pending.order) {
+            self.dead.clone().into_iter().for_each(|rank| self.record(order, rank, Answer::Finished));
         }
     }
 
@@ -93,6 +113,7 @@ impl Orders {
         let deadline = Instant::now() + if order.is_query() { DUMP_TIMEOUT } else { DRAIN_TIMEOUT };
         let answers = vec![None; self.ranks as usize];
         self.current = Some(Pending { asker, order, answers, missing: self.ranks, deadline });
+        self.answer_for_the_dead();
     }
 
     fn conclude(&mut self, Pending { asker, order, answers, .. }: Pending, downs: &mut Vec<Down>) {

@@ -56,15 +56,20 @@ impl Comm {
         leader: usize,
         meet: impl FnOnce() -> Result<Link>,
     ) -> Result<Arc<Comm>> {
-        let mut link = None;
+        let (mut link, mut owes_contacts) = (None, false);
         let descriptions = self.bcast_result(call, leader, || {
             let mine = self.description();
-            let theirs = link.insert(meet()?).swap(bytemuck::cast_slice(&mine));
+            let theirs = link.insert(meet()?).swap(bytemuck::cast_slice(&mine))?;
+            owes_contacts = !is_one_job(&mine, &words_of(&theirs));
             Ok([bytemuck::cast_slice(&mine[..RANKS]), &theirs[..]].concat())
-        })?;
-        let words: Vec<u64> = descriptions.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect();
+        });
+        if let (Err(_), Some(link)) = (&descriptions, link.filter(|_| owes_contacts)) {
+            // The other leader is about to wait for this group's contacts.
+            let _ = link.swap(&[]);
+        }
+        let words = words_of(&descriptions?);
         let (mine, theirs) = words.split_at(RANKS);
-        let members = if mine[JOB] == theirs[JOB] && mine[JOB] != MIXED {
+        let members = if is_one_job(mine, theirs) {
             theirs[RANKS..].iter().map(|&rank| Peer(rank as u32)).collect()
         } else {
             self.exchange_contacts(call, leader, link)?
@@ -109,11 +114,23 @@ impl Comm {
     fn exchange_contacts(&self, call: &'static str, leader: usize, link: Option<Link>) -> Result<Members> {
         use crate::dynamic::{CONTACT_BYTES, connect_to, contact_card};
         let mut cards = vec![0; self.size() * CONTACT_BYTES];
-        self.team.allgather(call, &contact_card()?, &mut cards)?;
-        let theirs =
-            self.bcast_result(call, leader, || Ok(link.expect("the leader has a link").swap(&cards)))?;
+        let gathered = self.team.allgather(call, &contact_card()?, &mut cards);
+        let theirs = self.bcast_result(call, leader, || {
+            let theirs =
+                link.expect("the leader has a link").swap(if gathered.is_ok() { &cards } else { &[] })?;
+            ensure!(!theirs.is_empty(), ProcFailed, "a process of the other group has failed");
+            Ok(theirs)
+        })?;
         theirs.chunks_exact(CONTACT_BYTES).map(connect_to).collect()
     }
+}
+
+fn words_of(description: &[u8]) -> Vec<u64> {
+    description.chunks_exact(size_of::<u64>()).map(bytemuck::pod_read_unaligned).collect()
+}
+
+fn is_one_job(mine: &[u64], theirs: &[u64]) -> bool {
+    mine[JOB] == theirs[JOB] && mine[JOB] != MIXED
 }
 
 /// The indexes of the words in a [description](Comm::description).

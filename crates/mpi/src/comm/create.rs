@@ -35,6 +35,7 @@ impl Comm {
 
     /// `MPI_Comm_dup_with_info`: a duplicate that also has what the attributes' copy callbacks give it.
     pub fn dup_with_attrs(&self, info: &Info) -> Result<Arc<Comm>> {
+        self.check_health()?;
         let dup = self.dup();
         dup.set_info(info);
         self.identity.copy_attrs_to(&dup.identity)?;
@@ -50,6 +51,7 @@ impl Comm {
     /// Collective over the parent; each process passes its own group, or one that it is not in.
     pub fn create(&self, group: &Group) -> Result<Option<Arc<Comm>>> {
         self.check_subgroup(group)?;
+        self.check_health()?;
         let rank = group.rank();
         if self.is_inter() {
             return self.split_by("MPI_Comm_create", rank.map(|_| 0), rank.unwrap_or(0) as i32);
@@ -67,7 +69,7 @@ impl Comm {
         let Some(rank) = group.rank() else { return Ok(None) };
         let context = bcast_context(group, rank, |peer| {
             self.link("MPI_Comm_create_group", self.peers.rank_of(peer).expect("it is a subgroup"), tag)
-        });
+        })?;
         Ok(Some(self.child(context, self.group.derive(group.members().clone()), rank, None)))
     }
 
@@ -80,7 +82,7 @@ impl Comm {
     ) -> Result<Option<Arc<Comm>>> {
         let Some(rank) = group.rank() else { return Ok(None) };
         let context =
-            bcast_context(group, rank, |peer| Link::by_tag("MPI_Comm_create_from_group", peer, tag));
+            bcast_context(group, rank, |peer| Link::by_tag("MPI_Comm_create_from_group", peer, tag))?;
         let comm = Comm::intra(context, group.clone(), rank, handler);
         comm.set_info(info);
         Ok(Some(comm))
@@ -149,7 +151,13 @@ impl Comm {
         self.context.derive([self.children.fetch_add(1, Relaxed), color])
     }
 
-    fn child(&self, context: Context, group: Group, rank: usize, remote: Option<Group>) -> Arc<Comm> {
+    pub(super) fn child(
+        &self,
+        context: Context,
+        group: Group,
+        rank: usize,
+        remote: Option<Group>,
+    ) -> Arc<Comm> {
         match remote {
             Some(remote) => {
                 Comm::inter(context, [group, remote], self.comes_first(), self.identity.errhandler())
@@ -159,7 +167,7 @@ impl Comm {
     }
 
     /// Whether the local group is at the start of [`everyone`](Self::everyone).
-    fn comes_first(&self) -> bool {
+    pub(super) fn comes_first(&self) -> bool {
         self.remote.as_ref().is_none_or(|remote| remote.first)
     }
 
@@ -180,15 +188,20 @@ impl Link {
 }
 
 /// Passes a new context from the group's first process down a binomial tree.
-fn bcast_context(group: &Group, rank: usize, link: impl Fn(Peer) -> Link) -> Context {
-    let link = |rank| link(group.members().peer(rank));
-    let context = match rank {
-        0 => contexts::fresh(),
-        _ => Context(bytemuck::pod_read_unaligned(&link(rank & (rank - 1)).recv())),
-    };
+fn bcast_context(group: &Group, rank: usize, link: impl Fn(Peer) -> Link) -> Result<Context> {
+    let (members, link) = (group.members(), |rank| link(group.members().peer(rank)));
+    // A call that a failure broke off may have left its message behind. That was for another group.
+    let is_marked = dunlin_runtime::failure::is_tolerated() && members.iter().all(crate::in_job);
+    let mark = Context(members.len() as u64)
+        .derive(members.iter().take_while(|_| is_marked).map(|peer| peer.0.into()))
+        .0;
+    let mut message = if rank == 0 { [contexts::fresh().0, mark] } else { [0, !mark] };
+    while message[1] != mark {
+        message = bytemuck::pod_read_unaligned(&link(rank & (rank - 1)).recv(members)?);
+    }
     let steps = (0..rank.trailing_zeros().min(31)).rev();
     for child in steps.map(|step| rank + (1 << step)).filter(|&child| child < group.size()) {
-        link(child).send(bytemuck::bytes_of(&context.0));
+        link(child).send(bytemuck::bytes_of(&message));
     }
-    context
+    Ok(Context(message[0]))
 }

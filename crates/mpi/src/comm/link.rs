@@ -1,10 +1,10 @@
 //! The library's own messages between two processes that may share no communicator.
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Context, Envelope, Mode, Pace, Pattern, Peer};
+use dunlin_engine::{Context, Envelope, Members, Mode, Outcome, Pace, Pattern, Peer};
 use dunlin_runtime::{self as runtime, Blocked};
 
-use crate::Request;
+use crate::{Error, Request, Result};
 
 /// One end of an exchange of messages of any length.
 #[derive(Clone, Copy)]
@@ -28,21 +28,26 @@ impl Link {
         self.sending(message, || ());
     }
 
-    pub(crate) fn recv(&self) -> Vec<u8> {
+    /// Gives up once any process that is `needed` for the message to come has failed.
+    pub(crate) fn recv(&self, needed: &Members) -> Result<Vec<u8>> {
         let pattern = Pattern { context: self.context, source: self.sources[1], tag: self.tag };
         let why = || Blocked::new(self.call, format!("for process {}", self.peer.0));
-        let (id, status) = runtime::wait(why, || runtime::enter().claim(pattern));
+        let claimed = runtime::wait_for_input(&why, |engine| {
+            engine
+                .claim_or_fail(pattern)
+                .or_else(|| engine.failed_among(needed).map(|peer| Err(Outcome::Failed(peer))))
+        });
+        let (id, status) = claimed.map_err(Error::of_obstacle)?;
         let mut message = vec![0; status.sent];
         // SAFETY: the receive is over before the vector is touched again.
         let buffer = unsafe { Buffer::bytes(message.as_mut_ptr(), message.len()) };
         let receive = Request::Transfer(runtime::enter().irecv_claimed(id, &buffer));
-        let _ = receive.wait(self.call);
-        message
+        receive.wait(self.call).into_result().map(|_| message)
     }
 
     /// Trades `message` for the other end's.
-    pub(crate) fn swap(&self, message: &[u8]) -> Vec<u8> {
-        self.sending(message, || self.recv())
+    pub(crate) fn swap(&self, message: &[u8]) -> Result<Vec<u8>> {
+        self.sending(message, || self.recv(&Members::range(self.peer, 1)))
     }
 
     fn sending<R>(&self, message: &[u8], meanwhile: impl FnOnce() -> R) -> R {

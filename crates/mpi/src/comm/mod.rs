@@ -5,6 +5,7 @@
 
 mod bridge;
 mod create;
+mod fault;
 mod hardware;
 mod hints;
 mod link;
@@ -14,7 +15,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use dunlin_coll::{Members, Team};
-use dunlin_engine::{Context, Mode, Peer};
+use dunlin_engine::{Context, Health, Mode, Peer, Roll};
 use dunlin_runtime::{Blocked, Threads};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -39,6 +40,7 @@ pub struct Comm {
     group: Group,
     team: Team,
     remote: Option<Box<Remote>>,
+    pub(crate) health: Arc<Health>,
     /// How many contexts have been derived from this one; the same in every member.
     children: AtomicU64,
     identity: Identity,
@@ -200,8 +202,9 @@ impl Comm {
 
     /// An intracommunicator, in whose group this process has `rank`.
     pub(crate) fn intra(context: Context, group: Group, rank: usize, errhandler: Errhandler) -> Arc<Self> {
-        let team = Team::new(group.members().clone(), rank, context.lane(1));
-        Self::assemble(context, group, rank, team, None, errhandler)
+        let health = Arc::<Health>::default();
+        let team = Team::new(group.members().clone(), rank, context.lane(1)).watching(health.clone());
+        Self::assemble(context, group, rank, (team, health), None, errhandler)
     }
 
     /// An intercommunicator. Exactly one of the two groups is `first`.
@@ -212,20 +215,28 @@ impl Comm {
         errhandler: Errhandler,
     ) -> Arc<Self> {
         let rank = local.rank().expect("a process is in its local group");
+        let health = Arc::<Health>::default();
         let team = Team::inter(local.members().clone(), remote.members().clone(), rank, context.lane(1));
         let (head, tail, offset) =
             if first { (&local, &remote, 0) } else { (&remote, &local, remote.size()) };
         let members = head.members().iter().chain(tail.members().iter()).collect();
-        let both = Team::new(members, offset + rank, context.lane(2));
+        let both = Team::new(members, offset + rank, context.lane(2)).watching(health.clone());
         let remote = Box::new(Remote { group: remote, first, both });
-        Self::assemble(context, local, rank, team, Some(remote), errhandler)
+        Self::assemble(
+            context,
+            local,
+            rank,
+            (team.watching(health.clone()), health),
+            Some(remote),
+            errhandler,
+        )
     }
 
     fn assemble(
         context: Context,
         group: Group,
         rank: usize,
-        team: Team,
+        (team, health): (Team, Arc<Health>),
         remote: Option<Box<Remote>>,
         errhandler: Errhandler,
     ) -> Arc<Self> {
@@ -237,6 +248,7 @@ impl Comm {
             group,
             team,
             remote,
+            health,
             children: AtomicU64::new(0),
             identity: Identity::new(ObjectKind::Comm, errhandler),
             hints: Hints::default(),
@@ -252,6 +264,11 @@ impl Comm {
             );
             crate::abort(crate::ErrorClass::Intern as i32, &why);
         }
+        let (everyone, first_source) =
+            (comm.everyone(), if comm.is_inter() && comm.comes_first() { comm.size() } else { 0 });
+        let sources = first_source..first_source + comm.peers.len();
+        let roll = Roll { everyone: everyone.members().clone(), rank: everyone.rank(), sources };
+        dunlin_runtime::enter().open_scope(context, roll, comm.health.clone());
         Occurrence::CommCreated { rank, size: comm.size() }.raise();
         comm
     }
@@ -270,6 +287,7 @@ impl Comm {
 impl Drop for Comm {
     fn drop(&mut self) {
         LIVE.lock().remove(&self.context);
+        dunlin_runtime::enter().close_scope(self.context);
     }
 }
 

@@ -87,6 +87,7 @@ impl Comm {
     ) -> Result<RequestId> {
         let Some(route @ Route { peer, envelope }) = route else { return Ok(RequestId::DONE) };
         if mode == SendMode::Buffered {
+            self.check_peer(peer)?;
             return self.send_buffered(observed::sign(route, buffer.len()), buffer).map(|()| RequestId::DONE);
         }
         let mode = self.engine_mode(mode);
@@ -161,11 +162,15 @@ impl Comm {
         })
     }
 
-    /// Says what is wrong with a rank and a tag, unless the rank is just `MPI_PROC_NULL`.
+    /// Says what is wrong with a rank and a tag, unless the rank is just `MPI_PROC_NULL` on a communicator that works.
     #[inline(always)]
     fn refuse<T>(&self, argument: &str, rank: i32, tag: i32) -> Result<Option<T>> {
         check_tag(tag)?;
-        if rank == PROC_NULL { Ok(None) } else { Err(self.bad_rank(argument, rank)) }
+        if rank == PROC_NULL {
+            self.check_not_revoked().map(|()| None)
+        } else {
+            Err(self.bad_rank(argument, rank))
+        }
     }
 
     /// Checks that the `argument` of that name is the rank of one of the [peers](Self::peers).

@@ -4,7 +4,7 @@ use dunlin_datatype::Buffer;
 use dunlin_engine::MessageId;
 use dunlin_runtime as runtime;
 
-use crate::{Comm, Completion, Request, Result, Status};
+use crate::{Comm, Completion, Error, Request, Result, Status};
 
 /// A message that a matched probe has taken out of matching. Only one clone may be received.
 #[derive(Clone)]
@@ -36,36 +36,39 @@ impl Comm {
     pub fn probe(&self, source: i32, tag: i32) -> Result<Status> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC) };
         let why = || self.blocked_probing("MPI_Probe", source, tag);
-        Ok(found(runtime::wait_for_input(
+        let probed = runtime::wait_for_input(
             &why,
             #[inline(always)]
-            |engine| engine.probe(pattern),
-        )))
+            |engine| engine.probe_or_fail(pattern),
+        );
+        probed.map(found).map_err(Error::of_obstacle)
     }
 
     #[inline(always)]
     pub fn iprobe(&self, source: i32, tag: i32) -> Result<Option<Status>> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Some(Status::NO_PROC)) };
-        Ok(runtime::test_for_input(
+        let probed = runtime::test_for_input(
             #[inline(always)]
-            |engine| engine.probe(pattern),
-        )
-        .map(found))
+            |engine| engine.probe_or_fail(pattern),
+        );
+        Ok(probed.transpose().map_err(Error::of_obstacle)?.map(found))
     }
 
     pub fn mprobe(&self, source: i32, tag: i32) -> Result<(Message, Status)> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(NOBODY) };
         let why = || self.blocked_probing("MPI_Mprobe", source, tag);
-        Ok(claimed(runtime::wait_for_input(
+        let probed = runtime::wait_for_input(
             &why,
             #[inline(always)]
-            |engine| engine.claim(pattern),
-        )))
+            |engine| engine.claim_or_fail(pattern),
+        );
+        probed.map(claimed).map_err(Error::of_obstacle)
     }
 
     pub fn improbe(&self, source: i32, tag: i32) -> Result<Option<(Message, Status)>> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Some(NOBODY)) };
-        Ok(runtime::test_for_input(|engine| engine.claim(pattern)).map(claimed))
+        let probed = runtime::test_for_input(|engine| engine.claim_or_fail(pattern));
+        Ok(probed.transpose().map_err(Error::of_obstacle)?.map(claimed))
     }
 
     /// A probe leaves nothing in the engine for a report to show, so this tells what it looks for.

@@ -85,9 +85,10 @@ impl Comm {
             return recv;
         }
         self.spawn("MPI_Isendrecv", async move {
-            let _ = send.as_ref().completion().await;
+            let sent = send.as_ref().completion().await;
             drop(copy);
-            recv.as_ref().completion().await
+            let received = recv.as_ref().completion().await;
+            Completion { error: received.error.or(sent.error), ..received }
         })
     }
 }

@@ -146,7 +146,7 @@ impl<L: RequestList> Requests<L> {
 
     /// Completes a request that is not pending, and notes any error under the `position` of its status.
     fn finish_done(&mut self, index: usize, position: usize, failures: &mut Failures) -> Status {
-        let Completion { status, error } = self.finish(index).expect("a request that is done stays done");
+        let Completion { status, error } = self.finish(index).unwrap_or_else(Completion::still_pending);
         failures.extend(error.map(|error| (position, error)));
         status
     }
@@ -168,7 +168,7 @@ impl<L: RequestList> Requests<L> {
             return request.look();
         }
         let completion = request.poll()?;
-        if !request.is_persistent() {
+        if !request.is_persistent() && !completion.stays_pending() {
             self.0.release(index);
         }
         Some(completion)
@@ -177,7 +177,7 @@ impl<L: RequestList> Requests<L> {
     #[inline(always)]
     fn finish_any(&mut self, index: Option<usize>) -> AnyDone {
         let Some(index) = index else { return AnyDone::NoneActive };
-        AnyDone::One(index, self.finish(index).expect("a request that is done stays done"))
+        AnyDone::One(index, self.finish(index).unwrap_or_else(Completion::still_pending))
     }
 
     fn finish_some(

@@ -112,10 +112,16 @@ impl Request {
         }
     }
 
-    /// Blocks in `call` until the request is complete.
+    /// Blocks in `call` until the request is over. A wildcard receive that may wait for a dead process fails.
     #[inline]
     pub fn wait(self, call: &'static str) -> Completion {
-        self.as_ref().wait(call)
+        let completion = self.as_ref().wait(call);
+        if completion.stays_pending() { self.give_up(call) } else { completion }
+    }
+
+    #[cold]
+    fn give_up(self, call: &'static str) -> Completion {
+        runtime::wait(|| self.as_ref().blocked(call), || self.as_ref().finish())
     }
 }
 
@@ -221,13 +227,14 @@ impl<'a> RequestRef<'a> {
             Self::Transfer(RequestId::DONE) => Some(Completion::EMPTY),
             Self::Transfer(id) => {
                 let outcome = Outcome::take(&mut runtime::enter(), id);
-                outcome.map(Outcome::completion)
+                // A program may go on asking, and the message may yet come.
+                outcome.inspect(|it| _ = it.stays_pending() && runtime::progress()).map(Outcome::completion)
             }
             Self::NoProc => Some(Status::NO_PROC.into()),
             Self::Persistent(transfer) => transfer
                 .active()
                 .map_or(Some(Completion::EMPTY), RequestRef::poll)
-                .inspect(|_| transfer.deactivate()),
+                .inspect(|completion| _ = (!completion.stays_pending()).then(|| transfer.deactivate())),
             Self::Operation(operation) => match operation.state() {
                 State::Inactive => Some(Completion::EMPTY),
                 State::Pending => None,
@@ -236,10 +243,21 @@ impl<'a> RequestRef<'a> {
         }
     }
 
-    /// The future form of [`wait`](Self::wait), for use inside [`Request::spawn`].
+    /// The future form of [`wait`](Self::wait), for use inside [`Request::spawn`]. The request is over afterwards.
     pub async fn completion(self) -> Completion {
-        runtime::until(|| self.state() != State::Pending).await;
-        self.poll().expect("a request that is done stays done")
+        loop {
+            runtime::until(|| self.state() != State::Pending).await;
+            if let Some(completion) = self.finish() {
+                return completion;
+            }
+        }
+    }
+
+    /// Like [`poll`](Self::poll), but a wildcard receive that may wait for a dead process fails, and is over.
+    pub fn finish(self) -> Option<Completion> {
+        let Self::Transfer(id) = self else { return self.poll() };
+        let outcome = Outcome::take_for_good(&mut runtime::enter(), id);
+        outcome.map(Outcome::completion)
     }
 
     #[inline(always)]
@@ -319,7 +337,7 @@ impl<'a> RequestRef<'a> {
             Self::Transfer(RequestId::DONE) => Completion::EMPTY,
             Self::Transfer(id) => {
                 let outcome = Outcome::peek(&runtime::enter(), id);
-                outcome.expect("a request that is done stays done").completion()
+                outcome.map_or_else(Completion::still_pending, Outcome::completion)
             }
             Self::NoProc => Status::NO_PROC.into(),
             Self::Persistent(transfer) => transfer.active().map_or(Completion::EMPTY, RequestRef::peek),

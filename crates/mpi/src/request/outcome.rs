@@ -1,6 +1,6 @@
 //! From the engine's view of a finished transfer to MPI's.
 
-use dunlin_engine::{Context, Outcome as Ending, Peer, RequestId};
+use dunlin_engine::{Context, Outcome as Ending, RequestId};
 use dunlin_runtime::{self as runtime, Engine, Guard};
 
 use crate::{Comm, Completion, Error, Result, Status};
@@ -14,7 +14,7 @@ pub(crate) struct Outcome {
 
 #[derive(Clone, Copy)]
 enum Fault {
-    /// The message was truncated, or its peer has failed.
+    /// The message was truncated, or stopped by a failure or a revocation.
     OfMessage(Option<Context>),
     /// The id came from a handle that the program had no right to use.
     Stale,
@@ -23,7 +23,8 @@ enum Fault {
 impl Outcome {
     #[inline(always)]
     pub(crate) fn new(status: dunlin_engine::Status, context: impl FnOnce() -> Option<Context>) -> Self {
-        let is_faulty = status.sent > status.len || matches!(status.outcome, Ending::Failed(_));
+        let is_faulty =
+            status.sent > status.len || !matches!(status.outcome, Ending::Completed | Ending::Cancelled);
         Self { status, fault: is_faulty.then(|| Fault::OfMessage(context())) }
     }
 
@@ -38,11 +39,21 @@ impl Outcome {
     #[inline(always)]
     pub(super) fn take(engine: &mut Engine, id: RequestId) -> Option<Self> {
         let outcome = Self::peek(engine, id)?;
-        if !matches!(outcome.fault, Some(Fault::Stale)) {
+        if !matches!(outcome.fault, Some(Fault::Stale)) && !outcome.stays_pending() {
             crate::p2p::observed::completed(engine, id);
             engine.take(id);
         }
         Some(outcome)
+    }
+
+    pub(super) fn take_for_good(engine: &mut Engine, id: RequestId) -> Option<Self> {
+        let (outcome, context) = (Self::take(engine, id)?, engine.context_of(id));
+        if outcome.stays_pending() { Some(Self::new(engine.take(id)?, || context)) } else { Some(outcome) }
+    }
+
+    #[inline(always)]
+    pub(super) fn stays_pending(&self) -> bool {
+        matches!(self.status.outcome, Ending::FailurePending(_))
     }
 
     #[inline(always)]
@@ -78,15 +89,10 @@ impl Fault {
     ) -> Error {
         match (self, outcome) {
             (Self::Stale, _) => stale(),
-            (Self::OfMessage(context), Ending::Failed(peer)) => on(context, failed(peer)),
-            (Self::OfMessage(context), _) => on(context, truncated(source, tag, len, sent)),
+            (Self::OfMessage(context), Ending::Completed) => on(context, truncated(source, tag, len, sent)),
+            (Self::OfMessage(context), _) => on(context, Error::of_outcome(outcome)),
         }
     }
-}
-
-#[cold]
-fn failed(peer: Peer) -> Error {
-    error!(ProcAborted, "process {} failed before the message had moved", peer.0)
 }
 
 #[cold]

@@ -37,7 +37,7 @@ struct Local {
 
 /// What keeps this rank's part in place.
 #[expect(dead_code, reason = "each is only dropped")]
-pub(super) enum Backing {
+enum Backing {
     Nothing,
     Allocation(Allocation),
     /// A shared window's own block: all of a contiguous one, on rank 0.
@@ -68,7 +68,12 @@ impl Win {
                 );
                 crate::tolerate("making a window on MPI_BOTTOM");
             }
-            Ok(Local::new(base, size, Location::of(base, size), Backing::Nothing))
+            Ok(Local::new(
+                base,
+                size,
+                Location::of(base, size).filter(|_| !dunlin_rma::may_end_abruptly()),
+                Backing::Nothing,
+            ))
         })
     }
 
@@ -119,10 +124,9 @@ impl Win {
     ) -> Result<Arc<Self>> {
         parent.require_intra()?;
         let comm = parent.dup();
-        let (segment, backing) = match local(&comm) {
-            Ok(Local { memory, backing }) => (expose(memory, flavor, disp_unit), backing),
-            Err(error) => (Err(error), Backing::Nothing),
-        };
+        dunlin_runtime::enter().make_fragile(comm.context());
+        let expose = |Local { memory, backing }| Ok(expose(memory, flavor, disp_unit)?.backed_by(backing));
+        let segment: Result<_> = local(&comm).and_then(expose);
         let is_remote = |peer| !memory::is_shared_with(peer);
         let segment = segment.map(|it| if comm.peers().iter().any(is_remote) { it.with_rdma() } else { it });
         let own_error = segment.as_ref().err().cloned();
@@ -144,7 +148,6 @@ impl Win {
             habits: OnceLock::new(),
             hints: Mutex::new(hints),
             identity: Identity::new(ObjectKind::Win, Errhandler::Fatal),
-            _backing: backing,
         }))
     }
 }
@@ -159,7 +162,7 @@ fn expose(memory: Memory, flavor: Flavor, disp_unit: usize) -> Result<Segment> {
     ensure!(disp_unit > 0, Disp, "the displacement unit is 0");
     let segment = match flavor {
         Flavor::Dynamic => Segment::dynamic(disp_unit),
-        // SAFETY: the window drops its segment before its backing, and a user's memory outlives the window.
+        // SAFETY: the segment is given its backing, and a user's memory outlives the window.
         _ => unsafe { Segment::expose(memory, disp_unit) },
     };
     segment.map_err(no_memory)

@@ -98,7 +98,7 @@ impl Win {
         self.epochs.lock().begin(self, Access::None)?;
         let flushed = self.operations.flush(None, || self.blocked(CALL));
         targets.into_iter().for_each(|rank| self.notify(CALL, rank, COMPLETED));
-        outcome.and(flushed.map_err(Into::into))
+        outcome.and(flushed.map_err(Into::into)).and(self.comm.check_health())
     }
 
     /// Unless `check`, the origins will not await this post.
@@ -117,7 +117,7 @@ impl Win {
         for (rank, completion) in origins.ok_or_else(|| self.not_posted())? {
             runtime::complete(completion, || self.blocked_on("MPI_Win_wait", rank));
         }
-        Ok(())
+        self.comm.check_health()
     }
 
     /// Like [`wait`](Self::wait), if that would return at once.
@@ -128,7 +128,8 @@ impl Win {
             while origins.pop_if(|(_, completion)| runtime::enter().take(*completion).is_some()).is_some() {}
             origins.is_empty().then_some(())
         });
-        Ok(epochs.exposure.take_if(|_| done.is_some()).is_some())
+        let is_over = epochs.exposure.take_if(|_| done.is_some()).is_some();
+        self.comm.check_health().map(|()| is_over)
     }
 
     /// Has the access epoch open the member at `rank`, if it can without waiting for a post.
@@ -150,6 +151,7 @@ impl Win {
             if runtime::test(|| runtime::enter().take(post)).is_none() {
                 return Ok(Entry::AwaitingPost(opening));
             }
+            self.check_post(&mut opening)?;
         }
         self.finish_opening(rank, &mut opening, grant).map(|()| Entry::Open)
     }
@@ -159,7 +161,13 @@ impl Win {
         let mut opening = self.member(rank).state.opening.lock();
         let Some(post) = opening.post else { return Ok(()) };
         runtime::complete(post, || self.blocked_on(call, rank));
+        self.check_post(&mut opening)?;
         self.finish_opening(rank, &mut opening, Grant::Open)
+    }
+
+    /// Follows the end of the receive for a post, which a failure may have brought about.
+    fn check_post(&self, opening: &mut Opening) -> Result<()> {
+        self.comm.check_health().inspect_err(|_| *opening = Opening::default())
     }
 
     fn finish_opening(&self, rank: usize, opening: &mut Opening, grant: Grant) -> Result<()> {
@@ -169,7 +177,7 @@ impl Win {
         let outcome =
             opening.deferred.drain(..).try_for_each(|each| each.start(&self.operations, target).map(drop));
         self.epochs.lock().opened.push(rank);
-        self.acquire("MPI_Win_lock_all", rank, grant);
+        self.acquire("MPI_Win_lock_all", rank, grant)?;
         Ok(outcome?)
     }
 
@@ -210,6 +218,15 @@ impl Epochs {
         win.passive.store(false, Relaxed);
         self.nested.clear();
         self.access = Access::None;
+    }
+
+    /// Closes any exposure epoch without waiting for its origins.
+    pub(super) fn abandon_exposure(&mut self) {
+        self.exposure
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|(_, completion)| runtime::enter().detach(completion));
     }
 
     pub(super) fn require_closed(&self, win: &Win) -> Result<()> {

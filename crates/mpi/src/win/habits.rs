@@ -59,9 +59,7 @@ impl Win {
             return Ok(());
         }
         // The barrier that frees the window stands in for the origins' completions.
-        for (_, completion) in epochs.exposure.take().unwrap_or_default() {
-            dunlin_runtime::enter().detach(completion);
-        }
+        epochs.abandon_exposure();
         epochs.nested.clear();
         let locked = match epochs.access {
             Access::LockAll(_) => None,

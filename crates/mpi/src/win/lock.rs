@@ -5,7 +5,7 @@ use std::sync::atomic::fence;
 
 use dunlin_engine::Peer;
 
-use super::epoch::Access;
+use super::epoch::{Access, Epochs};
 use super::member::{Grant, Member};
 use super::{Flavor, LockType, Win};
 use crate::{PROC_NULL, Result};
@@ -42,8 +42,7 @@ impl Win {
             LockType::Shared => Grant::Shared,
             LockType::Exclusive => Grant::Exclusive,
         };
-        self.acquire("MPI_Win_lock", rank, grant);
-        Ok(())
+        self.acquire("MPI_Win_lock", rank, grant).inspect_err(|_| self.epochs.lock().drop_lock(self))
     }
 
     pub fn unlock(&self, rank: i32) -> Result<()> {
@@ -58,13 +57,10 @@ impl Win {
             drop(epochs);
             return self.flush(Some(rank as i32));
         }
-        let (Some(member), Access::Locks(count)) = (self.opened(rank as i32), &mut epochs.access) else {
+        let (Some(member), Access::Locks(_)) = (self.opened(rank as i32), &epochs.access) else {
             return Err(error!(RmaSync, "MPI_Win_lock has not locked rank {rank} of {self}"));
         };
-        *count -= 1;
-        if *count == 0 {
-            epochs.end(self);
-        }
+        epochs.drop_lock(self);
         let (target, lock) = (&member.target, close(member));
         drop(epochs);
         let (peer, why) = (Some(target.peer()), || self.blocked_on(CALL, rank));
@@ -76,7 +72,7 @@ impl Win {
         }
         let outcome = self.operations.flush(peer, why);
         lock.into_iter().for_each(|mode| self.unlocks.unlock(target, mode, false));
-        Ok(outcome?)
+        outcome.map_err(Into::into).and(self.check_target(peer))
     }
 
     /// Each lock is taken when its rank is first accessed, but at once where the program may load and store.
@@ -101,20 +97,30 @@ impl Win {
         for member in epochs.opened.drain(..).map(|rank| self.member(rank)) {
             close(member).into_iter().for_each(|mode| self.unlocks.unlock(&member.target, mode, false));
         }
-        Ok(outcome?)
+        outcome.map_err(Into::into).and(self.check_target(None))
     }
 
     /// Completes the operations on `rank`, or on all ranks, at both ends.
     #[inline(always)]
     pub fn flush(&self, rank: Option<i32>) -> Result<()> {
         let is_open = rank.is_none_or(|rank| self.opened(rank).is_some()) && self.passive.load(Relaxed);
-        if is_open && self.operations.try_flush() { Ok(()) } else { self.flush_otherwise(rank) }
+        if is_open && self.comm.health.interruption().is_none() && self.operations.try_flush() {
+            Ok(())
+        } else {
+            self.flush_otherwise(rank)
+        }
     }
 
     #[inline(never)]
     fn flush_otherwise(&self, rank: Option<i32>) -> Result<()> {
         let Some(peer) = self.flushed(rank)? else { return Ok(()) };
-        Ok(self.operations.flush(peer, || self.blocked("MPI_Win_flush"))?)
+        self.operations.flush(peer, || self.blocked("MPI_Win_flush"))?;
+        self.check_target(peer)
+    }
+
+    /// Fails if `peer`, or else any member, has died. Operations on its mapped memory would not notice.
+    fn check_target(&self, peer: Option<Peer>) -> Result<()> {
+        peer.map_or_else(|| self.comm.check_health(), |peer| self.comm.check_peer(peer))
     }
 
     /// Completes the operations on `rank`, or on all ranks, at this end.
@@ -159,12 +165,24 @@ impl Win {
     }
 
     /// Takes the lock that `grant` names, if any, and opens the member.
-    pub(super) fn acquire(&self, call: &'static str, rank: usize, grant: Grant) {
+    pub(super) fn acquire(&self, call: &'static str, rank: usize, grant: Grant) -> Result<()> {
         let member = self.member(rank);
+        self.comm.check_peer(member.target.peer())?;
         if let Some(mode) = grant.lock() {
-            member.target.lock(mode, || self.blocked_on(call, rank));
+            member.target.lock(mode, &self.comm.health, || self.blocked_on(call, rank))?;
         }
         member.state.set_grant(grant);
+        Ok(())
+    }
+}
+
+impl Epochs {
+    /// Counts one single lock less, and ends the epoch with the last.
+    fn drop_lock(&mut self, win: &Win) {
+        match &mut self.access {
+            Access::Locks(count @ 2..) => *count -= 1,
+            _ => self.end(win),
+        }
     }
 }
 

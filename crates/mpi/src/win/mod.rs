@@ -11,13 +11,13 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use dunlin_engine::Interruption;
 pub use dunlin_rma::LockMode as LockType;
 use dunlin_rma::{Context, Directory};
 use dunlin_runtime::Blocked;
 use parking_lot::Mutex;
 
 pub use self::access::{Remote, Started};
-use self::create::Backing;
 use self::epoch::Epochs;
 pub use self::habits::Habits;
 use self::member::MemberState;
@@ -37,8 +37,6 @@ pub struct Win {
     habits: OnceLock<Habits>,
     hints: Mutex<Info>,
     identity: Identity,
-    /// After the directory, so that it is dropped once nobody can access it.
-    _backing: Backing,
 }
 
 /// How a window got its memory.
@@ -124,16 +122,23 @@ impl Win {
     }
 
     /// Collective. Afterwards no rank touches the window's memory; what it allocated goes with the last reference.
+    /// After a member's failure it waits for no other, and its segment is kept from reuse until all have freed it.
     pub fn free(&self) -> Result<()> {
         const CALL: &str = "MPI_Win_free";
-        self.close_forgotten_epochs()?;
-        self.epochs.lock().require_closed(self)?;
+        if self.comm.check_health().is_ok() {
+            self.close_forgotten_epochs()?;
+            self.epochs.lock().require_closed(self)?;
+        }
         self.identity.delete_attrs()?;
         let outcome =
             [&self.operations, &self.unlocks].map(|context| context.quiet(None, || self.blocked(CALL)));
-        self.barrier(CALL)?;
+        let met = self.barrier(CALL);
         self.comm.free()?;
-        Ok(outcome.into_iter().collect::<Result<(), _>>()?)
+        if self.comm.check_health().is_err() {
+            self.epochs.lock().abandon_exposure();
+            return Ok(());
+        }
+        met.and(outcome.into_iter().collect::<Result<(), _>>().map_err(Into::into))
     }
 
     fn barrier(&self, call: &'static str) -> Result<()> {
@@ -176,6 +181,8 @@ impl fmt::Display for Win {
 impl From<dunlin_rma::Error> for Error {
     #[cold]
     fn from(error: dunlin_rma::Error) -> Self {
-        error!(RmaRange, "{error}")
+        error
+            .failed_peer()
+            .map_or_else(|| error!(RmaRange, "{error}"), |peer| Interruption::Failed(peer).into())
     }
 }

@@ -38,5 +38,8 @@ super::settings! {
         overflow_patience: usize = 4000, range(1, 1 << 30), level(Developer);
         /// With `matching=fabric`, how many contexts of a rank the provider tells apart, if its tags have room.
         context_ids: usize = 4095, range(0, 1 << 20), level(Developer);
+        /// Lets the job go on when a rank dies. The others' calls then return the errors of ULFM.
+        fault_tolerance: bool = false, level(User), scope(Job),
+            mca(&["mpi_ft_enable", "orte_enable_recovery", "prte_enable_recovery", "prte_enable_ft"]);
     }
 }

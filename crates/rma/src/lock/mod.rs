@@ -5,7 +5,7 @@ mod word;
 
 use std::time::Duration;
 
-use dunlin_engine::Peer;
+use dunlin_engine::{Health, Interruption, Peer};
 use dunlin_runtime::{Blocked, expect_outside};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -30,14 +30,17 @@ pub(crate) enum Reply {
 }
 
 impl Target {
-    /// Returns with the segment's lock held.
+    /// Takes the segment's lock. It gives up a wait once `health` shows an interruption, since the holder may be dead.
     #[inline]
-    pub fn lock(&self, mode: LockMode, why: impl Fn() -> Blocked) {
-        let Some(control) = self.control() else { return self.request_lock(mode, &why) };
+    pub fn lock(
+        &self,
+        mode: LockMode,
+        health: &Health,
+        why: impl Fn() -> Blocked,
+    ) -> Result<(), Interruption> {
+        let Some(control) = self.control() else { return self.request_lock(mode, health, &why) };
         dunlin_sys::prefetch_for_write((&raw const control.lock).cast());
-        if !control.lock.try_take(mode) {
-            self.await_lock(&control.lock, mode, &why);
-        }
+        if control.lock.try_take(mode) { Ok(()) } else { self.await_lock(&control.lock, mode, health, &why) }
     }
 
     /// Whether [`Context::unlock`] is a request, which the target serves after the earlier ones.
@@ -47,7 +50,13 @@ impl Target {
     }
 
     #[inline(never)]
-    fn await_lock(&self, lock: &Lock, mode: LockMode, why: &dyn Fn() -> Blocked) {
+    fn await_lock(
+        &self,
+        lock: &Lock,
+        mode: LockMode,
+        health: &Health,
+        why: &dyn Fn() -> Blocked,
+    ) -> Result<(), Interruption> {
         let job = dunlin_runtime::job();
         let (waiter, since) = (1 << (job.nodes.local_index(job.rank) % RANK_BITS), now());
         // A reservation ends by itself, so a wait for that is no deadlock.
@@ -55,19 +64,31 @@ impl Target {
         let waiters = dunlin_runtime::wait(why, || {
             let attempt = lock.attempt(mode, waiter, since, now());
             _timer = matches!(attempt, Attempt::Reserved(_)).then(expect_outside);
-            if let Attempt::Taken(waiters) = attempt { Some(waiters) } else { None }
+            if let Attempt::Taken(waiters) = attempt {
+                Some(Ok(waiters))
+            } else {
+                health.interruption().map(Err)
+            }
         });
-        self.wake(waiters);
+        waiters.map(|waiters| self.wake(waiters))
     }
 
     #[inline(never)]
-    fn request_lock(&self, mode: LockMode, why: &dyn Fn() -> Blocked) {
+    fn request_lock(
+        &self,
+        mode: LockMode,
+        health: &Health,
+        why: &dyn Fn() -> Blocked,
+    ) -> Result<(), Interruption> {
         let take_reply = |state: &mut State, engine: &mut Engine| {
-            state.links.to(self.peer(), engine).take_reply(self.segment)
+            let reply = state.links.to(self.peer(), engine).take_reply(self.segment);
+            reply.map(Ok).or_else(|| health.interruption().map(Err))
         };
+        // A reply that is there already belongs to a request that was given up.
+        while state::with(take_reply).transpose()?.is_some() {}
         self.tell(Header { at: mode as u64, ..Header::new(Kind::Lock, self.segment) });
         let mut reply = await_peer(self.peer(), why, take_reply);
-        while let Reply::RetryAfter(nanoseconds) = reply {
+        while let Reply::RetryAfter(nanoseconds) = reply? {
             let (end, timer) = (now() + nanoseconds, expect_outside());
             let early = dunlin_runtime::wait(why, || {
                 let early = state::with(take_reply);
@@ -79,6 +100,7 @@ impl Target {
                 await_peer(self.peer(), why, take_reply)
             });
         }
+        Ok(())
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod other_jobs;
 mod rdma;
 mod remote;
 mod report;
+mod suspects;
 mod unresolved;
 mod watch;
 
@@ -89,6 +90,13 @@ impl Network {
         self.remote.as_mut().map_or(Ok(()), |remote| remote.rejoin().map_err(Error))
     }
 
+    /// Notes that these ranks have exited in good order, so that losing the way to them is no fault.
+    pub(crate) fn excuse(&mut self, ranks: &[Peer]) {
+        if let Some(remote) = self.remote.as_mut().filter(|_| crate::failure::is_tolerated()) {
+            ranks.iter().for_each(|&rank| remote.suspects.note_gone(rank));
+        }
+    }
+
     /// Polls shared memory, which costs no system call, and the rest if that has nothing or has long had its turn.
     #[inline(never)]
     fn poll_all(&mut self, likeliest: Option<Peer>) -> Option<Event> {
@@ -119,7 +127,7 @@ impl Network {
 }
 
 /// Whether the fabric matches messages, and so carries all of them, even a rank's to itself.
-fn is_offloaded() -> bool {
+pub(crate) fn is_offloaded() -> bool {
     dunlin_params::get().engine.matching == Matching::Fabric
 }
 
@@ -195,6 +203,11 @@ impl Transport for Network {
             // SAFETY: the chosen transport has the same contract.
             unsafe { self.way_to(peer).expect(peer, head, place) }
         }
+    }
+
+    fn forget(&mut self, peer: Peer) {
+        self.shm.forget(peer);
+        self.remote.iter_mut().for_each(|remote| remote.forget(peer));
     }
 
     fn flush(&mut self) -> bool {

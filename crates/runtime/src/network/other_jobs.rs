@@ -30,6 +30,9 @@ pub fn connect(peer: Peer) -> bool {
     });
     if is_there == Some(true) {
         CONNECTED.lock().insert(peer, expect_outside());
+        if crate::failure::is_tolerated() {
+            enter().watch(peer);
+        }
     }
     is_there.unwrap_or(true)
 }

@@ -11,10 +11,11 @@ use dunlin_transport::{
 };
 use hashbrown::HashMap;
 
+use super::suspects::Suspects;
 use super::unresolved::Unresolved;
 use super::{cacheable, exit, watch};
 use crate::life::node;
-use crate::{boot, job, memory, progress, summon};
+use crate::{boot, failure, job, memory, progress, summon};
 
 /// Each rank offers its cards under this key, as `name=card|name=card`.
 const KEY: &str = "network";
@@ -34,6 +35,7 @@ pub(super) struct Remote {
     /// The index in the list for each linked peer.
     routes: HashMap<Peer, usize>,
     unresolved: Unresolved,
+    pub suspects: Suspects,
     /// How many polls are still to skip the network, and how many are left until it counts as unused.
     gap: u32,
     warmth: u32,
@@ -257,6 +259,14 @@ impl Remote {
         self.way_to(peer).send(peer, head, payload, pace)
     }
 
+    pub fn forget(&mut self, peer: Peer) {
+        self.suspects.note_gone(peer);
+        self.unresolved.forget(peer);
+        if self.serves(peer) {
+            self.components().for_each(|component| component.forget(peer));
+        }
+    }
+
     pub fn flush(&mut self) -> bool {
         self.components().fold(true, |is_flushed, component| component.flush() & is_flushed)
     }
@@ -326,7 +336,7 @@ impl Remote {
         }
         match event {
             Some(Event::Failed { peer, cause }) => self.handle_failure(peer, &cause),
-            other => other,
+            other => other.or_else(|| self.suspects.take_overdue()),
         }
     }
 
@@ -341,8 +351,14 @@ impl Remote {
             }
             return None;
         }
-        std::thread::sleep(LAUNCHER_FIRST);
-        Some(Event::Failed { peer, cause: located(cause).into() })
+        let cause = located(cause).into();
+        if !failure::is_tolerated() {
+            std::thread::sleep(LAUNCHER_FIRST);
+        } else if peer.is_none_or(|peer| peer.0 < job().size) {
+            self.suspects.add(peer, cause);
+            return None;
+        }
+        Some(Event::Failed { peer, cause })
     }
 
     /// Moves a peer that its component has never reached to a later one, if there is one.

@@ -100,6 +100,11 @@ impl Transport for Unresolved {
         Ok(())
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.packets.remove(&peer);
+        self.turns.retain(|&other| other != peer);
+    }
+
     fn poll(&mut self) -> Option<Event> {
         None
     }

@@ -5,6 +5,7 @@ mod coll;
 mod comm;
 mod datatype;
 mod debug;
+mod fault;
 mod flow;
 #[cfg(feature = "full")]
 mod fortran;

@@ -4,7 +4,7 @@
 mod fabric;
 #[cfg(feature = "full")]
 #[path = "../../../transport/tests/suite/fabrics.rs"]
-mod fabrics;
+pub mod fabrics;
 #[cfg(feature = "full")]
 mod guest;
 #[cfg(feature = "full")]

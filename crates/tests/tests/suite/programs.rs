@@ -84,6 +84,14 @@ mod full {
         }
 
         #[test]
+        fn passes_its_tests_of_ulfm_in_both_abis() {
+            for abi in [Abi::Mpich, Abi::OpenMpi] {
+                let job = wheel(abi, 3).set("fault_tolerance", true);
+                assert_eq!(run_with(job, 3, &["-i", "test_ulfm"], 20), 0);
+            }
+        }
+
+        #[test]
         #[cfg(feature = "long")]
         fn passes_on_two_ranks_with_no_more_skips_than_mpich() {
             let skipped = run(wheel(Abi::Mpich, 2), 2);

@@ -246,6 +246,10 @@ fn with_sizes(mut settings: Settings, is_on_sockets: bool) -> Settings {
 }
 
 impl Transport for Ofi {
+    fn forget(&mut self, peer: Peer) {
+        self.cut(peer);
+    }
+
     fn link(&mut self, _: Peer) -> Link {
         let Settings { eager_limit, protocol, chunk, .. } = self.settings;
         let bulk = match protocol {

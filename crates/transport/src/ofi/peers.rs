@@ -414,14 +414,18 @@ impl Ofi {
         route.pairs.iter_mut().filter(|pair| pair.own == rail).for_each(|pair| pair.is_greeted = false);
     }
 
+    /// Ends a route, and tells whether it was open.
+    pub(super) fn cut(&mut self, peer: Peer) -> bool {
+        let Some(route) = self.routes.get_mut(&peer) else { return false };
+        route.queue.clear();
+        self.has_departed_peers = true;
+        std::mem::replace(&mut route.state, State::Lost) == State::Open
+    }
+
     /// Ends a route, and reports that unless either end has left.
     #[cold]
     pub(super) fn lose(&mut self, peer: Peer, code: Code) {
-        let Some(route) = self.routes.get_mut(&peer) else { return };
-        let was_open = std::mem::replace(&mut route.state, State::Lost) == State::Open;
-        route.queue.clear();
-        self.has_departed_peers = true;
-        if was_open && self.leaving.is_none() {
+        if self.cut(peer) && self.leaving.is_none() {
             self.report(Some(peer), &format!("lost the connection to rank {}", peer.0), &self.explain(code));
         }
     }

@@ -93,6 +93,37 @@ impl Channel {
         }
     }
 
+    /// Has `push` write while no other writer does. A place that a writer took and never stamped would stop the reader
+    /// for good, so where writers may die, the next takes the lock from one that `has_failed`, and gives that place back.
+    pub fn exclusively(
+        &self,
+        from: u16,
+        has_failed: impl Fn(u16) -> bool,
+        push: impl FnOnce() -> Result<(), Busy>,
+    ) -> Result<(), Busy> {
+        /// About as long as a running holder takes.
+        const TRIES: usize = 256;
+        let (written, [holder, start]) = (&self.cursors().written.0, &self.cursors().lock.0);
+        let is_free = |holder: u64| holder.checked_sub(1).is_none_or(|rank| has_failed(rank as u16));
+        let try_lock = |_| {
+            std::hint::spin_loop();
+            let mine = |holder| is_free(holder).then_some(u64::from(from) + 1);
+            holder.fetch_update(Ordering::Acquire, Ordering::Relaxed, mine).ok()
+        };
+        if (0..TRIES).find_map(try_lock).ok_or(Busy)? != 0 {
+            let at = Position::from_bits(start.load(Ordering::Relaxed));
+            if self.slot(at).label.load(Ordering::Relaxed) as u32 & STAMP_MASK != at.stamp() {
+                written.store(at.bits(), Ordering::Relaxed);
+            }
+        }
+        start.store(written.load(Ordering::Relaxed), Ordering::Relaxed);
+        // A writer may die between any two of its stores, so they must reach memory in this order.
+        std::sync::atomic::fence(Ordering::Release);
+        let outcome = push();
+        holder.store(0, Ordering::Release);
+        outcome
+    }
+
     #[inline(always)]
     fn cursors(&self) -> &Cursors {
         // SAFETY: `new` was promised that the memory outlives us.
@@ -475,6 +506,8 @@ struct Cursors {
     /// Shared writers take their places here.
     written: Apart<AtomicU64>,
     read: Apart<AtomicU64>,
+    /// One more than the writer that holds the lock, and where the latest holder began to write.
+    lock: Apart<[AtomicU64; 2]>,
     advice: Apart<[AtomicU8; CLASSES]>,
 }
 

@@ -242,6 +242,17 @@ impl Shm {
         });
     }
 
+    /// Frees the ring that a dead rank wrote to, if there is one, with whatever is left in it.
+    pub(super) fn abandon_inbound(&mut self, peer: Peer) {
+        let Some(index) = self.inbox.rings.iter().position(|ring| ring.peer == peer) else { return };
+        let reader = &mut self.inbox.rings[index].reader;
+        while let Some(arrival) = reader.peek() {
+            reader.advance(&arrival);
+        }
+        self.inbox.turn = index;
+        self.close_inbound();
+    }
+
     /// Closes the ring that has the turn, whose last packet has been read.
     #[cold]
     fn close_inbound(&mut self) {

@@ -185,9 +185,9 @@ impl Shm {
         payload: Payload<'_>,
         pace: Pace,
     ) -> Result<(), Busy> {
-        let (me, threshold) = (self.node.me, self.settings.ring_threshold);
-        let port = self.port(peer);
-        port.queue.push_shared(me.0, head, payload, pace)?;
+        let (queue, threshold) = (self.port(peer).queue, self.settings.ring_threshold);
+        self.node.enqueue(queue, head, payload, pace)?;
+        let port = &mut self.ports[peer];
         port.queued += 1;
         let local = port.local;
         if port.queued >= threshold {
@@ -275,6 +275,13 @@ impl Transport for Shm {
     }
 
     fn withdraw(&mut self, _peer: Peer, _key: Key) {}
+
+    fn forget(&mut self, peer: Peer) {
+        if let Some(local) = self.local(peer) {
+            self.node.mark_failed(local);
+            self.abandon_inbound(peer);
+        }
+    }
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         let (local, len, mut outcome) = (self.port(peer).local, transfer.local.len, Ok(()));

@@ -21,7 +21,7 @@ use super::{Error, QUEUE, sleep};
 use crate::{Busy, Head, Pace, Payload};
 
 /// Changes with the layout of anything in shared memory.
-const VERSION: u64 = 3;
+const VERSION: u64 = 4;
 /// The node tells so many CPUs apart. Higher numbers wrap around, which can only make ranks yield sooner.
 const CPUS: usize = 4096;
 
@@ -44,6 +44,7 @@ pub struct Node {
     /// How many each rank contributes.
     pub(super) bounce_buffers: usize,
     bounce_start: usize,
+    expects_failures: AtomicBool,
 }
 
 impl Node {
@@ -78,6 +79,7 @@ impl Node {
             channels_start,
             bounce_buffers,
             bounce_start,
+            expects_failures: AtomicBool::new(false),
         };
 
         let plan = [shape.slots.ilog2(), shape.bytes.ilog2(), rings as u32, bounce_buffers as u32];
@@ -193,9 +195,37 @@ impl Node {
         unsafe { Channel::new(memory, self.shape) }
     }
 
+    /// Has this rank write to queues in a way that survives its death. All ranks of the node call it before they send.
+    pub fn expect_failures(&self) {
+        self.expects_failures.store(true, Relaxed);
+    }
+
+    /// Marks a rank as dead, and stops counting it among those that sleep or want a CPU.
+    pub(super) fn mark_failed(&self, rank: Local) {
+        if !self.control_block(rank).has_failed.swap(true, Relaxed) {
+            self.wake(rank);
+            self.header().cpus.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn enqueue(
+        &self,
+        queue: Channel,
+        head: Head,
+        payload: Payload<'_>,
+        pace: Pace,
+    ) -> Result<(), Busy> {
+        let push = || queue.push_shared(self.me.0, head, payload, pace);
+        if !self.expects_failures.load(Relaxed) {
+            return push();
+        }
+        queue.exclusively(self.me.0, |rank| self.control_block(Local(rank)).has_failed(), push)
+    }
+
     /// Sends one of the transport's own packets through a rank's queue.
     pub(super) fn notify(&self, to: Local, head: Head) -> Result<(), Busy> {
-        self.channel(to, QUEUE).push_shared(self.me.0, head, Payload::NONE, Pace::Control)?;
+        self.enqueue(self.channel(to, QUEUE), head, Payload::NONE, Pace::Control)?;
         self.wake(to);
         Ok(())
     }
@@ -303,6 +333,7 @@ impl Node {
 
 #[repr(C, align(128))]
 pub(super) struct Header {
+    /// The CPUs, and one more for each rank that has died.
     cpus: AtomicU32,
     /// The ranks that sleep.
     resting: AtomicU32,
@@ -332,6 +363,7 @@ pub struct ControlBlock {
     summoned: AtomicBool,
     /// Set while the rank has no session, and may exit.
     pub(super) has_left: AtomicBool,
+    has_failed: AtomicBool,
     cpu: AtomicU32,
     pub(super) pid: AtomicU32,
     /// The address, in that process, of a word that tells it from any other with the same id.
@@ -353,6 +385,10 @@ impl ControlBlock {
     #[inline]
     pub fn set_waiting(&self, waiting: bool) {
         self.waiting.0.store(waiting, Relaxed);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
     }
 
     pub fn has_left(&self) -> bool {

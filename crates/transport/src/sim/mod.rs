@@ -75,6 +75,7 @@ struct State {
     matchers: Vec<matcher::Queues>,
     serial: u64,
     in_flight: usize,
+    dead: Vec<Peer>,
 }
 
 enum InFlight {
@@ -100,6 +101,7 @@ impl World {
             matchers: (0..ranks).map(|_| matcher::Queues::default()).collect(),
             serial: 0,
             in_flight: 0,
+            dead: Vec::new(),
         })))
     }
 
@@ -114,6 +116,18 @@ impl World {
 
     pub fn tick(&self) {
         self.0.borrow_mut().now += 1;
+    }
+
+    /// Has a rank take nothing any more. Sends from their senders' own memory end, as when a connection breaks.
+    pub fn kill(&self, rank: Peer) {
+        let state = &mut *self.0.borrow_mut();
+        state.dead.push(rank);
+        for lost in std::mem::take(&mut state.inboxes[rank.index()]).into_values() {
+            state.in_flight -= 1;
+            if let InFlight::ZeroCopy(sender, _, _, token) = lost {
+                state.launch(sender, InFlight::Returned(token));
+            }
+        }
     }
 
     /// The packets and transfers under way.
@@ -203,7 +217,7 @@ impl Transport for Sim {
         if state.chance(state.weather.refusals) {
             return Err(Refusal::Busy);
         }
-        if !state.chance(2.0 * state.weather.refusals) {
+        if !state.chance(2.0 * state.weather.refusals) || state.dead.contains(&peer) {
             return Err(Refusal::Failed);
         }
         state.launch(peer, InFlight::ZeroCopy(self.me, head, payload, token));
@@ -267,6 +281,10 @@ impl Transport for Sim {
 
     unsafe fn expect(&mut self, peer: Peer, head: Head, place: Region) {
         self.expected.insert(peer, (head, place));
+    }
+
+    fn forget(&mut self, peer: Peer) {
+        self.expected.remove(&peer);
     }
 
     unsafe fn expose(&mut self, _peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {

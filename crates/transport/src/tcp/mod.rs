@@ -181,6 +181,10 @@ impl Transport for Tcp {
         }
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.cut(peer);
+    }
+
     fn flush(&mut self) -> bool {
         self.send_batches();
         self.blocked == 0 && self.dialing == 0

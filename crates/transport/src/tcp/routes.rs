@@ -245,11 +245,16 @@ impl Tcp {
         }
     }
 
-    fn fail(&mut self, peer: Peer, what: &str, cause: &str) {
+    /// Closes every connection to a peer, and drops what is queued for it.
+    pub(super) fn cut(&mut self, peer: Peer) {
         self.set_state(peer, State::Gone);
         for id in self.route(peer).streams.clone() {
             self.retire(id);
         }
+    }
+
+    fn fail(&mut self, peer: Peer, what: &str, cause: &str) {
+        self.cut(peer);
         let Route { identity, host, is_connected, may_exit, .. } = &self.routes[&peer];
         let is_ours = peer.0 < self.size || *is_connected;
         if is_ours && !(self.is_closing_to(peer) || self.is_leaving || *may_exit) {

@@ -87,8 +87,8 @@ fn harmless_flags_pass_in_silence_and_others_are_refused_by_name() {
                    -mca btl ^openib --oversubscribe -x PATH -genv A=1 -bootstrap=ssh -mca plm_rsh_args -p22";
     launch(horovod).arg(ranks()).arg("hello").run().assert_no_stderr().assert_prints("[1,1]<stdout>: 1 of 2");
     for (flags, message) in [
-        ("--enable-recovery true", "cannot honour --enable-recovery"),
-        ("--mca mpi_ft_enable 1 true", "cannot honour Open MPI's mpi_ft_enable"),
+        ("--max-restarts 2 true", "cannot honour --max-restarts"),
+        ("--with-ft cr true", "expected ulfm"),
         ("--hostfle x true", "unknown flag --hostfle; the nearest is --hostfile"),
         ("-n many true", "-n: expected a count"),
         ("-n 2", "there is no program to run"),

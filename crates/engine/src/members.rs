@@ -99,7 +99,7 @@ impl Members {
     }
 
     /// Whether the number of every peer is less than `end`.
-    pub(crate) fn are_below(&self, end: u32) -> bool {
+    pub fn are_below(&self, end: u32) -> bool {
         match &self.0 {
             Form::Strided { first, .. } => self.is_empty() || (*first).max(self.peer(self.len() - 1).0) < end,
             Form::Listed(list) => list.peers.iter().all(|peer| peer.0 < end),

@@ -1,10 +1,10 @@
-//! The tree that epochs run on: a binary heap of the job's ranks, with those that are gone spliced out.
+//! The tree that epochs and agreements run on: a binary heap of ranks, with those that are gone spliced out.
 
 use std::collections::BTreeSet;
 
-use crate::{Identity, Peer};
+use crate::Peer;
 
-pub(super) struct Tree {
+pub(crate) struct Tree {
     me: u32,
     size: u32,
     gone: BTreeSet<u32>,
@@ -14,14 +14,8 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    pub fn new(identity: Identity) -> Self {
-        let mut tree = Self {
-            me: identity.rank.0,
-            size: identity.size,
-            gone: BTreeSet::new(),
-            root: 0,
-            children: Vec::new(),
-        };
+    pub fn new(me: Peer, size: u32) -> Self {
+        let mut tree = Self { me: me.0, size, gone: BTreeSet::new(), root: 0, children: Vec::new() };
         tree.exclude([]);
         tree
     }
@@ -81,7 +75,7 @@ mod tests {
             let (size, share) = (random.u32(1..40), random.f64());
             let (gone, left): (Vec<_>, Vec<_>) = (0..size).map(Peer).partition(|_| random.f64() < share);
             let tree = |rank| {
-                let mut tree = Tree::new(Identity { job: 0, rank, size });
+                let mut tree = Tree::new(rank, size);
                 tree.exclude(gone.iter().copied());
                 tree
             };
