@@ -86,7 +86,11 @@ pub fn leave(call: &'static str) {
     *users -= 1;
     if *users == 0 {
         crate::task::abandon();
-        enter().abandon_requests();
+        let mut engine = enter();
+        engine.abandon_requests();
+        // Before any poll, which would take a put into the abandoned memory for a fault.
+        engine.transport().take_leave();
+        drop(engine);
         wait(|| Blocked::new(call, ""), || enter().transport().take_leave().then_some(()));
         boot().finalized();
     }
