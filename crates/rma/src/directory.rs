@@ -12,7 +12,7 @@ use dunlin_engine::Peer;
 use dunlin_params::settings::engine::Matching;
 use dunlin_runtime::Blocked;
 
-use crate::segment::Descriptor;
+use crate::segment::{Descriptor, SegmentId};
 use crate::wire::{Header, Kind};
 use crate::{Context, Delivery, Segment, Target, can_map, state};
 
@@ -166,7 +166,8 @@ fn new_chunk<S>(len: usize) -> Chunk<S> {
     (0..len).map(|_| OnceLock::new()).collect()
 }
 
-/// Asks `peer` for its descriptor, in pieces that fit any packet. If it has withdrawn its segment or died, the result is empty.
+/// Asks `peer` for its descriptor, in pieces that fit any packet. If it has withdrawn its segment or died, the
+/// result names none.
 fn look_up(peer: Peer, key: u64) -> Descriptor {
     const PIECE: usize = dunlin_engine::Link::MIN_FRAGMENT;
     let (context, mut descriptor) = (Context::new(Delivery::OnCompletion), Descriptor::zeroed());
@@ -178,5 +179,8 @@ fn look_up(peer: Peer, key: u64) -> Descriptor {
     }
     let why =
         || Blocked::new("a one-sided operation", format!("for the address of rank {}'s memory", peer.0));
-    context.quiet(Some(peer), why).map_or(Descriptor::zeroed(), |()| descriptor)
+    let is_whole = context.quiet(Some(peer), why).is_ok() && descriptor.control.extent.len > 0;
+    // Every access is then left for the peer to refuse.
+    let missing = Descriptor { id: SegmentId::NONE, len: isize::MAX as usize, ..Descriptor::zeroed() };
+    if is_whole { descriptor } else { missing }
 }

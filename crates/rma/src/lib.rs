@@ -49,9 +49,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Box<(String, Option<Peer>)>);
 
 impl Error {
+    const WITHDRAWN: &str = "the target no longer exposes this memory";
+
     /// The target, if its death is the cause.
     pub fn failed_peer(&self) -> Option<Peer> {
         self.0.1
+    }
+
+    /// Whether the target had withdrawn its segment.
+    pub fn is_withdrawal(&self) -> bool {
+        self.0.0 == Self::WITHDRAWN
     }
 
     #[cold]

@@ -83,6 +83,11 @@ pub(crate) struct Descriptor {
 #[repr(transparent)]
 pub(crate) struct SegmentId(pub u32);
 
+impl SegmentId {
+    /// No segment has it.
+    pub const NONE: Self = Self(wire::SEGMENTS - 1);
+}
+
 /// A segment's state in the node's memory, so that the node's other ranks need no help from its owner. It starts as
 /// zeros.
 #[repr(C)]
@@ -318,7 +323,7 @@ impl Segments {
     #[inline]
     pub fn get(&self, id: SegmentId) -> Result<&Exposed> {
         let exposed = self.by_id.get(id.0 as usize).and_then(Option::as_ref);
-        exposed.ok_or_else(|| Error::new("the target no longer exposes this memory".into()))
+        exposed.ok_or_else(|| Error::new(Error::WITHDRAWN.into()))
     }
 
     pub fn get_mut(&mut self, id: SegmentId) -> Option<&mut Exposed> {
@@ -327,8 +332,8 @@ impl Segments {
 
     fn insert(&mut self, exposed: Exposed) -> Result<SegmentId> {
         let id = self.free.pop().unwrap_or(self.by_id.len() as u32);
-        if id >= wire::SEGMENTS {
-            return Err(Error::new(format!("a process can expose {} segments at once", wire::SEGMENTS)));
+        if id >= SegmentId::NONE.0 {
+            return Err(Error::new(format!("a process can expose {} segments at once", SegmentId::NONE.0)));
         }
         if id as usize == self.by_id.len() {
             self.by_id.push(None);

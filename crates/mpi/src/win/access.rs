@@ -216,10 +216,7 @@ impl Win {
 
     #[cold]
     fn refused(&self, rank: i32, disp: usize, error: dunlin_rma::Error) -> Error {
-        // Of a rank that died before it was first accessed, no memory is known.
-        let failure = self.comm.check_peer(self.comm.peers().peer(rank as usize)).err();
-        failure
-            .unwrap_or_else(|| error!(RmaRange, "at displacement {disp} on rank {rank} of {self}, {error}"))
+        error!(RmaRange, "at displacement {disp} on rank {rank} of {self}, {error}")
     }
 }
 

@@ -181,8 +181,12 @@ impl fmt::Display for Win {
 impl From<dunlin_rma::Error> for Error {
     #[cold]
     fn from(error: dunlin_rma::Error) -> Self {
-        error
-            .failed_peer()
-            .map_or_else(|| error!(RmaRange, "{error}"), |peer| Interruption::Failed(peer).into())
+        match error.failed_peer() {
+            Some(peer) => Interruption::Failed(peer).into(),
+            None if error.is_withdrawal() && dunlin_rma::may_end_abruptly() => {
+                error!(ProcFailed, "the target has freed the window after the failure of a process")
+            }
+            None => error!(RmaRange, "{error}"),
+        }
     }
 }

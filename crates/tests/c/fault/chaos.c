@@ -15,9 +15,11 @@ static MPI_Comm comm;
 static int rank, size;
 
 static int succeeded(int code) {
-    int class;
+    int class, length;
+    char text[MPI_MAX_ERROR_STRING];
     MPI_Error_class(code, &class);
-    CHECK(code == MPI_SUCCESS || class == MPIX_ERR_PROC_FAILED || class == MPIX_ERR_REVOKED || class == MPI_ERR_IN_STATUS);
+    MPI_Error_string(code, text, &length);
+    if (code != MPI_SUCCESS && class != MPIX_ERR_PROC_FAILED && class != MPIX_ERR_REVOKED) FAIL("%s", text);
     return code == MPI_SUCCESS;
 }
 

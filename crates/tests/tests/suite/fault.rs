@@ -164,7 +164,7 @@ mod full {
     #[test]
     fn a_thousand_kills_on_one_node_and_on_several() {
         chaos(|| launcher(8), 100..200);
-        chaos(|| launcher(8).set("shm_rings", 0), 200..240);
+        chaos(|| launcher(8).set("shm_rings", 0).set("rma_allgather_ranks", 2), 200..240);
         chaos(|| launcher(8).args(["-launcher", "fork", "--host", "a:3,b:3,c:2"]), 240..280);
         chaos(|| on_tcp(launcher(8)), 280..300);
     }

@@ -83,12 +83,11 @@ mod full {
             run_with(wheel(Abi::Mpich, 2), 2, &["--no-numpy", "-e", slow], 1600);
         }
 
+        /// Only its extension for Open MPI makes the calls. That for MPICH imitates them.
         #[test]
-        fn passes_its_tests_of_ulfm_in_both_abis() {
-            for abi in [Abi::Mpich, Abi::OpenMpi] {
-                let job = wheel(abi, 3).set("fault_tolerance", true);
-                assert_eq!(run_with(job, 3, &["-i", "test_ulfm"], 20), 0);
-            }
+        fn passes_its_tests_of_ulfm() {
+            let job = wheel(Abi::OpenMpi, 3).set("fault_tolerance", true);
+            assert_eq!(run_with(job, 3, &["-i", "test_ulfm"], 20), 0);
         }
 
         #[test]
