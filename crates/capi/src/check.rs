@@ -237,7 +237,7 @@ unsafe fn data<A: Abi>(
     // SAFETY: the C caller lends this memory.
     unsafe {
         let converted: Option<(*mut u8, usize, &'static Datatype)> =
-            arg::data::<A, _>(address, count, datatype, &[""; 3]).ok()?;
+            arg::data::<A, _, false>(address, count, datatype, &[""; 3]).ok()?;
         let (address, count, datatype) = converted?;
         let buffer = crate::datatype::buffer(address, count.checked_mul(blocks)?, datatype).ok()?;
         Some(Data { argument, buffer, datatype })

@@ -7,13 +7,12 @@ use dunlin_mpi::datatype::{Datatype, Section};
 use dunlin_mpi::op::Op;
 use dunlin_mpi::{Alias, Errhandler, Identity, Result};
 
-use crate::Abi;
 use crate::arg::{Callback, IfAny};
 pub use crate::attr::get_attr_as as get_attr;
 use crate::attr::{Form, Key};
 pub use crate::cxx::{set_errhandler_proxy, set_op_proxy};
 use crate::errors::Identified;
-use crate::handle;
+use crate::{Abi, handle, row};
 
 /// What a callback is given last. The destructor, if there is one, runs when the callback is no longer needed.
 struct State<A: Abi> {
@@ -86,11 +85,16 @@ pub fn type_create_section<'a>(
     Ok(IfAny(old().ok().map(|old| old.in_section(section))))
 }
 
-/// No call takes the memory of any GPU.
-pub fn gpu_query_support(_kind: i32) -> Result<bool> {
-    Ok(query_gpu_support())
+pub fn gpu_query_support<A: Abi>(kind: i32) -> Result<bool> {
+    let is_kind = |row: usize| A::VALUES[row] == i64::from(kind);
+    Ok((is_kind(row::X_GPU_SUPPORT_CUDA) || is_kind(row::X_GPU_SUPPORT_HIP)) && query_gpu_support())
 }
 
+/// For CUDA and for HIP. Programs ask before they load the driver.
 pub fn query_gpu_support() -> bool {
+    dunlin_gpu::is_supported()
+}
+
+pub fn query_ze_support() -> bool {
     false
 }

@@ -87,6 +87,7 @@ pub mod topo;
 pub mod win;
 
 pub use abi::Abi;
+pub use dunlin_gpu::may_be_loaded as may_have_gpu;
 pub use dunlin_mpi::{Error, Result};
 pub use dunlin_observer as observer;
 pub use raise::{code, raise, raise_to, tool_code, unsupported};
@@ -97,6 +98,22 @@ include!(concat!(env!("OUT_DIR"), "/values.rs"));
 #[inline(always)]
 pub fn run(call: impl FnOnce() -> Result<()>) -> Result<()> {
     call()
+}
+
+/// As [`run`], for a call that takes buffers or completes their transfers. It also reports a GPU driver's errors.
+#[inline(always)]
+pub fn run_moving_data(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    #[cold]
+    #[inline(never)]
+    fn end(gpu: dunlin_gpu::Call, outcome: Result<()>) -> Result<()> {
+        gpu.end().map_err(Error::from).and(outcome)
+    }
+    let gpu = dunlin_gpu::Call::begin();
+    let outcome = call();
+    match gpu {
+        Some(gpu) => end(gpu, outcome),
+        None => outcome,
+    }
 }
 
 /// Includes the generated entry points in a library, for its implementation of [`Abi`].

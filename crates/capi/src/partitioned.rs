@@ -21,7 +21,7 @@ pub unsafe fn psend_init(
     let partition = |index: usize| {
         let start = address.wrapping_offset(datatype.extent().wrapping_mul((index * count) as isize));
         // SAFETY: the C caller lends that many partitions until the request is freed.
-        unsafe { datatype.buffer(start, count) }
+        unsafe { datatype.block(address, start, count) }
     };
     comm.psend_init((0..partitions).map(partition), dest, tag)
 }

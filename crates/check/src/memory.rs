@@ -52,13 +52,14 @@ impl Memory {
         self.span().is_none_or(|span| is_mapped(&span) || self.0.iter().all(is_mapped))
     }
 
-    /// A hash of the bytes, unless some are not mapped.
+    /// A hash of the bytes, unless some are not mapped or they are a GPU's.
     ///
     /// # Safety
     /// The program has lent the memory to the library for reading.
     pub unsafe fn hash(&self) -> Option<u64> {
         static SEED: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
-        self.is_mapped().then(|| {
+        let is_on_device = self.span().is_some_and(|span| dunlin_gpu::is_on_device(span.start as *const u8));
+        (!is_on_device && self.is_mapped()).then(|| {
             let mut hasher = SEED.build_hasher();
             for run in &self.0 {
                 // SAFETY: the run is mapped, and lent.

@@ -1,6 +1,7 @@
 //! `dunlin info`, and the reference of the parameters.
 
 use anyhow::{Context, Result, bail};
+use dunlin_gpu::{Gpu, Vendor};
 use dunlin_params::settings::AREAS;
 use dunlin_params::{Flag, Form, Level, Param, Resolved, Scope, Settings, Source, params};
 use dunlin_transport::select::Selection;
@@ -32,11 +33,22 @@ pub fn report(query: &Query) -> Result<String> {
     text.extend(libraries.map(|(file, abi)| format!("  lib/{file}: the {abi} ABI\n")));
     text += "\nTransports from this host, in a job on several (each supports threads and suspending):\n";
     text.extend(Selection::probe(&resolved.settings, true).components().map(|each| format!("  {each}\n")));
+    text += "\nGPUs on this host, whose memory buffers may lie in:\n";
+    text.extend(Vendor::ALL.map(|vendor| format!("  {vendor}: {}\n", gpus(vendor, &resolved.settings))));
     let row = |param: &&Param| {
         [param.name.into(), param.value(&resolved.settings), resolved.source(param).to_string()]
     };
     text += &format!("\n{}\n", table(["PARAMETER", "VALUE", "FROM"], chosen.iter().map(row)));
     Ok(text + "`dunlin info NAME` describes a parameter, and `dunlin info --all` lists every one.\n")
+}
+
+fn gpus(vendor: Vendor, settings: &Settings) -> String {
+    match settings.gpu.support.then(|| Gpu::all(vendor)) {
+        None => "turned off by gpu_support".into(),
+        Some(None) => "no driver found".into(),
+        Some(Some(Err(error))) => format!("none, since {error}"),
+        Some(Some(Ok(gpus))) => format!("{} visible", gpus.len()),
+    }
 }
 
 /// A table of each area's parameters.

@@ -9,7 +9,7 @@ use dunlin_launcher::Invocation;
 use dunlin_selftest::Options;
 
 const ABOUT: &str = "\
-Checks data through messages, collectives, windows and files, measures latency and bandwidth, and points out what \
+Checks data through messages, collectives, windows, files and any GPUs, measures latency and bandwidth, and points out what \
 would slow a job. It exits with 0 only if all data was right.
 
 It takes the flags of mpiexec, as in `dunlin selftest --hostfile hosts --folder /scratch`. Under another launcher, \

@@ -5,29 +5,12 @@ use std::ops::Range;
 use dunlin_datatype::{Buffer, Reduction, UserFunction};
 
 pub(crate) trait Cut {
-    /// `len` packed bytes from `offset` on.
-    fn slice(&self, offset: usize, len: usize) -> Buffer;
-
-    fn part(&self, range: Range<usize>) -> Buffer {
-        self.slice(range.start, range.len())
-    }
+    fn part(&self, range: Range<usize>) -> Buffer;
 }
 
 impl Cut for Buffer {
-    fn slice(&self, offset: usize, len: usize) -> Buffer {
-        assert!(offset <= self.len() && len <= self.len() - offset, "range outside the buffer");
-        let Some(layout) = self.layout().filter(|_| len > 0) else {
-            // SAFETY: the range lies within this buffer.
-            return unsafe { Buffer::bytes(self.base().wrapping_add(offset), len) };
-        };
-        if !(offset.is_multiple_of(layout.size()) && len.is_multiple_of(layout.size())) {
-            let range = layout.range(offset, len).expect("part of a buffer fits in the address space");
-            // SAFETY: the layout names bytes of this buffer.
-            return unsafe { Buffer::typed(self.base(), 1, &range.into()) };
-        }
-        let first = self.base().wrapping_offset((offset / layout.size()) as isize * layout.extent());
-        // SAFETY: the items are among those of this buffer.
-        unsafe { Buffer::typed(first, len / layout.size(), layout) }
+    fn part(&self, range: Range<usize>) -> Buffer {
+        self.slice(range.start, range.len())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dunlin_sys::CopyKernel;
 
-use crate::{Layout, pack};
+use crate::{DeviceMemory, Layout, pack};
 
 /// Bytes staged at a time between two buffers with gaps; they stay in the first-level cache.
 pub(crate) const STAGE: usize = 8192;
@@ -15,7 +15,7 @@ pub(crate) const STAGE: usize = 8192;
 pub struct Buffer {
     base: *mut u8,
     len: usize,
-    /// Repeated from `base` until it holds `len` bytes. `None` if there are no gaps.
+    /// Repeated from `base` until it holds `len` bytes. `None` for host memory without gaps.
     layout: Option<Arc<Layout>>,
 }
 
@@ -62,13 +62,13 @@ impl Buffer {
         self.len == 0
     }
 
-    /// The first byte, if the memory has no gaps.
+    /// The first byte, if this is host memory without gaps.
     #[inline]
     pub fn contiguous(&self) -> Option<*mut u8> {
         self.layout.is_none().then_some(self.base)
     }
 
-    /// All of the memory, if it has no gaps. The pointer is never null.
+    /// All of the memory, if it is [contiguous](Self::contiguous). The pointer is never null.
     #[inline]
     pub fn as_slice(&self) -> Option<*mut [u8]> {
         self.contiguous()
@@ -82,10 +82,41 @@ impl Buffer {
         self.base
     }
 
-    /// The layout of one item, if the memory has gaps.
+    /// The layout of one item, unless the memory is [contiguous](Self::contiguous).
     #[inline]
     pub fn layout(&self) -> Option<&Arc<Layout>> {
         self.layout.as_ref()
+    }
+
+    /// The way to the bytes, if they lie in a device's memory. The CPU must then not follow their addresses.
+    #[inline]
+    pub fn device(&self) -> Option<&dyn DeviceMemory> {
+        self.layout.as_ref()?.device.as_deref()
+    }
+
+    /// The same addresses, of which `device` reads and writes the packed bytes.
+    pub fn on_device(&self, device: Arc<dyn DeviceMemory>) -> Self {
+        let mut layout = self.layout.as_deref().cloned().unwrap_or(Layout::dense(self.len));
+        layout.device = Some(device);
+        Self { layout: Some(Arc::new(layout)), ..*self }
+    }
+
+    /// The same memory, for one pass of reads or of writes in many pieces. A device's bytes are then read ahead, or
+    /// written behind: the pass is over only when the result and its clones have been dropped.
+    #[inline]
+    #[must_use]
+    pub fn pipelined(&self) -> Self {
+        self.device().map_or_else(|| self.clone(), |device| device.pipelined(self.len))
+    }
+
+    /// `len` packed bytes from `offset` on.
+    #[inline]
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        self.check(offset, len);
+        match self.layout.as_ref().filter(|_| len > 0) {
+            None => Self { base: self.base.wrapping_add(offset), len, layout: None },
+            Some(layout) => self.slice_of(layout, offset, len),
+        }
     }
 
     /// The first `len` packed bytes.
@@ -137,7 +168,7 @@ impl Buffer {
         if let Some(base) = self.contiguous() {
             // SAFETY: the range lies within the memory that was lent; the caller vouches for `to`.
             return unsafe { kernel.copy(to, base.add(offset), len) };
-        } else if kernel != CopyKernel::Streaming {
+        } else if kernel != CopyKernel::Streaming || self.device().is_some() {
             // SAFETY: the caller's promise.
             return unsafe { self.pack_to(offset, to, len) };
         }
@@ -201,7 +232,7 @@ impl Buffer {
             match (self.contiguous(), source.contiguous()) {
                 (Some(to), _) => source.pack_to(source_offset, to.add(offset), len),
                 (None, Some(from)) => self.unpack_from(offset, from.add(source_offset), len),
-                (None, None) => self.copy_staged(offset, source, source_offset, len),
+                (None, None) => self.copy_indirectly(offset, source, source_offset, len),
             }
         }
     }
@@ -219,7 +250,33 @@ impl Buffer {
         }
     }
 
+    fn slice_of(&self, layout: &Arc<Layout>, offset: usize, len: usize) -> Self {
+        if let Some(device) = &layout.device {
+            return device.slice(offset, len);
+        }
+        if !(offset.is_multiple_of(layout.size()) && len.is_multiple_of(layout.size())) {
+            let range = layout.range(offset, len).expect("part of a buffer fits in the address space");
+            // SAFETY: the layout names bytes of this buffer.
+            return unsafe { Self::typed(self.base, 1, &range.into()) };
+        }
+        let first = self.base.wrapping_offset((offset / layout.size()) as isize * layout.extent());
+        // SAFETY: the items are among those of this buffer.
+        unsafe { Self::typed(first, len / layout.size(), layout) }
+    }
+
+    /// Copies between two buffers of which neither is contiguous.
     #[inline(never)]
+    fn copy_indirectly(&self, offset: usize, source: &Buffer, source_offset: usize, len: usize) {
+        match (self.device(), source.device()) {
+            (None, None) => self.copy_staged(offset, source, source_offset, len),
+            (Some(to), Some(from)) if to.try_copy_from(offset, from, source_offset, len) => {}
+            _ => {
+                let (to, from) = (self.prefix(offset + len), source.prefix(source_offset + len));
+                to.pipelined().copy_staged(offset, &from.pipelined(), source_offset, len)
+            }
+        }
+    }
+
     fn copy_staged(&self, offset: usize, source: &Buffer, source_offset: usize, len: usize) {
         let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();

@@ -9,6 +9,7 @@
 //! | short | `EAGER`; if synchronous, `SYNC` and a `FIN` back |
 //! | up to the eager limit | `RTS`, `MORE`...; if synchronous, a `FIN` back |
 //! | longer, or without credit | `RTS`; then `CTS` and `FRAG`..., or a get and `FIN`, or `PUT` and `PUT_DONE` |
+//! | longer, between the GPUs of a node | `RTS`; then `CTS` with an IPC handle, and `COPIED` |
 //!
 //! The engine's state lies in these machines, each of which owns its fields. The modules `send`, `receive` and
 //! `progress` hold no state, and lead a call or a packet from one machine to the next.

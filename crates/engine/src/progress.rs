@@ -158,6 +158,7 @@ impl<T: Transport> Engine<T> {
     fn retry_pending_work(&mut self) -> bool {
         let before = self.activity() + self.notices.len() as u64;
         self.advance_epoch();
+        self.rendezvous.poll_device_copies(&mut self.endpoints, &mut self.requests);
         self.rendezvous.retry_wanted(&mut self.endpoints, &mut self.requests);
         for _ in 0..self.endpoints.backlog().len().min(TURNS) {
             // A refusal ends the turn, and leaves the rest parked.
@@ -167,7 +168,7 @@ impl<T: Transport> Engine<T> {
         self.run_chores();
         self.endpoints.has_pending_work = !(self.advance_offload()
             && self.endpoints.backlog().is_empty()
-            && !self.rendezvous.has_wanted()
+            && self.rendezvous.is_idle()
             && !self.actives.has_chores()
             && self.epoch.is_quiet());
         self.activity() + self.notices.len() as u64 != before
@@ -231,6 +232,11 @@ impl<T: Transport> Engine<T> {
                 self.moved(id, peer, false, data.len())?;
                 self.handle_data(id, range.offset, data);
             }
+            wire::COPIED => {
+                let id = RequestId::from_raw(range.receive);
+                self.moved(id, peer, false, range.len)?;
+                self.requests.account(id, range.len);
+            }
             wire::ACTIVE => self.handle_active(peer, &head, data)?,
             wire::CANCEL => self.handle_cancel(peer, RequestId::from_raw(word as u32)),
             wire::CANCELLED => {
@@ -243,7 +249,7 @@ impl<T: Transport> Engine<T> {
                     .filter(|_| !self.endpoints[peer].has_failed())?;
                 let Self { rendezvous, endpoints, requests, .. } = self;
                 match head.kind {
-                    wire::CTS => endpoints.park(peer).ranges.push_back(range),
+                    wire::CTS => rendezvous.handle_cts(endpoints, requests, peer, range, data),
                     wire::PUT => rendezvous.handle_put(
                         endpoints,
                         peer,

@@ -377,7 +377,10 @@ impl<T: Transport> Engine<T> {
                 (request.role, request.buffer) = (Role::Receive, buffer.clone());
                 self.unexpected.empty_into(block, buffer, arrived.min(buffer.len()));
                 match phase {
-                    Phase::Moving => self.expect_more(id, arrived),
+                    Phase::Moving => {
+                        request.pipeline();
+                        self.expect_more(id, arrived)
+                    }
                     Phase::Arrived => self.requests.complete(id),
                     failed => self.requests.end(id, failed),
                 }
@@ -400,6 +403,7 @@ impl<T: Transport> Engine<T> {
         if peer == self.identity.rank {
             return self.rendezvous.copy_locally(&mut self.endpoints, &mut self.requests, id, send, len);
         }
+        self.requests[id].pipeline();
         self.endpoints[peer].streaming = id;
         self.expect_more(id, 0);
         self.requests.account(id, 0);

@@ -98,6 +98,14 @@ impl Request {
         std::mem::forget(std::mem::replace(&mut self.buffer, buffer));
     }
 
+    /// Lets a device store a matched receive's pieces while more arrive. The request's end waits for the last.
+    #[inline]
+    pub fn pipeline(&mut self) {
+        if self.buffer.device().is_some() {
+            self.buffer = self.buffer.prefix(self.len.min(self.buffer.len())).pipelined();
+        }
+    }
+
     /// Of a receive that is not matched.
     pub fn pattern(&self) -> Pattern {
         self.key.pattern()

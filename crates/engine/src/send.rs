@@ -92,7 +92,7 @@ impl<T: Transport> Engine<T> {
         (mode, pace): (Mode, Pace),
     ) -> RequestId {
         let (envelope, len) = (key.envelope(signature), buffer.len());
-        let id = self.requests.insert(Role::Send(mode), buffer.clone());
+        let id = self.requests.insert(Role::Send(mode), buffer.pipelined());
         if self.is_closed(envelope.context) {
             self.requests[id].describe(peer, &envelope, len);
             self.requests.end(id, Phase::Revoked);

@@ -21,7 +21,7 @@ pub(crate) const MORE: u8 = 3;
 pub(crate) const ACTIVE: u8 = 4;
 /// Ordered. Withdraws the envelope of the send in the first word, if it is still unmatched.
 pub(crate) const CANCEL: u8 = 5;
-/// A [`Range`] to be sent as `FRAG`s.
+/// A [`Range`] to be sent as `FRAG`s. If the payload is the IPC handle of its place, it may be copied there instead.
 pub(crate) const CTS: u8 = 6;
 /// A [`Range`]; the payload is its bytes.
 pub(crate) const FRAG: u8 = 7;
@@ -50,6 +50,8 @@ pub(crate) const ID: u8 = 18;
 pub(crate) const SLOTS: u8 = 19;
 /// Under offload: the sender needs that many to be seen.
 pub(crate) const INSIST: u8 = 20;
+/// The [`Range`] of a `CTS` that has been copied from device to device.
+pub(crate) const COPIED: u8 = 21;
 
 /// A packet can overtake far fewer others than these bits count.
 pub(crate) const SEQUENCE_BITS: u32 = 24;
@@ -144,6 +146,8 @@ impl Rts {
     pub const CONTIGUOUS: u32 = 8;
     /// The sender has more to send to others and nothing to receive, so the receivers had better do the copying.
     pub const SPREAD: u32 = 16;
+    /// The data lies in a device's memory.
+    pub const ON_DEVICE: u32 = 32;
 
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0

@@ -11,12 +11,18 @@
 extern "C" {
 #endif
 
+/* Buffers may lie in GPU memory. MPIX_Query_cuda_support and its kin tell whether a setting has turned that off. */
+#define MPIX_CUDA_AWARE_SUPPORT 1
+#define MPIX_ROCM_AWARE_SUPPORT 1
+
 #ifdef DUNLIN_OPENMPI_ABI
 
 #define OMPI_HAVE_MPI_EXT_FTMPI 1
 #define OMPI_HAVE_MPIX_COMM_ACK_FAILED 1
 #define OMPI_HAVE_MPIX_COMM_GET_FAILED 1
 #define OMPI_HAVE_MPIX_COMM_ISHRINK 1
+#define OMPI_HAVE_MPI_EXT_CUDA 1
+#define OMPI_HAVE_MPI_EXT_ROCM 1
 
 @OPEN MPI CONSTANTS@
 

@@ -12,10 +12,10 @@ pub(crate) fn entry(call: &Call) -> String {
     let returns = call.returns.map_or("i32", |kind| kind.rust_type(call.large));
     let body = match call.returns {
         Some(_) => infallible(call),
-        None => Entry::new(call).body(),
+        None => Entry::new(call, false).body(),
     };
     let observed = observation(call, &params) + &body;
-    let body = if call.is_fast { specialised(call, &params, &body, &observed) } else { observed };
+    let body = if call.is_fast { specialised(call, &params, &observed) } else { observed };
     let name = call.c_name();
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{ unsafe {{\n{body}\n}} }}\n"
@@ -35,9 +35,11 @@ fn observation(call: &Call, params: &str) -> String {
     )
 }
 
-/// Compiles a call's `body` a second time, for when no observer is on and its datatypes are predefined and dense. The
-/// compiler drops what those rule out, and any other call jumps to the `general` copy with its registers intact.
-fn specialised(call: &Call, params: &str, body: &str, general: &str) -> String {
+/// Compiles a call's body a second time, for when no observer is on, no GPU driver is loaded and its datatypes are
+/// predefined and dense. The compiler drops what those rule out, and any other call jumps to the `general` copy with its
+/// registers intact.
+fn specialised(call: &Call, params: &str, general: &str) -> String {
+    let body = Entry::new(call, true).body();
     let all = join(&call.params, ", ", |param| param.name.into());
     let datatypes = call
         .params
@@ -46,7 +48,7 @@ fn specialised(call: &Call, params: &str, body: &str, general: &str) -> String {
     let is_derived = join(datatypes, "", |param| format!(" || !arg::is_dense::<A>({}.into())", param.name));
     format!(
         "#[inline(never)] unsafe extern \"C\" fn general({params}) -> i32 {{ unsafe {{\n{general}\n}} }}
-         if capi::observer::is_on(){is_derived} {{ return general({all}); }}\n{body}"
+         if (capi::observer::is_on() | capi::may_have_gpu()){is_derived} {{ return general({all}); }}\n{body}"
     )
 }
 
@@ -82,6 +84,12 @@ pub(crate) fn is_profiled(call: &Call) -> bool {
     call.returns.is_none() && (communicates || makes_comm)
 }
 
+/// Whether a call takes a buffer, or may complete the transfer of one.
+fn moves_data(call: &Call) -> bool {
+    let has_buffer = call.params.iter().any(|param| param.kind.name == "Buffer");
+    has_buffer || is_profiled(call) || call.name == "Finalize"
+}
+
 /// Declares where a profile keeps the call's tally.
 fn site(call: &Call) -> String {
     let sampling = if call.chapter == "io" { ".unsampled()" } else { "" };
@@ -104,6 +112,8 @@ fn infallible(call: &Call) -> String {
 /// The parts of a function's body.
 struct Entry<'a> {
     call: &'a Call,
+    /// Whether this is the [specialised] copy, whose buffers are known to lie in host memory.
+    is_on_host: bool,
     checks: Vec<String>,
     arguments: Vec<String>,
     results: Vec<String>,
@@ -111,15 +121,16 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(call: &'a Call) -> Self {
-        let mut entry = Self { call, checks: vec![], arguments: vec![], results: vec![], stores: vec![] };
+    fn new(call: &'a Call, is_on_host: bool) -> Self {
+        let mut entry =
+            Self { call, is_on_host, checks: vec![], arguments: vec![], results: vec![], stores: vec![] };
         if let Some((form, _)) = collective(call) {
             entry.arguments.push(format!("capi::coll::{form}({:?})", call.c_name()));
         }
         let mut params = &call.params[..];
         while let [param, rest @ ..] = params {
             params = rest;
-            if let Some((data, rest)) = data(call, param, rest) {
+            if let Some((data, rest)) = data(call, is_on_host, param, rest) {
                 entry.pass(param, data);
                 params = rest;
             } else if param.name == "info" && collective(call).is_some() {
@@ -148,8 +159,10 @@ impl<'a> Entry<'a> {
         let nulls = join(self.call.params.iter().filter(is_made), "", |Param { name, kind, .. }| {
             format!("arg::write_null::<A, kind::{}>({name});", kind.name)
         });
+        let moves_data = nulls.is_empty() && moves_data(self.call);
+        let run = if moves_data && !self.is_on_host { "run_moving_data" } else { "run" };
         format!(
-            "match capi::run(#[inline(always)] || {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }}) {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
+            "match capi::{run}(#[inline(always)] || {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }}) {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
         )
     }
 
@@ -206,6 +219,9 @@ impl<'a> Entry<'a> {
             }
             _ if param.is_stored && *direction == Direction::InOut => format!("Ok::<_, capi::Error>({name})"),
             _ if param.is_array() || param.is_stored => return self.add_array(param),
+            _ if !param.is_indirect() && self.is_on_host && kind.name == "Datatype" => {
+                format!("arg::read_datatype::<A, _, true>({name}.into(), {name:?})")
+            }
             _ if !param.is_indirect() => format!("arg::read{of_kind}({name}.into(), {name:?})"),
             _ => return self.add_pointer(param),
         };
@@ -308,13 +324,20 @@ pub(crate) fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Pa
 }
 
 /// A buffer with its count and datatype is one argument. Returns its conversion and the other parameters.
-fn data<'a>(call: &Call, buffer: &Param, rest: &'a [Param]) -> Option<(String, &'a [Param])> {
+fn data<'a>(
+    call: &Call,
+    is_on_host: bool,
+    buffer: &Param,
+    rest: &'a [Param],
+) -> Option<(String, &'a [Param])> {
     let (count, datatype) = described(buffer, rest).filter(|(count, _)| count.lazy == buffer.lazy)?;
     let names @ [buffer, count, datatype] = [buffer.name, count.name, datatype.name];
     let is_message = call.chapter == "p2p" || call.name.to_lowercase().contains("bcast");
     let convert = if is_message { "message" } else { "data" };
     Some((
-        format!("arg::{convert}::<A, _>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"),
+        format!(
+            "arg::{convert}::<A, _, {is_on_host}>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"
+        ),
         &rest[2..],
     ))
 }

@@ -100,6 +100,7 @@ pub(crate) struct Program {
     pub inherited: Vec<(OsString, OsString)>,
     /// The variables given for this job, which outrank all others on every host.
     pub given: Vec<(OsString, OsString)>,
+    pub gpus_per_rank: Option<u32>,
 }
 
 /// An agent's host.
@@ -257,6 +258,7 @@ impl Program {
             path: own.path.clone().or_else(|| shared.path.clone()),
             inherited: options.environment.iter().filter(|(name, _)| passes(name)).cloned().collect(),
             given: given.into_iter().collect(),
+            gpus_per_rank: options.gpus_per_rank,
         })
     }
 }

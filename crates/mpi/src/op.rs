@@ -137,8 +137,11 @@ impl Op {
         datatype: &Arc<Datatype>,
     ) -> Result<()> {
         let len = datatype.check(count)?;
+        // SAFETY: the caller's promise.
+        let operands = unsafe { [input, inout].map(|base| datatype.buffer(base, count)) };
         if let Self::User { function, .. } = self
             && !datatype.is_in_section()
+            && operands.iter().all(|operand| operand.device().is_none())
         {
             if count > 0 {
                 function(input, inout, count, datatype);
@@ -148,7 +151,7 @@ impl Op {
         let reduction = self.reduction(datatype)?;
         // SAFETY: the caller's promise; the packed copies are as long as the data.
         unsafe {
-            let (input, inout) = (datatype.buffer(input, count), datatype.buffer(inout, count));
+            let [input, inout] = operands;
             if let (Some(input), Some(inout)) = (input.contiguous(), inout.contiguous()) {
                 reduction.apply(inout, input, inout, len);
             } else {

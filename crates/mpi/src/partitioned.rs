@@ -199,8 +199,6 @@ struct RecvRound {
     receives: Option<Vec<Option<RequestId>>>,
     /// How many at the start are over.
     collected: usize,
-    /// The sender may cut in the middle of an item, so a buffer with gaps is filled through a packed copy.
-    staging: Vec<u8>,
 }
 
 impl Inbox {
@@ -214,16 +212,10 @@ impl Inbox {
 
     fn post(&self, round: &mut RecvRound) {
         let Some(plan) = self.plan.get() else { return };
-        let base = self.buffer.contiguous().unwrap_or_else(|| {
-            round.staging = vec![0; self.buffer.len()];
-            round.staging.as_mut_ptr()
-        });
         let mut engine = runtime::enter();
         let post = |part| {
             let bytes = self.bytes_of(plan, part);
-            // SAFETY: the range is within the user's buffer or the staging area, which outlives the round's
-            // receives, since an active request cannot be freed. Parts do not overlap.
-            let buffer = unsafe { Buffer::bytes(base.add(bytes.start), bytes.len()) };
+            let buffer = self.buffer.slice(bytes.start, bytes.len());
             Some(
                 engine
                     .irecv(Pattern { context: Context(plan.context), source: 0, tag: part as i32 }, &buffer),
@@ -244,24 +236,16 @@ impl Inbox {
             lengths => lengths,
         };
         let end = ((index + 1) * ours).div_ceil(theirs).min(plan.parts);
-        (index * ours / theirs..end).all(|part| self.take(round, plan, part))
+        (index * ours / theirs..end).all(|part| Self::take(round, part))
     }
 
-    fn take(&self, round: &mut RecvRound, plan: &Plan, part: usize) -> bool {
+    fn take(round: &mut RecvRound, part: usize) -> bool {
         let receive = &mut round.receives.as_mut().expect("they are posted once the plan is known")[part];
         let Some(id) = *receive else { return true };
         if runtime::enter().take(id).is_none() {
             return false;
         }
         *receive = None;
-        if !round.staging.is_empty() {
-            let bytes = self.bytes_of(plan, part);
-            // SAFETY: the range is within the staging area, and its receive is over. No reference is made
-            // to the rest, which the engine may be writing.
-            unsafe {
-                self.buffer.unpack_from(bytes.start, round.staging.as_ptr().add(bytes.start), bytes.len())
-            };
-        }
         true
     }
 
@@ -286,7 +270,7 @@ impl Operation for Receiver {
             round.receives.iter().flatten().flatten().for_each(|&id| runtime::enter().cancel(id));
         }
         while round.collected < plan.parts {
-            if !self.inbox.take(round, plan, round.collected) {
+            if !Inbox::take(round, round.collected) {
                 return State::Pending;
             }
             round.collected += 1;

@@ -18,8 +18,6 @@ const BTLS: [(&str, &[&str]); 3] = [
 /// Switches that cannot be honoured when they are on, and why.
 const REFUSED: &[(&str, &str)] = &[
     ("orte_allowed_exit_without_sync", "a rank that exits without MPI_Finalize has failed"),
-    ("opal_cuda_support", "buffers in GPU memory are not supported"),
-    ("mpi_cuda_support", "buffers in GPU memory are not supported"),
     ("pml_monitoring_enable", "use the launcher's --profile, or MPI_T"),
 ];
 

@@ -22,6 +22,10 @@ const MCA_PREFIXES: [&str; 2] = ["PRTE_MCA_", "OMPI_MCA_"];
 const MCA_FILES: [&str; 3] =
     ["mca_base_param_files", "mca_base_param_file_prefix", "mca_base_envar_file_prefix"];
 
+/// The variables by which MPICH, Cray MPICH, Intel MPI and MVAPICH turn GPU buffers on or off. The last has the last word.
+const GPU_SWITCHES: [&str; 4] =
+    ["MV2_USE_CUDA", "I_MPI_OFFLOAD", "MPICH_GPU_SUPPORT_ENABLED", "MPIR_CVAR_ENABLE_GPU"];
+
 /// A setting given on the launcher's command line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flag {
@@ -61,6 +65,11 @@ impl Resolved {
         }
         // An empty variable is how shells and CI systems say "not set".
         let given = || environment.iter().filter(|(_, value)| !value.is_empty());
+        for variable in GPU_SWITCHES {
+            if let Some(is_on) = environment.get(variable).and_then(|value| crate::switch(value)) {
+                resolved.set("gpu_support", &is_on.to_string(), Source::Variable(variable.into()))?;
+            }
+        }
         for (prefix, (variable, value)) in
             MCA_PREFIXES.into_iter().flat_map(|prefix| repeat(prefix).zip(given()))
         {
@@ -139,7 +148,10 @@ fn relevant<S: AsRef<OsStr>>(environment: impl IntoIterator<Item = (S, S)>) -> E
         ["DUNLIN_", MCA_PREFIXES[0], MCA_PREFIXES[1], CHECKED, "HOME", "XDG_CONFIG_HOME"];
     let text = |text: S| text.as_ref().to_string_lossy().into_owned();
     let wanted = |name: &S| {
-        PREFIXES.iter().any(|prefix| name.as_ref().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        PREFIXES
+            .iter()
+            .chain(&GPU_SWITCHES)
+            .any(|prefix| name.as_ref().as_encoded_bytes().starts_with(prefix.as_bytes()))
     };
     environment
         .into_iter()

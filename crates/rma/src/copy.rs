@@ -35,6 +35,7 @@ pub(crate) fn copy_buffer_once(target: &Buffer, source: &Buffer, len: usize) {
         // SAFETY: the source was lent so many bytes.
         return unsafe { store_once_from(target, 0, from, len) };
     }
+    let source = source.prefix(len).pipelined();
     let mut stage = MaybeUninit::<[u8; STAGE]>::uninit();
     let stage = stage.as_mut_ptr().cast::<u8>();
     for done in (0..len).step_by(STAGE) {
@@ -63,6 +64,10 @@ unsafe fn store_once_from(target: &Buffer, offset: usize, mut from: *const u8, l
         // SAFETY: the range lies within the memory that the buffer was lent.
         return unsafe { copy_once(target.base().add(offset), from, len) };
     };
+    if let Some(device) = target.device() {
+        // SAFETY: the range lies within the buffer, and the caller vouches for `from`.
+        return unsafe { device.write(offset, from, len) };
+    }
     layout.for_each_stride(offset, len, |Stride { place, count, step, block }| {
         let to = target.base().wrapping_offset(place);
         // SAFETY: the runs are the buffer's, and their packed bytes are the next of the caller's.

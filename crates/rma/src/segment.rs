@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use dunlin_datatype::Buffer;
 use dunlin_engine::Context;
 use dunlin_runtime::network::Cacheable;
 use dunlin_transport::{Access, Key, Peer, Region, Transport};
@@ -35,6 +36,8 @@ pub struct Memory {
 pub struct Segment {
     pub(crate) descriptor: Descriptor,
     pub(crate) base: usize,
+    /// A GPU's memory is reached only by requests, even by its owner.
+    pub(crate) is_on_device: bool,
     pub(crate) control: Arc<ControlBlock>,
     /// Lets a fabric keep each range registered, by its start.
     cacheable: Mutex<BTreeMap<usize, Cacheable>>,
@@ -102,6 +105,8 @@ pub(crate) struct ControlBlock(Allocation);
 /// What serving a request needs to know of a segment.
 pub(crate) struct Exposed {
     pub base: *mut u8,
+    /// Whether any of the memory is, or has been, a GPU's.
+    is_on_device: bool,
     bounds: Bounds,
     control: Arc<ControlBlock>,
     has_shared_atomics: bool,
@@ -156,7 +161,7 @@ impl Segment {
     /// Pins the memory, and lets other nodes put and get by RDMA, if the network can. Otherwise they send requests.
     #[must_use]
     pub fn with_rdma(mut self) -> Self {
-        if self.base != 0 && self.descriptor.len > 0 && !self.has_rdma() && !may_end_abruptly() {
+        if self.is_on_host() && self.descriptor.len > 0 && !self.has_rdma() && !may_end_abruptly() {
             // SAFETY: the memory stays valid until the segment is dropped, which withdraws the key.
             let key =
                 unsafe { dunlin_runtime::network::expose_segment(self.base as *mut u8, self.descriptor.len) };
@@ -169,7 +174,7 @@ impl Segment {
     /// Lets the node's ranks, of which `neighbour` is one, copy through the kernel what they cannot map.
     pub(crate) fn allow_kernel_copy(&mut self, neighbour: Peer) {
         let Descriptor { data, len, .. } = self.descriptor;
-        if self.base != 0
+        if self.is_on_host()
             && data.extent.len == 0
             && len >= dunlin_params::get().rma.bulk_size
             && !may_end_abruptly()
@@ -183,6 +188,15 @@ impl Segment {
             (self.descriptor.has_node_key, self.descriptor.node_key) =
                 (key.is_ok().into(), key.unwrap_or_default());
         }
+    }
+
+    /// The start of the memory that was [exposed](Self::expose).
+    pub fn base(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.base)
+    }
+
+    fn is_on_host(&self) -> bool {
+        self.base != 0 && !self.is_on_device
     }
 
     pub fn has_rdma(&self) -> bool {
@@ -202,8 +216,10 @@ impl Segment {
     /// The memory stays valid until it is detached or the segment is dropped.
     pub unsafe fn attach(&self, base: *mut u8, len: usize, may_overlap: impl FnOnce() -> bool) -> Result<()> {
         let range = base.expose_provenance()..base.addr().saturating_add(len);
+        let is_on_device = len > 0 && dunlin_gpu::is_on_device(base);
+        self.with_exposed(|exposed| exposed.is_on_device |= is_on_device);
         match self.with_attached(|attached| attached.insert(range.clone())) {
-            Ok(()) if len > 0 => self.allow_caching(base, len),
+            Ok(()) if len > 0 && !is_on_device => self.allow_caching(base, len),
             Ok(()) => {}
             Err(_) if may_overlap() => self.with_attached(|attached| attached.insert_overlapping(range)),
             Err(other) => {
@@ -232,8 +248,11 @@ impl Segment {
         let control = Allocation::zeroed(Layout::new::<Control>());
         let control = Arc::new(ControlBlock(control.map_err(|error| Error::new(error.to_string()))?));
         let has_shared_atomics = memory.location.is_some() || memory.has_direct_atomics;
+        let is_on_device =
+            memory.location.is_none() && memory.len > 0 && dunlin_gpu::is_on_device(memory.base);
         let exposed = Exposed {
             base: memory.base,
+            is_on_device,
             bounds,
             control: control.clone(),
             has_shared_atomics,
@@ -254,6 +273,7 @@ impl Segment {
         Ok(Self {
             descriptor,
             base: memory.base.expose_provenance(),
+            is_on_device,
             control,
             cacheable: Mutex::default(),
             backing: None,
@@ -263,7 +283,7 @@ impl Segment {
 
     fn allow_caching(&self, base: *mut u8, len: usize) {
         // A null base makes offsets addresses, and says nothing of what is mapped there.
-        if base.is_null() {
+        if base.is_null() || self.is_on_device {
             return;
         }
         let mut cacheable = self.cacheable.lock();
@@ -272,8 +292,12 @@ impl Segment {
     }
 
     fn with_bounds<R>(&self, visit: impl FnOnce(&mut Bounds) -> R) -> R {
+        self.with_exposed(|exposed| visit(&mut exposed.bounds))
+    }
+
+    fn with_exposed<R>(&self, visit: impl FnOnce(&mut Exposed) -> R) -> R {
         state::with(|state, _| {
-            visit(&mut state.segments.get_mut(self.descriptor.id).expect("a live segment is listed").bounds)
+            visit(state.segments.get_mut(self.descriptor.id).expect("a live segment is listed"))
         })
     }
 }
@@ -346,6 +370,12 @@ impl Segments {
 impl Exposed {
     pub fn control(&self) -> &Control {
         self.control.get()
+    }
+
+    /// Gives some of the segment's addresses their kind of memory.
+    #[inline]
+    pub fn place(&self, addresses: Buffer) -> Buffer {
+        if self.is_on_device { dunlin_gpu::place(addresses, std::ptr::null()) } else { addresses }
     }
 
     #[inline]

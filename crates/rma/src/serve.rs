@@ -114,7 +114,7 @@ fn serve_bulk(state: &mut State, engine: &mut Engine, peer: Peer, header: Header
 fn contiguous(segment: &Exposed, offset: u64, len: usize) -> Result<Buffer> {
     segment.check_bytes(offset as usize, len)?;
     // SAFETY: the range is exposed, and its owner keeps it so until the origin has seen its request complete.
-    Ok(unsafe { Buffer::bytes(segment.base.wrapping_add(offset as usize), len) })
+    Ok(segment.place(unsafe { Buffer::bytes(segment.base.wrapping_add(offset as usize), len) }))
 }
 
 #[inline(never)]
@@ -131,7 +131,7 @@ fn scattered(segment: &Exposed, all: &[Series]) -> Result<Buffer> {
         layout.push(first as isize, series.count as usize, &run).expect("exposed memory has addresses");
     }
     // SAFETY: as in `contiguous`, for every run.
-    Ok(unsafe { Buffer::typed(segment.base, 1, &Arc::new(layout.finish())) })
+    Ok(segment.place(unsafe { Buffer::typed(segment.base, 1, &Arc::new(layout.finish())) }))
 }
 
 #[cold]

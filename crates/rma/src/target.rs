@@ -53,7 +53,7 @@ pub fn can_map(peer: Peer) -> bool {
 impl Target {
     /// The result must not outlive `segment`.
     pub(crate) fn own(peer: Peer, segment: &Segment) -> Self {
-        let base = std::ptr::with_exposed_provenance_mut(segment.base);
+        let base = if segment.is_on_device { std::ptr::null_mut() } else { segment.base() };
         Self { base, control: segment.control.get(), ..Self::unmapped(peer, &segment.descriptor) }
     }
 

@@ -5,12 +5,14 @@
 //! | `ranks` | who is on which host, and who talks to whom |
 //! | `checks`, `files`, `pattern` | move data in every way, and compare what arrives |
 //! | `speed` | latency and bandwidth, for each kind of distance |
+//! | `gpu` | the same for buffers in GPU memory |
 //! | `host` | a host's limits, cores and rails |
 //! | `outliers`, `report` | what rank 0 makes of it all |
 //! | `watchdog` | ends a job whose step never does |
 
 mod checks;
 mod files;
+mod gpu;
 mod host;
 mod outliers;
 mod pattern;
@@ -73,11 +75,15 @@ pub fn run(options: &Options) -> Result<bool> {
     let mut faults = Faults::default();
     let links = speed::measure(&ranks, &watchdog, &mut faults)?;
     conclude("links", faults)?;
+    // Last, since every buffer costs a query once a driver is loaded.
+    progress("looking for GPUs");
+    let (faults, gpu) = gpu::check(&ranks)?.unzip();
+    faults.map(|faults| conclude("GPU buffers", faults)).transpose()?;
 
     let Some(host) = Host::describe(&ranks)? else { return Ok(true) };
     let Some(all) = ranks.column.gather_values(&(host, links), 0)? else { return Ok(true) };
     let (hosts, links): (Vec<_>, Vec<_>) = all.into_iter().unzip();
-    let report = Report::new(checks, hosts, links.concat());
+    let report = Report::new(checks, hosts, links.concat(), gpu);
     let json = serde_json::to_string_pretty(&report)?;
     json_file.map(|path| save(path, &json)).transpose()?;
     let text = if options.json.is_some() && json_file.is_none() { json } else { report.to_string() };

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
+use crate::gpu;
 use crate::host::{Host, counted};
 use crate::outliers::{self, quantile, rate, time};
 use crate::pattern::Faults;
@@ -22,6 +23,7 @@ pub(crate) struct Report {
     warnings: Vec<String>,
     hosts: Vec<Host>,
     links: Vec<Link>,
+    gpu: Option<gpu::Speed>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +52,7 @@ impl Distance {
 }
 
 impl Report {
-    pub fn new(checks: Vec<Check>, hosts: Vec<Host>, links: Vec<Link>) -> Self {
+    pub fn new(checks: Vec<Check>, hosts: Vec<Host>, links: Vec<Link>, gpu: Option<gpu::Speed>) -> Self {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for host in &hosts {
             host.warnings()
@@ -61,7 +63,7 @@ impl Report {
             alike.iter().map(|(warning, hosts)| format!("on {}, {warning}", list(hosts))).collect();
         warnings.extend(kinds(&links).values().flat_map(|links| outliers::find(links)));
         let passed = checks.iter().all(|check| check.faults.is_empty());
-        Self { passed, version: env!("CARGO_PKG_VERSION"), checks, warnings, hosts, links }
+        Self { passed, version: env!("CARGO_PKG_VERSION"), checks, warnings, hosts, links, gpu }
     }
 
     fn write_speeds(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,6 +103,11 @@ impl Display for Report {
         writeln!(f)?;
         if !self.links.is_empty() {
             self.write_speeds(f)?;
+        }
+        if let Some(gpu::Speed { ranks_with_gpu, latency_seconds, bytes_per_second }) = self.gpu {
+            let (ranks, latency, bandwidth) =
+                (counted(ranks_with_gpu, "rank"), time(latency_seconds), rate(bytes_per_second));
+            writeln!(f, "GPU buffers on {ranks}, around a ring: latency {latency}, bandwidth {bandwidth}\n")?;
         }
         write_some(f, "warning: ", &self.warnings, 2 * MOST_SHOWN)?;
         f.write_str(if self.passed { "PASSED: all data was right" } else { "FAILED" })

@@ -26,9 +26,31 @@ pub fn is_dense<A: Abi>(datatype: i64) -> bool {
     handle::predefined_id::<A, kind::Datatype>(datatype).and_then(Predefined::dense_size).is_some()
 }
 
+/// Converts a datatype, in a call whose buffers may be known to lie `ON_HOST`.
+#[inline(always)]
+pub fn read_datatype<A: Abi, T: FromArg<kind::Datatype>, const ON_HOST: bool>(
+    raw: i64,
+    name: &'static str,
+) -> Result<T> {
+    struct OnHost<T>(T);
+
+    impl<T: FromArg<kind::Datatype>> FromArg<kind::Datatype> for OnHost<T> {
+        #[inline(always)]
+        fn none() -> Option<Self> {
+            T::none().map(Self)
+        }
+
+        #[inline(always)]
+        fn from_arg(value: i64) -> Result<Self> {
+            T::from_arg_on_host(value).map(Self)
+        }
+    }
+    if ON_HOST { read::<A, _, OnHost<T>>(raw, name).map(|it| it.0) } else { read::<A, _, T>(raw, name) }
+}
+
 /// Converts three arguments, whose names are given in order.
 #[inline(always)]
-pub unsafe fn data<A: Abi, T: FromData>(
+pub unsafe fn data<A: Abi, T: FromData, const ON_HOST: bool>(
     address: i64,
     count: i64,
     datatype: i64,
@@ -41,14 +63,14 @@ pub unsafe fn data<A: Abi, T: FromData>(
     }
     let address = read::<A, kind::Buffer, _>(address, names[0])?;
     let count = read::<A, kind::Count, _>(count, names[1])?;
-    let datatype = read::<A, kind::Datatype, _>(datatype, names[2])?;
+    let datatype = read_datatype::<A, _, ON_HOST>(datatype, names[2])?;
     // SAFETY: the C caller lends this memory for as long as the operation lasts.
     unsafe { T::from_data(address, count, datatype) }
 }
 
 /// As [`data`], for a message or a broadcast. If that is empty, MPICH does not look at the datatype.
 #[inline(always)]
-pub unsafe fn message<A: Abi, T: FromData>(
+pub unsafe fn message<A: Abi, T: FromData, const ON_HOST: bool>(
     address: i64,
     count: i64,
     datatype: i64,
@@ -58,7 +80,7 @@ pub unsafe fn message<A: Abi, T: FromData>(
     #[inline(never)]
     fn or_byte<A: Abi, T: FromData>(datatype: i64, names: &'static [&'static str; 3]) -> i64 {
         // SAFETY: no memory is lent.
-        let empty = unsafe { data::<A, T>(0, 0, datatype, names) };
+        let empty = unsafe { data::<A, T, false>(0, 0, datatype, names) };
         if !empty.is_err_and(|error| error.class() == ErrorClass::Type) {
             return datatype;
         }
@@ -68,7 +90,7 @@ pub unsafe fn message<A: Abi, T: FromData>(
     let datatype =
         if is_dense::<A>(datatype) || count != 0 { datatype } else { or_byte::<A, T>(datatype, names) };
     // SAFETY: the caller's promise is passed on.
-    unsafe { data::<A, T>(address, count, datatype, names) }
+    unsafe { data::<A, T, ON_HOST>(address, count, datatype, names) }
 }
 
 impl<D: FromArg<kind::Datatype>> FromData for (*mut u8, usize, D) {

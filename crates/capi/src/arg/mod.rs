@@ -13,7 +13,7 @@ use dunlin_mpi::{Error, ErrorClass, Result};
 
 pub use self::array::{Array, ArrayOut, Requests, is_weighted};
 pub use self::callback::Callback;
-pub use self::data::{FromData, data, is_dense, message};
+pub use self::data::{FromData, data, is_dense, message, read_datatype};
 pub use self::number::{decode, encode};
 pub use self::status::{
     Field, FromStatus, StatusRef, Statuses, ToStatus, check_status, is_status, status, write_status,
@@ -62,6 +62,12 @@ pub trait FromArg<K: Kind>: Sized {
     /// `value` is a number as in the standard ABI, an address, or a handle's id. An error says only what is
     /// wrong: the name and the value of the argument are put before it.
     fn from_arg(value: i64) -> Result<Self>;
+
+    /// The same, in a call whose buffers are known to lie in host memory.
+    #[inline(always)]
+    fn from_arg_on_host(value: i64) -> Result<Self> {
+        Self::from_arg(value)
+    }
 }
 
 /// A type that a chapter's function may return for a parameter of kind `K`.

@@ -13,7 +13,7 @@ use crate::{datatype, kind};
 /// Like [`datatype::Item`], with what blocks and operators need besides the size.
 #[derive(Clone, Copy)]
 pub enum Item {
-    /// A predefined type without gaps, by its id.
+    /// A predefined type without gaps, by its id, of a buffer that is known to lie in host memory.
     Dense {
         id: u32,
         size: usize,
@@ -24,6 +24,14 @@ pub enum Item {
 impl FromArg<kind::Datatype> for Item {
     #[inline(always)]
     fn from_arg(id: i64) -> Result<Self> {
+        if dunlin_gpu::is_loaded() {
+            return FromArg::<kind::Datatype>::from_arg(id).map(Self::Other);
+        }
+        Self::from_arg_on_host(id)
+    }
+
+    #[inline(always)]
+    fn from_arg_on_host(id: i64) -> Result<Self> {
         match Predefined::dense_size(id as u32) {
             Some(size) => Ok(Self::Dense { id: id as u32, size }),
             None => FromArg::<kind::Datatype>::from_arg(id).map(Self::Other),
@@ -49,15 +57,18 @@ impl Item {
     }
 
     /// # Safety
-    /// The C caller lends `count` items at `address` until the collective is over.
+    /// The C caller lends `count` items, `offset` bytes into `argument`, until the collective is over.
     #[inline(always)]
-    pub(super) unsafe fn buffer(self, address: *mut u8, count: usize) -> Result<Buffer> {
-        let item = match self {
-            Self::Dense { size, .. } => datatype::Item::Dense(size),
-            Self::Other(datatype) => datatype::Item::Other(datatype),
-        };
+    pub(super) unsafe fn block(self, argument: *mut u8, offset: isize, count: usize) -> Result<Buffer> {
         // SAFETY: the caller's promise.
-        unsafe { Buffer::from_data(address, count, item) }
+        unsafe {
+            match self {
+                Self::Dense { size, .. } => {
+                    Buffer::from_data(argument.wrapping_offset(offset), count, datatype::Item::Dense(size))
+                }
+                Self::Other(datatype) => datatype::block(argument, offset, count, datatype),
+            }
+        }
     }
 
     #[inline(always)]

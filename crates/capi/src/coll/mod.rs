@@ -63,7 +63,7 @@ pub type Data = (*mut u8, usize, Item);
 #[inline(always)]
 unsafe fn buffer((address, count, datatype): Data) -> Result<Buffer> {
     // SAFETY: the C caller lends the memory until the collective is over.
-    unsafe { datatype.buffer(address, count) }
+    unsafe { datatype.block(address, 0, count) }
 }
 
 /// `count` items for each of `ranks`.
@@ -93,7 +93,7 @@ impl Indexed for Data {
         let (address, count, datatype) = *self;
         let offset = ((index * count) as isize).wrapping_mul(datatype.extent());
         // SAFETY: see the trait.
-        unsafe { buffer((address.wrapping_offset(offset), count, datatype)) }
+        unsafe { datatype.block(address, offset, count) }
     }
 }
 
@@ -104,7 +104,7 @@ impl Indexed for (*mut u8, Array<usize>, Array<isize>, Item) {
         let (address, counts, displacements, datatype) = self;
         let offset = displacements.get(index)?.wrapping_mul(datatype.extent());
         // SAFETY: see the trait.
-        unsafe { buffer((address.wrapping_offset(offset), counts.get(index)?, *datatype)) }
+        unsafe { datatype.block(*address, offset, counts.get(index)?) }
     }
 }
 
@@ -115,9 +115,7 @@ impl Indexed for (*mut u8, Array<usize>, Array<isize>, Array<Item>) {
         match counts.get(index)? {
             0 => Ok(Buffer::EMPTY),
             // SAFETY: see the trait.
-            count => unsafe {
-                buffer((address.wrapping_offset(displacements.get(index)?), count, datatypes.get(index)?))
-            },
+            count => unsafe { datatypes.get(index)?.block(*address, displacements.get(index)?, count) },
         }
     }
 }

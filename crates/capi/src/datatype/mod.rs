@@ -33,6 +33,7 @@ impl Object for Arc<Datatype> {
 /// The datatype of a buffer. Of most predefined types the size is all that counts, and a table has that.
 #[derive(Clone, Copy)]
 pub enum Item {
+    /// The buffer is also known to lie in host memory.
     Dense(usize),
     Other(&'static Datatype),
 }
@@ -40,6 +41,14 @@ pub enum Item {
 impl FromArg<kind::Datatype> for Item {
     #[inline(always)]
     fn from_arg(id: i64) -> Result<Self> {
+        if dunlin_gpu::is_loaded() {
+            return FromArg::<kind::Datatype>::from_arg(id).map(Self::Other);
+        }
+        Self::from_arg_on_host(id)
+    }
+
+    #[inline(always)]
+    fn from_arg_on_host(id: i64) -> Result<Self> {
         match Predefined::dense_size(id as u32) {
             Some(size) => Ok(Self::Dense(size)),
             None => FromArg::<kind::Datatype>::from_arg(id).map(Self::Other),
@@ -68,11 +77,19 @@ impl FromData for Buffer {
 /// `count` items at `address`, which may be `MPI_BOTTOM` only if the type holds absolute addresses.
 #[inline(always)]
 pub unsafe fn buffer(address: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer> {
+    // SAFETY: the caller's promise.
+    unsafe { block(address, 0, count, datatype) }
+}
+
+/// As [`buffer`], for one of several blocks of an `argument`, which lies `offset` bytes into that.
+#[inline(always)]
+pub unsafe fn block(argument: *mut u8, offset: isize, count: usize, datatype: &Datatype) -> Result<Buffer> {
+    let address = argument.wrapping_offset(offset);
     if datatype.check_at(address, count)? > 0 && address.is_null() && datatype.true_bounds().0 == 0 {
         return Err(bad_buffer(address, count));
     }
     // SAFETY: the C caller lends this memory.
-    Ok(unsafe { datatype.buffer(address, count) })
+    Ok(unsafe { datatype.block(argument, address, count) })
 }
 
 #[cold]

@@ -10,12 +10,12 @@ type Data<'a> = (*mut u8, usize, &'a Datatype);
 
 pub unsafe fn pack(data: Buffer, packed: *mut u8, size: usize, position: usize, _: &Comm) -> Result<usize> {
     // SAFETY: the C caller's promise.
-    Datatype::pack(&data, unsafe { &mut *bytes(packed, size)? }, position)
+    Datatype::pack(&data, &unsafe { bytes(packed, size) }?, position)
 }
 
 pub unsafe fn unpack(packed: *mut u8, size: usize, position: usize, data: Buffer, _: &Comm) -> Result<usize> {
     // SAFETY: the C caller's promise.
-    Datatype::unpack(unsafe { &*bytes(packed, size)? }, position, &data)
+    Datatype::unpack(&unsafe { bytes(packed, size) }?, position, &data)
 }
 
 pub fn pack_size(count: usize, datatype: &Datatype, _: &Comm) -> Result<usize> {
@@ -31,9 +31,7 @@ pub unsafe fn pack_external(
 ) -> Result<usize> {
     check_name(name)?;
     // SAFETY: the C caller's promise.
-    unsafe {
-        datatype.pack_external(&buffer(address, count, datatype)?, &mut *bytes(packed, size)?, position)
-    }
+    unsafe { datatype.pack_external(&buffer(address, count, datatype)?, &bytes(packed, size)?, position) }
 }
 
 pub unsafe fn unpack_external(
@@ -45,7 +43,7 @@ pub unsafe fn unpack_external(
 ) -> Result<usize> {
     check_name(name)?;
     // SAFETY: the C caller's promise.
-    unsafe { datatype.unpack_external(&*bytes(packed, size)?, position, &buffer(address, count, datatype)?) }
+    unsafe { datatype.unpack_external(&bytes(packed, size)?, position, &buffer(address, count, datatype)?) }
 }
 
 pub fn pack_external_size(name: &str, count: usize, datatype: &Datatype) -> Result<usize> {
@@ -59,11 +57,13 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn bytes(packed: *mut u8, size: usize) -> Result<*mut [u8]> {
+unsafe fn bytes(packed: *mut u8, size: usize) -> Result<Buffer> {
     ensure!(
         size == 0 || !packed.is_null(),
         Buffer,
         "the packed buffer is a null pointer, yet its size is {size}"
     );
-    Ok(std::ptr::slice_from_raw_parts_mut(if size == 0 { std::ptr::dangling_mut() } else { packed }, size))
+    // SAFETY: the C caller lends this memory.
+    let addresses = unsafe { Buffer::bytes(packed, size) };
+    Ok(if size == 0 { Buffer::EMPTY } else { dunlin_gpu::place(addresses, packed) })
 }

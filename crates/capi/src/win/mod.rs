@@ -25,26 +25,34 @@ type Bytes = (*mut u8, usize, Item);
 
 /// The datatype of one element. Of most predefined types the machine type is all that counts, and a table has that.
 #[derive(Clone, Copy)]
-pub struct Scalar(i64);
+pub struct Scalar {
+    id: i64,
+    is_on_host: bool,
+}
 
 impl FromArg<kind::Datatype> for Scalar {
     #[inline(always)]
     fn from_arg(id: i64) -> Result<Self> {
-        Ok(Self(id))
+        Ok(Self { id, is_on_host: !dunlin_gpu::is_loaded() })
+    }
+
+    #[inline(always)]
+    fn from_arg_on_host(id: i64) -> Result<Self> {
+        Ok(Self { id, is_on_host: true })
     }
 }
 
 impl Scalar {
     #[inline(always)]
     fn element(self) -> Option<Element> {
-        Predefined::from_id(self.0 as u32)
+        Predefined::from_id(self.id as u32)
             .filter(|&named| named != Predefined::Packed)?
             .element()
             .filter(|element| element.is_integer())
     }
 
     fn datatype(self) -> Result<&'static Datatype> {
-        FromArg::<kind::Datatype>::from_arg(self.0)
+        FromArg::<kind::Datatype>::from_arg(self.id)
     }
 }
 
@@ -262,6 +270,7 @@ pub unsafe fn fetch_and_op(
     win: &Win,
 ) -> Result<()> {
     if let (Some(element), &Op::Predefined(operator)) = (datatype.element(), op)
+        && datatype.is_on_host
         && !(origin.is_null() || result.is_null())
     {
         // SAFETY: the C caller's buffers.
@@ -318,8 +327,8 @@ pub unsafe fn compare_and_swap(
     ensure!(is_integer || is_tolerated(), Type, "{datatype} is not an integer, logical or byte type");
     ensure!(!(new.is_null() || expected.is_null() || result.is_null()), Buffer, "a buffer is a null pointer");
     // SAFETY: the C caller's buffers. The operands have been read before the result is written.
-    let [new, expected, result] =
-        [new, expected, result].map(|at| unsafe { Buffer::bytes(at, datatype.size()) });
+    let [new, expected, result] = [new, expected, result]
+        .map(|at| dunlin_gpu::place(unsafe { Buffer::bytes(at, datatype.size()) }, at));
     win.compare_and_swap(&new, &expected, &result, is_integer, rank, disp).map(drop)
 }
 

@@ -6,7 +6,7 @@
 
 use dunlin_datatype::{Buffer, Reduction};
 
-use crate::buffers::{Cut, combine, copy, merge};
+use crate::buffers::{combine, copy, merge};
 use crate::error::Result;
 use crate::order::{Tree, powers};
 use crate::subgroup::Subgroup;

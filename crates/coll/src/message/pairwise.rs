@@ -7,7 +7,7 @@
 use dunlin_datatype::Buffer;
 
 use crate::blocks::Blocks;
-use crate::buffers::{Cut, copy};
+use crate::buffers::copy;
 use crate::error::Result;
 use crate::subgroup::Subgroup;
 

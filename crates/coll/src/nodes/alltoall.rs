@@ -12,7 +12,7 @@ use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use super::directory::Nodes;
 use super::stages::Stages;
 use crate::blocks::Blocks;
-use crate::buffers::{Cut, copy};
+use crate::buffers::copy;
 use crate::call::Call;
 use crate::error::Result;
 use crate::message::pairwise;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Element, Kernel, Layout, Operator, Reduction};
 
-use crate::buffers::{Cut, Words};
+use crate::buffers::Words;
 use crate::{Blocks, Call, Kind, Root, Shares, Team};
 
 const WORD: usize = size_of::<u64>();

@@ -7,7 +7,6 @@ use dunlin_params::settings::coll::{Allreduce, Gather, SharedReduce};
 
 use super::cluster::Cluster;
 use super::{on_caches, one_node};
-use crate::buffers::Cut;
 use crate::{Blocks, Call, Kind, Root, Shares};
 
 /// # Safety

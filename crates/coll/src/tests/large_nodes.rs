@@ -9,7 +9,6 @@ use super::case::Op;
 use super::cluster::Cluster;
 use super::machine::{Cost, Counts, EPYC, EPYC_192, Machine, XEON, charge, take_counts};
 use super::{ANY_BRACKETS, EXACT, MOVES, compare, on_caches};
-use crate::buffers::Cut;
 use crate::network::until;
 use crate::shared::Domains;
 use crate::{Blocks, Call, Kind, Root, Shares};

@@ -57,7 +57,7 @@ impl Builder {
             1 => self.parts.remove(0).0,
             _ => Node { place: 0, size: self.size, shape: Shape::Parts(self.parts.into()) },
         };
-        Layout { node, extent: self.span.end.wrapping_sub(self.span.start), span: self.span }
+        Layout { node, extent: self.span.end.wrapping_sub(self.span.start), span: self.span, device: None }
     }
 
     #[inline]
@@ -126,7 +126,7 @@ impl Layout {
         }
         let (place, extent) = (low.checked_add(start)?, (block as isize).checked_add(reach as isize)?);
         let node = Node { place, size, shape: Shape::Indexed { block, places } };
-        Some(Self { node, extent, span: place..place.checked_add(extent)? })
+        Some(Self { node, extent, span: place..place.checked_add(extent)?, device: None })
     }
 }
 

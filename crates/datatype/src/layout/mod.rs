@@ -1,6 +1,7 @@
 //! Where the bytes of one item lie, in a normal form that is quick to copy and to seek in.
 
 mod build;
+mod rectangle;
 mod select;
 mod stride;
 mod walk;
@@ -9,8 +10,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use build::Builder;
+pub use rectangle::Rectangle;
 pub use stride::Stride;
 pub(crate) use walk::{Visitor, nth, walk};
+
+use crate::DeviceMemory;
 
 /// A size or place does not fit in an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,12 +29,15 @@ pub struct Layout {
     node: Node,
     extent: isize,
     span: Range<isize>,
+    /// Set only in the layout that a buffer in device memory keeps. A buffer so stays three words long, and one test
+    /// tells a fast path that it is plain host memory.
+    pub(crate) device: Option<Arc<dyn DeviceMemory>>,
 }
 
 impl Layout {
     /// `size` bytes at the origin, with the next item right behind them.
     pub const fn dense(size: usize) -> Self {
-        Self { node: Node::dense(0, size), extent: size as isize, span: 0..size as isize }
+        Self { node: Node::dense(0, size), extent: size as isize, span: 0..size as isize, device: None }
     }
 
     /// `count` copies of this layout, `stride` bytes apart, with the extent that would continue the series.
@@ -41,6 +48,7 @@ impl Layout {
             node: self.node.repeated(count, stride),
             extent: stride.wrapping_mul(count as isize),
             span,
+            device: None,
         })
     }
 

@@ -18,6 +18,10 @@ const NARROW: usize = 16;
 /// # Safety
 /// Those bytes of the items are readable, `to` is writable for `len` bytes, and the two do not overlap.
 pub(crate) unsafe fn pack(layout: &Layout, base: *mut u8, skip: usize, to: *mut u8, len: usize) {
+    if let Some(device) = &layout.device {
+        // SAFETY: the caller's promise.
+        return unsafe { device.read(skip, to, len) };
+    }
     walk(layout, skip, len, &mut Mover::<true> { base, packed: to });
 }
 
@@ -26,6 +30,10 @@ pub(crate) unsafe fn pack(layout: &Layout, base: *mut u8, skip: usize, to: *mut 
 /// # Safety
 /// Those bytes of the items are writable, `from` is readable for `len` bytes, and the two do not overlap.
 pub(crate) unsafe fn unpack(layout: &Layout, base: *mut u8, skip: usize, from: *const u8, len: usize) {
+    if let Some(device) = &layout.device {
+        // SAFETY: the caller's promise.
+        return unsafe { device.write(skip, from, len) };
+    }
     walk(layout, skip, len, &mut Mover::<false> { base, packed: from.cast_mut() });
 }
 

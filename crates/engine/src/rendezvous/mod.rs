@@ -2,6 +2,7 @@
 //!
 //! The receiver decides, range by range. A failed get becomes a put, and a put that keeps failing a copy.
 
+mod device;
 mod receiver;
 mod sender;
 
@@ -11,6 +12,7 @@ use dunlin_params::settings::engine::Engine as Settings;
 use dunlin_transport::{Key, Region};
 use hashbrown::HashMap;
 
+use self::device::PeerCopy;
 use self::receiver::Want;
 pub(crate) use self::sender::Put;
 use crate::endpoint::Endpoints;
@@ -32,7 +34,9 @@ pub(crate) struct Rendezvous {
     pieces: Pool<Want>,
     /// Puts under way. A pool shared with `pieces` could be filled by ranks that wait for each other.
     puts: Pool<Put>,
-    /// The gets, puts and zero-copy sends that the transport is carrying out for this rank.
+    /// Oldest first.
+    device_copies: VecDeque<PeerCopy>,
+    /// The gets, puts, zero-copy sends and device copies that are being carried out for this rank.
     under_way: usize,
     /// The keys of the sends whose buffers are exposed.
     keys: HashMap<RequestId, Key>,
@@ -48,14 +52,16 @@ impl Rendezvous {
             wanted: VecDeque::new(),
             pieces: Pool::new(settings, settings.free_list_max),
             puts: Pool::new(settings, settings.free_list_max),
+            device_copies: VecDeque::new(),
             under_way: 0,
             keys: HashMap::new(),
             last_destination: me,
         }
     }
 
-    pub fn has_wanted(&self) -> bool {
-        !self.wanted.is_empty()
+    /// Whether it has nothing for a poll to retry or look after.
+    pub fn is_idle(&self) -> bool {
+        self.wanted.is_empty() && self.device_copies.is_empty()
     }
 
     pub fn has_transfers_under_way(&self) -> bool {

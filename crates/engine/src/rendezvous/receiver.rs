@@ -2,7 +2,7 @@
 
 use dunlin_transport::{Access, Bulk, Key, Presence, Refusal, Started, Transfer};
 
-use super::{Rendezvous, region};
+use super::{Rendezvous, device, region};
 use crate::endpoint::Endpoints;
 use crate::request::{Phase, Requests};
 use crate::wire::{self, Range, Rts};
@@ -65,6 +65,13 @@ impl Rendezvous {
         if len == 0 {
             return requests.complete(id);
         }
+        requests[id].pipeline();
+        let range = Range { send: rts.send, receive: id.to_raw(), offset: 0, len };
+        if rts.has(Rts::ON_DEVICE)
+            && let Some(handle) = device::export(&endpoints[peer].link, &requests[id].buffer)
+        {
+            return endpoints.control(peer, range.head(wire::CTS), bytemuck::bytes_of(&handle));
+        }
         let method = match (endpoints[peer].link.bulk, key) {
             _ if !is_contiguous => Method::Copy,
             (Bulk::CopyOrGet, Some(_)) if rts.has(Rts::SPREAD) => Method::Get,
@@ -73,7 +80,6 @@ impl Rendezvous {
             (Bulk::Get | Bulk::Put, _) => Method::Put { failures: 0 },
             (Bulk::Copy | Bulk::CopyOrGet, _) => Method::Copy,
         };
-        let range = Range { send: rts.send, receive: id.to_raw(), offset: 0, len };
         self.pursue(endpoints, requests, Want { peer, range, method, key: key.unwrap_or_default() });
     }
 

@@ -39,7 +39,11 @@ impl Rendezvous {
             // SAFETY: the key is withdrawn when the send ends.
             unsafe { endpoints.transport.expose(peer, region, Access::Get) }.ok()
         });
-        let flags = if is_held { Rts::HELD } else { whole.map_or(0, |_| Rts::CONTIGUOUS) };
+        let flags = match whole {
+            _ if is_held => Rts::HELD,
+            Some(_) => Rts::CONTIGUOUS,
+            None => buffer.device().map_or(0, |_| Rts::ON_DEVICE),
+        };
         let is_spread = !self.keys.is_empty() && self.last_destination != peer && !requests.has_posted();
         let rts = Rts { len: len as u64, send: id, flags: flags | if is_spread { Rts::SPREAD } else { 0 } };
         if rts.encode(key, |payload| endpoints.send_ordered(peer, head, payload, Pace::Now)).is_err() {

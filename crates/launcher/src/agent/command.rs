@@ -64,7 +64,7 @@ impl<'a> Template<'a> {
         Ok(Self { program, executable: find(program, &environment)?, environment })
     }
 
-    pub(super) fn command(&self, job: &Job, ticket: &Ticket) -> Command {
+    pub(super) fn command(&self, job: &Job, ticket: &Ticket) -> Result<Command> {
         let mut command = Command::new(&self.executable);
         command
             .arg0(&self.program.words[0])
@@ -93,7 +93,11 @@ impl<'a> Template<'a> {
                 |name: &&&str| !name.starts_with("SLURM_") || self.environment.contains_key(OsStr::new(name));
             command.envs(names.iter().filter(wanted).map(|name| (name, value.to_string())));
         }
-        command
+        if let Some(each) = self.program.gpus_per_rank {
+            let present = |name: &str| self.environment.get(OsStr::new(name)).map(OsString::as_os_str);
+            command.envs(crate::gpus::variables(each, local, present)?);
+        }
+        Ok(command)
     }
 }
 

@@ -273,7 +273,7 @@ impl Node {
         let inode = rustix::fs::fstat(&theirs)?.st_ino;
         let ticket = Ticket { rank, fd: theirs.as_raw_fd(), inode, socket_name: self.socket_name.clone() };
         let source = Source { rank, spawned: 0 };
-        let (mut command, cpus) = (template.command(&self.plan.job, &ticket), assignment.mask(index));
+        let (mut command, cpus) = (template.command(&self.plan.job, &ticket)?, assignment.mask(index));
         command.envs(cpus.and_then(|cpus| self.plan.binding.openmp.confine(cpus)));
         let task = Task::start(Start {
             command,

@@ -54,6 +54,7 @@ flags! {
         let path = p.value()?;
         p.rank_file(path.as_ref())?
     };
+    "gpus-per-proc" <COUNT>, "Show each rank only this many of its host's GPUs, and each rank others", |p| p.gpus_per_rank()?;
     "use-hwthread-cpus", "Count and bind to hardware threads in place of cores", |p| p.options.binding.threads = true;
     "report-bindings" | "display-map" | "print-rank-map", "Print each rank's host and CPUs", |p| p.options.binding.report = true;
     "do-not-launch", "Print where each rank would run, and start none", |p| p.options.report.instead_of_launch = true;
@@ -245,8 +246,8 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["index-argv-by-rank"], "read the rank from PMI_RANK, or use a wrapper with `exec -a`"),
     (&["umask"], "set the umask in a wrapper script"),
     (
-        &["gpus-per-proc", "gpu-subdevs-per-proc", "gpu-support"],
-        "choose a GPU in a wrapper script, from MPI_LOCALRANKID",
+        &["gpu-subdevs-per-proc", "gpu-support"],
+        "use -gpus-per-proc; buffers in CUDA and HIP memory need no flag",
     ),
 ];
 

@@ -52,6 +52,7 @@ pub struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) timeout_signal: Option<i32>,
     pub(crate) universe: Option<u32>,
+    pub(crate) gpus_per_rank: Option<u32>,
     /// Where Dunlin is on the other hosts, if not where it is here.
     pub(crate) prefix: Option<PathBuf>,
     /// The words that go before each program.

@@ -107,6 +107,19 @@ impl Parser {
         Ok(())
     }
 
+    pub(super) fn gpus_per_rank(&mut self) -> Result<()> {
+        /// Far more than any host has.
+        const MOST: u32 = 1024;
+        let text = self.text()?;
+        let count = text.trim().parse().ok().filter(|count| *count <= MOST);
+        ensure!(
+            count.is_some() || text.trim().eq_ignore_ascii_case("auto"),
+            "expected auto or 0 to {MOST} GPUs, not {text:?}"
+        );
+        self.options.gpus_per_rank = count;
+        Ok(())
+    }
+
     pub(super) fn default_slots(&mut self) -> Result<()> {
         let text = self.text()?;
         self.default_slots = Some(match crate::binding::level(text.trim_end_matches('s')) {

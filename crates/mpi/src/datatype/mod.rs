@@ -165,20 +165,31 @@ impl Datatype {
     }
 
     /// `count` items at `base`, for which [`check_at`](Self::check_at) has passed. A call reaches the
-    /// program's memory only through this, since the type may stand for an array section.
+    /// program's memory only through this, since the type may stand for an array section, and the memory be a GPU's.
     ///
     /// # Safety
     /// As for [`Buffer::typed`].
     #[inline]
     pub unsafe fn buffer(&self, base: *const u8, count: usize) -> Buffer {
         // SAFETY: the caller's promise.
-        unsafe {
+        unsafe { self.block(base, base, count) }
+    }
+
+    /// As [`buffer`](Self::buffer), for one of several blocks that a call's `argument` holds.
+    ///
+    /// # Safety
+    /// As for [`Buffer::typed`].
+    #[inline]
+    pub unsafe fn block(&self, argument: *const u8, base: *const u8, count: usize) -> Buffer {
+        // SAFETY: the caller's promise.
+        let addresses = unsafe {
             match self.dense {
                 0 if self.is_in_section() => self.section_buffer(base, count),
                 0 => Buffer::typed(base, count, &self.layout),
                 size => Buffer::bytes(base, count * size),
             }
-        }
+        };
+        dunlin_gpu::place(addresses, argument)
     }
 
     /// The layout in a file whose representation gives each predefined type the size that `size_of` tells

@@ -1,7 +1,7 @@
 //! Explicit packing, in the native and the external32 representation (MPI 5.0, sections 5.2 and 5.3).
 
+use std::borrow::Cow;
 use std::ops::Range;
-use std::slice;
 
 use dunlin_datatype::{Buffer, Element};
 use smallvec::SmallVec;
@@ -11,43 +11,34 @@ use crate::Result;
 
 impl Datatype {
     /// Appends `data` to `packed` at `position`, and returns the position after it.
-    pub fn pack(data: &Buffer, packed: &mut [u8], position: usize) -> Result<usize> {
+    pub fn pack(data: &Buffer, packed: &Buffer, position: usize) -> Result<usize> {
         let range = room(packed, position, data.len())?;
-        data.pack(0, &mut packed[range.clone()]);
+        packed.copy_range(position, data, 0, data.len());
         Ok(range.end)
     }
 
     /// Fills `data` from `packed` at `position`, and returns the position after it.
-    pub fn unpack(packed: &[u8], position: usize, data: &Buffer) -> Result<usize> {
+    pub fn unpack(packed: &Buffer, position: usize, data: &Buffer) -> Result<usize> {
         let range = room(packed, position, data.len())?;
-        data.unpack(0, &packed[range.clone()]);
+        data.copy_range(0, packed, position, data.len());
         Ok(range.end)
     }
 
     /// As [`pack`](Self::pack), in external32; `data` holds items of this type.
-    pub fn pack_external(&self, data: &Buffer, packed: &mut [u8], position: usize) -> Result<usize> {
+    pub fn pack_external(&self, data: &Buffer, packed: &Buffer, position: usize) -> Result<usize> {
         let range = room(packed, position, self.external_len(data.len()))?;
-        let external = &mut packed[range.clone()];
-        match data.contiguous().filter(|_| !data.is_empty()) {
-            // SAFETY: the buffer lends these bytes.
-            Some(base) => self.encode(unsafe { slice::from_raw_parts(base, data.len()) }, external)?,
-            None => self.encode(&data.to_vec(), external)?,
-        }
+        convert(data, &packed.slice(position, range.len()), |native, external| {
+            self.encode(native, external)
+        })?;
         Ok(range.end)
     }
 
     /// As [`unpack`](Self::unpack), from external32; `data` holds items of this type.
-    pub fn unpack_external(&self, packed: &[u8], position: usize, data: &Buffer) -> Result<usize> {
+    pub fn unpack_external(&self, packed: &Buffer, position: usize, data: &Buffer) -> Result<usize> {
         let range = room(packed, position, self.external_len(data.len()))?;
-        let external = &packed[range.clone()];
-        if let Some(base) = data.contiguous().filter(|_| !data.is_empty()) {
-            // SAFETY: the buffer lends these bytes.
-            self.decode(external, unsafe { slice::from_raw_parts_mut(base, data.len()) })?;
-        } else {
-            let mut native = vec![0; data.len()];
-            self.decode(external, &mut native)?;
-            data.unpack(0, &native);
-        }
+        convert(&packed.slice(position, range.len()), data, |external, native| {
+            self.decode(external, native)
+        })?;
         Ok(range.end)
     }
 
@@ -106,7 +97,19 @@ impl Datatype {
     }
 }
 
-fn room(packed: &[u8], position: usize, len: usize) -> Result<Range<usize>> {
+/// Fills `to` from `from` with a function on their packed bytes, which are copied unless they are contiguous.
+fn convert(from: &Buffer, to: &Buffer, function: impl FnOnce(&[u8], &mut [u8]) -> Result<()>) -> Result<()> {
+    // SAFETY: the buffer lends these bytes.
+    let input = from.as_slice().map_or_else(|| Cow::from(from.to_vec()), |bytes| unsafe { &*bytes }.into());
+    if let Some(output) = to.as_slice() {
+        // SAFETY: the buffer lends these bytes.
+        return function(&input, unsafe { &mut *output });
+    }
+    let mut output = vec![0; to.len()];
+    function(&input, &mut output).map(|()| to.unpack(0, &output))
+}
+
+fn room(packed: &Buffer, position: usize, len: usize) -> Result<Range<usize>> {
     let size = packed.len();
     ensure!(position <= size, Arg, "position {position} is beyond the {size} bytes of the packed buffer");
     ensure!(

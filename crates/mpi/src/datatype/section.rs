@@ -92,7 +92,7 @@ impl Datatype {
     }
 
     /// Shows `count` items at `base` to a callback that finds them by the declared datatype. If they are in a
-    /// section, it gets a copy, of which the first `written` packed bytes go back.
+    /// section or on a device, it gets a copy, of which the first `written` packed bytes go back.
     ///
     /// # Safety
     /// As for [`buffer`](Self::buffer).
@@ -102,13 +102,18 @@ impl Datatype {
         written: usize,
         callback: impl FnOnce(*mut u8, &Arc<Self>) -> Result<()>,
     ) -> Result<()> {
-        if self.locate(base).is_none() {
+        // SAFETY: the caller lends the items.
+        let items = unsafe { self.buffer(base, count) };
+        if self.locate(base).is_none() && items.device().is_none() {
             return callback(base, self.declared());
         }
-        let mut memory = vec![0_u128; (self.layout.span(count)?.end as usize).div_ceil(size_of::<u128>())];
-        let origin = memory.as_mut_ptr().cast::<u8>();
-        // SAFETY: the caller lends the items, and `memory` holds their span, which `check_at` has kept above 0.
-        let (items, copy) = unsafe { (self.buffer(base, count), self.declared().buffer(origin, count)) };
+        // The copy is aligned as its origin would be.
+        let span = self.layout.span(count)?;
+        let first = span.start.div_euclid(size_of::<u128>() as isize) * size_of::<u128>() as isize;
+        let mut memory = vec![0_u128; span.end.abs_diff(first).div_ceil(size_of::<u128>())];
+        let origin = memory.as_mut_ptr().cast::<u8>().wrapping_offset(-first);
+        // SAFETY: `memory` holds the items' span.
+        let copy = unsafe { Buffer::typed(origin, count, self.declared().layout()) };
         copy.copy_from(&items, items.len());
         callback(origin, self.declared()).map(|()| items.copy_from(&copy, written))
     }

@@ -111,11 +111,7 @@ impl Win {
     ) -> Result<Started> {
         let len = result.len();
         let is_number = len.is_power_of_two() && len <= 16 && new.len() == len && expected.len() == len;
-        ensure!(
-            is_number && result.contiguous().is_some(),
-            Type,
-            "only a single integer can be compared and swapped"
-        );
+        ensure!(is_number, Type, "only a single integer can be compared and swapped");
         let operation = Operation::CompareSwap { is_integer, new, expected, old: result };
         self.perform(Remote::bytes(rank, disp, len), len, operation)
     }

@@ -73,7 +73,7 @@ impl Win {
     pub fn part(&self) -> Part {
         let target = &self.member(self.comm.rank()).target;
         let size = if self.flavor == Flavor::Dynamic { 0 } else { target.size() };
-        Part { base: target.base(), size, disp_unit: target.tag() }
+        Part { base: self.directory.segment().base(), size, disp_unit: target.tag() }
     }
 
     /// The part of `rank`, or for [`PROC_NULL`] the first that is not empty. A part that this process cannot reach

@@ -20,6 +20,7 @@ macro_rules! areas {
 
 pub mod coll;
 pub mod engine;
+pub mod gpu;
 pub mod io;
 pub mod launch;
 pub mod ofi;
@@ -28,4 +29,4 @@ pub mod runtime;
 pub mod shm;
 pub mod tcp;
 
-areas!(runtime: Runtime, launch: Launch, engine: Engine, shm: Shm, tcp: Tcp, ofi: Ofi, coll: Coll, rma: Rma, io: Io);
+areas!(runtime: Runtime, launch: Launch, engine: Engine, shm: Shm, tcp: Tcp, ofi: Ofi, coll: Coll, rma: Rma, io: Io, gpu: Gpu);

@@ -111,7 +111,7 @@ int main(int argc, char **argv) {
 #ifndef MPI_ABI_VERSION
     flag = 1;
     CHECK_EQ(MPIX_GPU_query_support(0, &flag), MPI_SUCCESS);
-    CHECK(!flag && !MPIX_Query_cuda_support() && !MPIX_Query_rocm_support());
+    CHECK(flag && MPIX_Query_cuda_support() && MPIX_Query_rocm_support());
 #endif
     MPI_Get_processor_name(name, &len);
     gethostname(host, sizeof host);

@@ -4,7 +4,7 @@
 
 #include "check.h"
 
-#define ASKED "cuda:device,mpi:alloc_mem"
+#define ASKED "level_zero:device,mpi:alloc_mem"
 #define GRANTED "mpi:alloc_mem,mpi,system"
 
 static void has(MPI_Info info, const char *key, const char *expected) {

@@ -80,8 +80,12 @@ fn a_call_outside_init_and_finalize_says_so() {
 
 #[test]
 fn a_launch_or_a_spawn_chooses_the_initial_error_handler_and_the_kinds_of_memory() {
-    let flags =
-        ["-initial-errhandler", "mpi_errors_return", "-memory-alloc-kinds", "cuda:device,mpi:alloc_mem"];
+    let flags = [
+        "-initial-errhandler",
+        "mpi_errors_return",
+        "-memory-alloc-kinds",
+        "level_zero:device,mpi:alloc_mem",
+    ];
     let program = Program::new("abi/launched.c").build();
     assert_eq!(mpiexec().args(flags).args(["-n", "2"]).arg(program).run().sorted_lines(), ["returned"; 2]);
     mpi("abi/launched.c", 1).arg("spawn").set("tcp_interfaces", "lo").run().assert_prints("returned");

@@ -9,6 +9,7 @@ mod fault;
 mod flow;
 #[cfg(feature = "full")]
 mod fortran;
+mod gpu;
 mod install;
 mod io;
 mod launch;

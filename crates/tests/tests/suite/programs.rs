@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dunlin_tests::{Abi, Job, mpiexec, packages, prefix_with, root};
 
-const MPI4PY: &str = "mpi4py==4.1.2";
+pub const MPI4PY: &str = "mpi4py==4.1.2";
 
 /// A job whose ranks run Python, with the extension of mpi4py's wheel that is made for `abi`.
 fn python(venv: &Path, abi: Abi, ranks: usize) -> Job {
