@@ -1,41 +1,73 @@
 #!/usr/bin/env python3
-"""Time whole programs on Dunlin, beside the libraries that can run them: hpcc, a PETSc solve and examples/heat.c.
+"""Time whole programs on Dunlin and on the MPI that each was built for. None is recompiled.
 
-It needs Debian's hpcc, and installs the peers and PETSc on first use. Prints median milliseconds; "lead" is the
-best peer's time over Dunlin's, and "in MPI" the share of Dunlin's run that its profile finds in the library's calls.
-Exit status 1: Dunlin failed a run.
+Prints median milliseconds: of the whole job, of the solver's loop as the program reports it, and of the time during
+which all ranks are inside MPI at once. In that time no rank can be waiting for another to finish computing.
+It needs Debian's gromacs, hpcc, lammps, nwchem-openmpi and openfoam, and installs PETSc from conda-forge.
+Exit status 1: Dunlin failed a run, or its answer differs.
 """
 import argparse
-import json
 import math
-import os
 import re
+import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from array import array
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compare import CACHE, PEERS, Library, build, dunlin_at, install
+import report
+from cases import numbers
+from libraries import CACHE, HERE, MPICH, OB1, Command, Environment, Library, build, dunlin_at, install, launch, run
 
-Command = list[str | Path]
-NAMED = {peer.name: peer for peer in PEERS}
+DEBIAN = replace(OB1, name="ompi-debian", prefix=Path("/usr"), launcher="mpiexec.openmpi")
 # PETSc's package brings the MPICH that it was built for.
-PETSC = replace(NAMED["mpich5"], package="petsc=3.25.6=real_h1bf4665_0", prefix=CACHE / "petsc")
-JOB = "whole job"
+PETSC = replace(MPICH, package="petsc=3.25.6=real_h1bf4665_0", prefix=CACHE / "petsc")
+ENV = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GMX_MAXBACKUP": "-1",
+       "WM_PROJECT_DIR": "/usr/share/openfoam", "NWCHEM_BASIS_LIBRARY": "/usr/share/nwchem/libraries/"}
+JOB, LOOP, INSIDE = PARTS = ["whole job", "solver's loop", "all ranks in MPI"]
+START = time.monotonic()
 
 
 @dataclass
 class Program:
-    peers: list[Library]
-    prepare: Callable[[Library, int, Path], Command]  # given the ranks and the job's folder
-    parts: dict[str, str]  # patterns for the seconds that it reports
+    title: str
+    peer: Library
+    prepare: Callable[[int, Path], Command]  # given the ranks, and a folder that holds its files from inputs/
+    loop: str  # a pattern for the seconds that it reports; several matches are added up
+    answer: str  # a pattern whose last match is a result of the run
+    tolerance: float  # by how much, relatively, two libraries' answers may differ
+    logs: list[str] = field(default_factory=list)  # files that count as output
 
 
-def hpcc(_: Library, ranks: int, folder: Path) -> Command:
+def step(folder: Path, *command: str) -> None:
+    if failure := run(command, ENV, folder, 60).failure:
+        sys.exit(f"{command[0]}: {failure}")
+
+
+def gromacs(_: int, folder: Path) -> Command:
+    step(folder, "gmx", "grompp", "-c", "/usr/share/gromacs/top/spc216.gro", "-p", "water.top")
+    return ["gmx_mpi", "mdrun", "-npme", "0", "-notunepme", "-dlb", "no", "-pin", "off", "-noconfout"]
+
+
+def openfoam(ranks: int, folder: Path) -> Command:
+    (folder / "system/decomposeParDict").write_text(
+        "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }\n"
+        f"numberOfSubdomains {ranks}; method simple; coeffs {{ n ({ranks} 1 1); }}\n")
+    step(folder, "blockMesh")
+    step(folder, "decomposePar")
+    return ["icoFoam", "-parallel"]
+
+
+def petsc(_: int, folder: Path) -> Command:
+    install(PETSC.package, PETSC.prefix)
+    return [build(PETSC, "poisson.c", folder, "-lpetsc")]
+
+
+def hpcc(ranks: int, folder: Path) -> Command:
     rows = max(divisor for divisor in range(1, math.isqrt(ranks) + 1) if ranks % divisor == 0)
     text = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
     for name, value in [("Ps", rows), ("Qs", ranks // rows)]:
@@ -44,83 +76,107 @@ def hpcc(_: Library, ranks: int, folder: Path) -> Command:
     return ["hpcc"]
 
 
-def petsc(_: Library, __: int, folder: Path) -> Command:
-    return [build(PETSC, "poisson", folder, "-lpetsc")]
+PROGRAMS = {
+    "gromacs": Program("GROMACS", DEBIAN, gromacs, r"Time: +\S+ +(\S+)",
+                       r"Total Energy.*\n(?: +\S+){2} +(\S+)", 0.05, ["md.log"]),
+    "openfoam": Program("OpenFOAM", DEBIAN, openfoam, r"ExecutionTime = (\S+) s.*\s+End",
+                        r"Courant Number mean: (\S+)", 1e-4),
+    "lammps": Program("LAMMPS", DEBIAN, lambda *_: ["lmp", "-in", "in.melt"], r"Loop time of (\S+)",
+                      r"\n +3000 +\S+ +(\S+)", 0.05),
+    "nwchem": Program("NWChem", DEBIAN, lambda *_: ["nwchem.openmpi", "water.nw"], r"Task  times .* wall: +([\d.]+)s",
+                      r"CCSD total energy / hartree += +(\S+)", 1e-8),
+    "petsc": Program("PETSc", PETSC, petsc, r"(?:jacobi|gamg)=(\S+)", r"(?m)^correct=(1)", 0),
+    "hpcc": Program("HPL, in hpcc", DEBIAN, hpcc, r"\nHPL_time=(\S+)", r"\nSuccess=(\d)", 0, ["hpccoutf.txt"]),
+}
 
 
-def heat(library: Library, _: int, folder: Path) -> Command:
-    return [build(library, "../examples/heat", folder, "-lm"), "128", "20000"]
+def seconds_all_inside(logs: Path) -> float:
+    """For how long all ranks were inside a call at once, by the logs of calls.c."""
+    files = list(logs.iterdir())
+    events = sorted((moment, -1 if index % 2 else 1) for file in files
+                    for index, moment in enumerate(array("d", file.read_bytes())))
+    total, inside, last = 0.0, 0, 0.0
+    for moment, change in events:
+        total += (moment - last) * (inside == len(files))
+        inside, last = inside + change, moment
+    return total
 
 
-def programs() -> dict[str, Program]:
-    # Debian's hpcc finds its library on the search path.
-    open_mpi = [replace(peer, env={**peer.env, "LD_LIBRARY_PATH": f"{peer.prefix}/lib"})
-                for peer in [NAMED["ompi-ob1"], NAMED["ompi-ucx"]]]
-    return {
-        "hpcc": Program(open_mpi, hpcc,
-                        {part: rf"\n{part}_time=(\S+)" for part in ["HPL", "PTRANS", "MPIRandomAccess"]}),
-        "petsc": Program([PETSC], petsc, {part: rf"{part}=(\S+)" for part in ["jacobi", "gamg"]}),
-        "heat": Program([NAMED[name] for name in ["ompi-ob1", "ompi-ucx", "mpich5", "intel"]], heat,
-                        {"steps": r"ranks, (\S+) s"}),
-    }
+@dataclass
+class Runs:
+    """One program's runs on one library."""
+    library: Library
+    seconds: dict[str, list[float]] = field(default_factory=lambda: {part: [] for part in PARTS})
+    answer: float = math.nan
+    failure: str = ""
+
+    def add(self, program: Program, ranks: int, command: Command, folder: Path, limit: int,
+            logger: Path | None) -> None:
+        with tempfile.TemporaryDirectory() as calls:
+            env: Environment = {"LD_PRELOAD": str(logger), "BENCH_CALLS": calls} if logger else {}
+            for log in program.logs:
+                (folder / log).unlink(missing_ok=True)
+            outcome = launch(self.library, ranks, command, ENV | env, folder, limit)
+            if outcome.failure:
+                self.failure = outcome.failure
+                print(f"{self.library.name} failed: {outcome.failure}", file=sys.stderr)
+            elif logger:
+                self.seconds[INSIDE].append(seconds_all_inside(Path(calls)))
+            else:
+                output = outcome.output + "".join((folder / log).read_text() for log in program.logs)
+                self.answer = float(re.findall(program.answer, output)[-1])
+                self.seconds[JOB].append(outcome.seconds)
+                self.seconds[LOOP].append(sum(map(float, re.findall(program.loop, output))))
 
 
-def run(program: Program, library: Library, ranks: int, limit: int) -> dict[str, float]:
-    """The seconds of the job and its parts, and any profile's share; nothing if it fails or passes the limit."""
-    flags = library.crowded if ranks > len(os.sched_getaffinity(0)) else library.pinned
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        command = program.prepare(library, ranks, folder)
-        launcher: Command = ["timeout", str(limit), library.prefix / "bin/mpiexec", *flags, "-n", str(ranks)]
-        start = time.perf_counter()
-        job = subprocess.run([*launcher, *command], env={**os.environ, **library.env, "OMP_NUM_THREADS": "1"},
-                             cwd=folder, text=True, check=False, stdin=subprocess.DEVNULL, capture_output=True)
-        figures = {JOB: time.perf_counter() - start}
-        output = job.stdout + "".join(file.read_text() for file in folder.glob("hpccoutf.txt"))
-        if job.returncode or "\nSuccess=0" in output:
-            print(f"{library.name}: exit {job.returncode}: {job.stderr.strip()[-200:]}", file=sys.stderr)
-            return {}
-        figures |= {part: float(re.findall(pattern, output)[0]) for part, pattern in program.parts.items()}
-        for file in folder.glob("dunlin-profile.json"):
-            rows = json.loads(file.read_text())["ranks"]
-            figures["share"] = sum(row["seconds_in_calls"] for row in rows) / sum(row["seconds"] for row in rows)
-        return figures
-
-
-def compare(name: str, program: Program, dunlin: Library, ranks: int, options: argparse.Namespace) -> bool:
-    """Prints a table, and tells whether all of Dunlin's runs ended well."""
-    libraries = [*program.peers, dunlin]
-    samples: list[list[dict[str, float]]] = [[] for _ in libraries]
-    for _ in range(options.rounds):
-        for library, own in zip(libraries, samples, strict=True):
-            if all(own):  # one that has failed gets no second try
-                own.append(run(program, library, ranks, options.limit))
-    profiled = run(program, replace(dunlin, env={"DUNLIN_PROFILE": "1"}), ranks, options.limit)
-    title = f"{name}, {ranks} ranks, {profiled.get('share', math.nan):.0%} in MPI"
-    print(f"\n{title:30}" + "".join(f"{library.name:>10}" for library in libraries) + f"{'lead':>10}")
-    for part in [JOB, *program.parts]:
-        times = [statistics.median(sample.get(part, math.inf) for sample in own) for own in samples]
-        lead = min(times[:-1]) / times[-1]
-        print(f"  {part:28}" + "".join(f"{1e3 * each:10.1f}" for each in times) + f"{lead:9.2f}x")
-    return all(samples[-1])
+def compare(name: str, ranks: int, args: argparse.Namespace) -> tuple[list[str], bool]:
+    """A row of the table, and whether Dunlin's runs ended well with the peer's answer."""
+    program = PROGRAMS[name]
+    theirs, ours = Runs(program.peer), Runs(dunlin_at(args.dunlin))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        if (HERE / "inputs" / name).exists():
+            shutil.copytree(HERE / "inputs" / name, folder, dirs_exist_ok=True)
+        command, logger = program.prepare(ranks, folder), build(None, "calls.c", folder, "-shared", "-fPIC")
+        for number in range(args.rounds):
+            for preload in (None, logger):  # logging costs time, so it has runs of its own
+                for runs in (theirs, ours):
+                    if not runs.failure:
+                        print(f"[{time.monotonic() - START:4.0f} s, round {number + 1} of {args.rounds}] "
+                              f"{runs.library.name}: {name}, {ranks} ranks", file=sys.stderr)
+                        runs.add(program, ranks, command, folder, args.limit, preload)
+    row = [program.title, str(ranks)]
+    for part in PARTS:
+        peer, own = (statistics.median(runs.seconds[part]) if runs.seconds[part] else None for runs in (theirs, ours))
+        row += [report.figure(own and 1e3 * own), report.figure(peer and 1e3 * peer) or theirs.failure.split(":")[0],
+                report.ratio(peer / own if peer and own else None)]
+    agrees = bool(theirs.failure) or math.isclose(ours.answer, theirs.answer, rel_tol=program.tolerance)
+    if not agrees and not ours.failure:
+        print(f"{name}: Dunlin's answer is {ours.answer}, and the peer's {theirs.answer}", file=sys.stderr)
+    return row, agrees and not ours.failure
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--dunlin", type=Path, required=True, help="an installation of Dunlin, with every ABI")
-    parser.add_argument("--programs", default=",".join(programs()), help="default: %(default)s")
-    parser.add_argument("--ranks", default="2,4", help="default: %(default)s")
+    parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=f"some of {', '.join(PROGRAMS)}; default: all")
+    parser.add_argument("--dunlin", type=Path, required=True, metavar="PREFIX", help="an installation with every ABI")
+    parser.add_argument("--ranks", type=numbers, default="2,4", help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--limit", type=int, default=20, help="seconds for one job (default: %(default)s)")
-    options = parser.parse_args()
-    ended_well = True
-    for name in options.programs.split(","):
-        program = programs()[name]
-        for peer in program.peers:
-            install(peer)
-        for ranks in options.ranks.split(","):
-            ended_well &= compare(name, program, dunlin_at(options.dunlin), int(ranks), options)
-    return int(not ended_well)
+    parser.add_argument("--limit", type=int, default=15, metavar="SECONDS", help="for each job; default: %(default)s")
+    parser.add_argument("--page", action="store_true", help="write the figures into docs/performance.md")
+    args = parser.parse_args()
+    if unknown := set(args.programs) - set(PROGRAMS):
+        parser.error(f"there is no program {', '.join(sorted(unknown))}")
+
+    found = [compare(name, ranks, args) for name in args.programs or PROGRAMS for ranks in args.ranks]
+    head = ["program", "ranks", *(cell for part in PARTS for cell in [part, "on its own MPI", "lead"])]
+    parts = [f"Milliseconds on {report.machine()}, with `--rounds {args.rounds}`.",
+             report.table([head, *(row for row, _ in found)])]
+    print(*parts, sep="\n\n")
+    ended_well = all(well for _, well in found)
+    if args.page and ended_well:
+        report.rewrite("docs/performance.md", "programs.py", parts)
+    return not ended_well
 
 
 if __name__ == "__main__":

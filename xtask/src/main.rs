@@ -52,7 +52,7 @@ xflags::xflags! {
 
 fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    // The sweep reads its own flags.
+    // The harness reads its own flags.
     if arguments.first().is_some_and(|command| command == "bench") {
         arguments.insert(1, "--".into());
     }
@@ -93,12 +93,12 @@ fn demo() -> Result<()> {
 }
 
 fn bench(choices: &[OsString]) -> Result<()> {
-    let mut sweep = Command::new("python3");
-    sweep.arg(root().join("bench/sweep.py")).args(choices);
+    let mut harness = Command::new("python3");
+    harness.arg(root().join("bench/compare.py")).args(choices);
     if choices.iter().any(|choice| choice == "--help" || choice == "-h") {
-        return run(&mut sweep);
+        return run(&mut harness);
     }
     let prefix = install::in_target("release", &[Abi::Mpich])?;
     run(&mut cargo(&["build", "--release", "--package", "dunlin", "--example", "sweep"]))?;
-    run(sweep.arg("--dunlin").arg(prefix).arg("--rust").arg(target().join("release/examples/sweep")))
+    run(harness.arg("--dunlin").arg(prefix).arg("--rust").arg(target().join("release/examples/sweep")))
 }

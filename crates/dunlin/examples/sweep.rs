@@ -6,7 +6,7 @@ use std::time::Instant;
 use dunlin::op::{Max, Sum};
 use dunlin::{Comm, Result};
 
-const SAMPLE_SECONDS: f64 = 0.008;
+const SAMPLE_SECONDS: f64 = 0.006;
 const WINDOW: usize = 64;
 const STREAM_BYTES: usize = 4 << 20;
 const LINE: usize = 64;
@@ -18,7 +18,7 @@ struct Bench {
     stamp: usize,
     sent: Vec<u8>,
     got: Vec<u8>,
-    terms: Vec<i64>,
+    terms: Vec<f64>,
 }
 
 /// Does some operations, and returns how many.
@@ -30,7 +30,7 @@ fn main() -> Result<()> {
         let (case, bytes) = point.split_once(':').expect("CASE:BYTES");
         let bytes: usize = bytes.parse().expect("a size in bytes");
         let (peer, room) = (Some(world.rank() ^ 1), (bytes + LINE) * world.size() + 2 * STREAM_BYTES);
-        let (peer, terms) = (peer.filter(|&peer| peer < world.size()), vec![0; bytes.div_ceil(8)]);
+        let (peer, terms) = (peer.filter(|&peer| peer < world.size()), vec![0.0; bytes.div_ceil(8)]);
         let mut bench =
             Bench { world, peer, bytes, stamp: 0, sent: vec![0; room], got: vec![0; room], terms };
         let (step, mut steps) = (step(case), 1);
@@ -54,17 +54,9 @@ fn step(case: &str) -> Step {
         "p2p.stream" => Bench::stream,
         "p2p.ring" => Bench::ring,
         "coll.barrier" => |b| b.world.barrier().map(|()| 1),
-        "coll.bcast" => {
-            |b| b.dirty(b.bytes).world.broadcast(&mut b.sent[..b.bytes], b.stamp % b.world.size()).map(|()| 1)
-        }
-        "coll.allreduce" => |b| {
-            b.terms.iter_mut().step_by(LINE / 8).for_each(|term| *term = b.stamp as i64);
-            b.world.all_reduce_in_place(&mut b.terms, Sum).map(|()| 1)
-        },
-        "coll.alltoall" => |b| {
-            let all = b.bytes * b.world.size();
-            b.dirty(all).world.all_to_all_into(&b.sent[..all], &mut b.got[..all]).map(|()| 1)
-        },
+        "coll.bcast" => Bench::broadcast,
+        "coll.allreduce" => Bench::all_reduce,
+        "coll.alltoall" => Bench::all_to_all,
         _ => panic!("there is no case {case}"),
     }
 }
@@ -76,6 +68,17 @@ fn for_each_line(words: usize, mut visit: impl FnMut(usize)) {
         visit(word);
         word += LINE / 8;
     }
+}
+
+fn fill(buffer: &mut [u8], stamp: usize) {
+    let words = buffer.as_chunks_mut().0;
+    for_each_line(words.len(), |word| words[word] = stamp.to_ne_bytes());
+}
+
+fn check(buffer: &[u8], stamp: usize) {
+    let (words, mut difference) = (buffer.as_chunks().0, 0);
+    for_each_line(words.len(), |word| difference |= usize::from_ne_bytes(words[word]) ^ stamp);
+    assert_eq!(difference, 0);
 }
 
 impl Bench {
@@ -91,15 +94,34 @@ impl Bench {
     }
 
     fn dirty(&mut self, bytes: usize) -> &mut Self {
-        let (sent, stamp) = (self.sent[..bytes].as_chunks_mut().0, self.stamp.to_ne_bytes());
-        for_each_line(sent.len(), |word| sent[word] = stamp);
+        fill(&mut self.sent[..bytes], self.stamp);
         self
     }
 
-    fn check(&self) {
-        let (got, mut difference) = (self.got[..self.bytes].as_chunks().0, 0);
-        for_each_line(got.len(), |word| difference |= usize::from_ne_bytes(got[word]) ^ self.stamp);
-        assert!(difference == 0 || self.peer.is_none());
+    fn broadcast(&mut self) -> Result<usize> {
+        let (data, root) = (&mut self.got[..self.bytes], self.stamp % self.world.size());
+        if self.world.rank() == root {
+            fill(data, self.stamp);
+        }
+        self.world.broadcast(&mut *data, root)?;
+        check(data, self.stamp);
+        Ok(1)
+    }
+
+    fn all_reduce(&mut self) -> Result<usize> {
+        let (term, size) = (self.stamp as f64, self.world.size() as f64);
+        for_each_line(self.terms.len(), |word| self.terms[word] = term);
+        self.world.all_reduce_in_place(&mut self.terms, Sum)?;
+        for_each_line(self.terms.len(), |word| assert!(self.terms[word] == term * size));
+        Ok(1)
+    }
+
+    fn all_to_all(&mut self) -> Result<usize> {
+        let (bytes, size) = (self.bytes, self.world.size());
+        (0..size).for_each(|rank| fill(&mut self.sent[rank * bytes..][..bytes], self.stamp));
+        self.world.all_to_all_into(&self.sent[..size * bytes], &mut self.got[..size * bytes])?;
+        (0..size).for_each(|rank| check(&self.got[rank * bytes..][..bytes], self.stamp));
+        Ok(1)
     }
 
     fn pingpong(&mut self) -> Result<usize> {
@@ -108,7 +130,9 @@ impl Bench {
                 self.dirty(self.bytes).world.send(&self.sent[..self.bytes], self.peer, 1)?;
             } else {
                 self.world.recv_into(&mut self.got[..self.bytes], self.peer, 1)?;
-                self.check();
+                if self.peer.is_some() {
+                    check(&self.got[..self.bytes], self.stamp);
+                }
             }
         }
         Ok(2)
@@ -129,7 +153,7 @@ impl Bench {
             world.scope(|scope| {
                 { parts }.try_for_each(|part| scope.recv(&mut part[..bytes], peer, 1).map(drop))
             })?;
-            self.check();
+            self.got.chunks(room).take(count).for_each(|part| check(&part[..bytes], self.stamp));
             world.send(&[0u8; 0], peer, 1)?;
         }
         Ok(count)
@@ -141,7 +165,7 @@ impl Bench {
             scope.recv(&mut self.got[..self.bytes], (rank + size - 1) % size, 1)?;
             scope.send(&self.sent[..self.bytes], (rank + 1) % size, 1).map(drop)
         })?;
-        self.check();
+        check(&self.got[..self.bytes], self.stamp);
         Ok(1)
     }
 }

@@ -1,4 +1,4 @@
-! The sweep through MPI's Fortran interface. Each argument, CASE:BYTES, is a point to time.
+! The cases of MPI's Fortran interface. Each argument, CASE:BYTES, is a point to time.
 program sweep
     implicit none
     include 'mpif.h'
@@ -24,7 +24,7 @@ program sweep
         allocate (got, source=sent)
         steps = 1
         seconds = timed()
-        do while (timed() < 0.008d0)
+        do while (timed() < 0.006d0)
             steps = 2 * steps
         end do
         do sample = 1, 3

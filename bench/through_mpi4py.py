@@ -1,4 +1,4 @@
-"""The sweep through mpi4py. Each argument, CASE:BYTES, is a point to time."""
+"""The cases that run through mpi4py. Each argument, CASE:BYTES, is a point to time."""
 import sys
 from collections.abc import Callable
 
@@ -45,7 +45,7 @@ def main() -> None:
         case, length = point.split(":")
         step, steps = stepper(case, int(length)), 1
         timed(step, steps)
-        while timed(step, steps) < 0.008:
+        while timed(step, steps) < 0.006:
             steps *= 2
         for _ in range(3):
             seconds = timed(step, steps) / steps / (2 if case == "p2p.pingpong" else 1)

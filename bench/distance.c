@@ -1,7 +1,7 @@
 /* Prints the nanoseconds that a cache line takes between two CPUs just now, for programs that cannot measure it. */
 #include <sys/wait.h>
 #include <unistd.h>
-#include "../harness.h"
+#include "harness.h"
 
 static double slowest(double seconds) { return seconds; }
 
