@@ -11,6 +11,8 @@ pub enum Route {
     Tcp,
     /// Nodes of two ranks: mapped within each, and TCP between them.
     Mixed,
+    /// Mapped, on a made-up node whose caches and packages hold unequal numbers of ranks.
+    Uneven(&'static str),
     #[cfg(feature = "full")]
     Fabric,
     /// The same, with puts and gets as the fabric's own.
@@ -20,6 +22,12 @@ pub enum Route {
 
 impl Route {
     pub const QUICK: [Self; 3] = [Self::Mapped, Self::Cramped, Self::Tcp];
+    /// Each with its number of ranks. The last has enough for the trees of a large node.
+    pub const UNEVEN: [(Self, usize); 3] = [
+        (Self::Uneven("package:2 numa:2 core:2"), 5),
+        (Self::Uneven("package:3 l3:2 core:3"), 7),
+        (Self::Uneven("package:2 numa:2 l3:2 core:3"), 19),
+    ];
 
     /// The launcher, which still needs its program.
     pub fn launcher(self, ranks: usize) -> Job {
@@ -34,6 +42,7 @@ impl Route {
                 .set("rma_bulk_size", 3000)
                 .set("shm_fragment_size", 500)
                 .set("shm_slots", 8),
+            Self::Uneven(topology) => job.set("topology", topology).set("coll_shared_after", 0),
             Self::Tcp => job.set("transports", "tcp"),
             Self::Mixed => job.set("launcher", "fork").args(["-H", "a:2,b:2"]),
             #[cfg(feature = "full")]
@@ -70,6 +79,18 @@ fn epochs_keep_accesses_apart() {
             epochs(route, ranks, case).run();
         }
     }
+}
+
+#[test]
+fn windows_work_on_uneven_topologies() {
+    let [small, medium, large] = Route::UNEVEN;
+    small.0.run(&Program::new("rma/data.c"), small.1).run().assert_no_stderr();
+    medium.0.run(&Program::new("rma/memory.c"), medium.1).run();
+    large.0.run(&Program::new("rma/memory.c"), large.1).arg("shared_parts").run();
+    for case in ["post_start_complete_wait", "locks", "contended_atomics"] {
+        epochs(small.0, small.1, case).run();
+    }
+    epochs(large.0, large.1, "operations_before_the_post").run();
 }
 
 #[test]

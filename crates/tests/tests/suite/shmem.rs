@@ -44,6 +44,25 @@ fn every_routine_works_on_shared_memory() {
 }
 
 #[test]
+fn routines_work_on_uneven_topologies() {
+    let [small, medium, large] = Route::UNEVEN;
+    let mut jobs = vec![
+        (small, "access"),
+        (small, "atomics"),
+        (small, "watch"),
+        (medium, "objects"),
+        (medium, "collectives"),
+    ];
+    if cfg!(feature = "full") {
+        jobs.extend(PROGRAMS.map(|name| (large, name)));
+    }
+    for ((route, ranks), name) in jobs {
+        route.run(&program(name), ranks).run().assert_no_stderr();
+    }
+    large.0.run(&program("contention"), large.1).arg("20").run();
+}
+
+#[test]
 fn every_routine_works_on_tcp() {
     for name in PROGRAMS {
         Route::Tcp.run(&program(name), 2).run().assert_no_stderr();
