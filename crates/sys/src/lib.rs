@@ -2,7 +2,6 @@
 
 mod copy;
 pub mod cpu;
-mod distance;
 pub mod fault;
 pub mod futex;
 mod host;
@@ -15,5 +14,4 @@ pub use copy::{
     Chooser, CopyKernel, UNCACHED, copy, copy_once, end_streaming, prefetch, prefetch_for_write, stream,
 };
 pub use cpu::CpuSet;
-pub use distance::Distance;
 pub use host::host_name;

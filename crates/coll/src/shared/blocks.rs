@@ -6,11 +6,12 @@
 use std::ops::Range;
 
 use dunlin_datatype::Buffer;
+use dunlin_sys::CopyKernel;
 use smallvec::SmallVec;
 
 use super::access::{Access, observe};
 use super::flat::{index_of, other};
-use super::ring::{MAX_PAYLOAD, Ranks, Step};
+use super::ring::{INLINE, MAX_PAYLOAD, Ranks, Step};
 use super::segment::{Audience, Flow, Segment, Tag, copy_out};
 use super::wait::Wait;
 use crate::blocks::Blocks;
@@ -245,14 +246,15 @@ impl<'a> Exchange<'a> {
             segment.skip(step, Tag::new(self.signature, 0).0);
             return Some(());
         }
+        let tag = Tag::new(self.signature, len);
         let count = if len <= self.limit { self.outgoing.count(segment) } else { 0 };
-        let outgoing = segment.claim(step, count * len, self.flow())?;
+        let outgoing = segment.claim((step, count * len, self.flow()), tag, audience.readers)?;
         for index in 0..count {
             let (_, buffer, block) = self.outgoing.get(segment, index);
             // SAFETY: the payload has room for `count` blocks.
             unsafe { outgoing.copy_in(index * len, buffer, block) };
         }
-        segment.publish(outgoing, Tag::new(self.signature, len), audience);
+        segment.publish(outgoing, tag, audience);
         segment.prefetch_own(step + 1, count * len);
         Some(())
     }
@@ -272,7 +274,10 @@ impl<'a> Exchange<'a> {
         }
         let is_sparse = readers.len() <= SPARSE;
         let entries = if is_sparse { readers.len() } else { segment.size() - 1 };
-        let outgoing = segment.claim(step, entries * size_of::<Entry>() + data, self.flow())?;
+        let readers = if is_sparse { Ranks::Listed(&readers) } else { segment.everyone() };
+        let tag = Tag(Tag::new(self.signature, entries).0 | TABLE);
+        let outgoing =
+            segment.claim((step, entries * size_of::<Entry>() + data, self.flow()), tag, readers)?;
         let (mut entry, mut offset) = (outgoing.start.cast::<Entry>(), entries * size_of::<Entry>());
         observe(Access::Write, entry, offset);
         self.outgoing.for_each(segment, |rank, buffer, block| {
@@ -292,8 +297,7 @@ impl<'a> Exchange<'a> {
                 }
             }
         });
-        let readers = if is_sparse { Ranks::Listed(&readers) } else { segment.everyone() };
-        segment.publish(outgoing, Tag(Tag::new(self.signature, entries).0 | TABLE), Audience::of(readers));
+        segment.publish(outgoing, tag, Audience::of(readers));
         // A rank that has room for a block looks at the table, even if it is not in it.
         segment.keep_for_all(step);
         Some(())
@@ -360,7 +364,12 @@ impl<'a> Exchange<'a> {
                 } else if len > self.limit {
                     long(rank);
                 } else if len > 0 {
-                    copy_out(buffer, room.start..room.start + len, block);
+                    let copy = |kernel| copy_out(kernel, buffer, room.start..room.start + len, block);
+                    if len <= INLINE {
+                        copy(CopyKernel::Braided)
+                    } else {
+                        segment.read(Ranks::only(rank), step, copy)
+                    }
                     segment.release(Ranks::only(rank), step);
                 }
             }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use dunlin_datatype::Buffer;
+use dunlin_sys::CopyKernel;
 
 use super::fold::{Outputs, combine, pass_on};
 use super::operands::Operands;
@@ -250,7 +251,7 @@ impl<'a> Flat<'a> {
         if let Some(audience) = self.audience
             && !segment.has_published(step)
         {
-            let outgoing = segment.claim(step, room, self.flow)?;
+            let outgoing = segment.claim((step, room, self.flow), self.tag, audience.readers)?;
             // SAFETY: the payload has room for `width` pieces.
             unsafe { self.fill(range.clone(), outgoing) };
             segment.publish(outgoing, self.tag, audience);
@@ -277,11 +278,12 @@ impl<'a> Flat<'a> {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            self.drain(range, step, move |rank| match SHORT {
-                true => segment.address(segment.of(rank), step, Place::Inline).cast_const(),
-                false => segment.payload(rank, step),
-            });
-            if !SHORT {
+            if SHORT {
+                let payload = move |rank| segment.address(segment.of(rank), step, Place::Inline).cast_const();
+                self.drain(range, step, CopyKernel::Braided, payload);
+            } else {
+                let payload = move |rank| segment.payload(rank, step);
+                segment.read(self.sources, step, |kernel| self.drain(range, step, kernel, payload));
                 segment.release(self.sources, step);
             }
         }
@@ -337,18 +339,24 @@ impl<'a> Flat<'a> {
     /// # Safety
     /// `payload` gives what each source has published of `range` in `step`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn drain(&self, range: Range<usize>, step: Step, payload: impl Fn(usize) -> *const u8 + Copy) {
+    unsafe fn drain(
+        &self,
+        range: Range<usize>,
+        step: Step,
+        kernel: CopyKernel,
+        payload: impl Fn(usize) -> *const u8 + Copy,
+    ) {
         let (segment, me, size) = (self.segment, self.segment.rank(), self.segment.size());
         let (offset, piece) = (range.start, range.len());
         // SAFETY: the caller's promise, and each output is checked to lie within its buffer.
         unsafe {
             match self.work {
-                Work::Bcast { buffer, root } if root != me => copy_out(buffer, range, payload(root)),
+                Work::Bcast { buffer, root } if root != me => copy_out(kernel, buffer, range, payload(root)),
                 Work::Allgather { recv, .. } | Work::Alltoall { recv, .. } => {
                     for rank in (0..size - 1).map(|index| other(index, me)) {
                         let index = if self.width == 1 { 0 } else { index_of(me, rank) };
                         let (buffer, block) = recv.locate(rank);
-                        copy_out(buffer, within(block, &range), payload(rank).add(index * piece));
+                        copy_out(kernel, buffer, within(block, &range), payload(rank).add(index * piece));
                     }
                 }
                 Work::Reduce { operands, .. } if self.sources.len() > 0 => {

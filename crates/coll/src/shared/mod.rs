@@ -6,6 +6,7 @@
 //! | `tree`, `sliced`, `doubling` | few partners for each rank: for many ranks, and for long vectors |
 //! | `hierarchy`, `fold` | the node's tree of caches and packages; combining operands |
 //! | `agree`, `segment`, `ring`, `pool` | setting up the memory, and the protocol on it |
+//! | `tuner` | choosing the kernels that copy long payloads |
 //!
 //! In each file's costs, `p` is the number of ranks and `n` the length of the vector.
 
@@ -23,6 +24,7 @@ mod ring;
 mod segment;
 mod sliced;
 mod tree;
+mod tuner;
 mod wait;
 
 use std::cell::OnceCell;

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use dunlin_params::settings::shm::Shm;
 use dunlin_runtime::memory::{self, Block, Extent, Mapping};
 use dunlin_runtime::{Peer, Process};
 
@@ -17,7 +18,8 @@ pub(crate) trait Node: Sync {
 
     fn has_bounce_buffers(&self) -> bool;
 
-    fn may_write_past_cache(&self) -> bool;
+    /// They say how long payloads may be copied.
+    fn shm_settings(&self) -> &Shm;
 
     fn has_sleepers(&self) -> bool;
 
@@ -51,8 +53,8 @@ impl Node for Process {
         true
     }
 
-    fn may_write_past_cache(&self) -> bool {
-        dunlin_params::get().shm.past_cache
+    fn shm_settings(&self) -> &Shm {
+        &dunlin_params::get().shm
     }
 
     #[inline(always)]
@@ -70,7 +72,8 @@ impl Node for Process {
     }
 
     fn allocate(&self, len: usize) -> Option<(Box<dyn Memory>, Extent)> {
-        let block = memory::allocate(len).ok()?;
+        let block = memory::allocate_sparse(len).ok()?;
+        block.reserve(0, len).ok()?;
         let extent = block.extent();
         Some((Box::new(block), extent))
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use dunlin_datatype::{Buffer, Reduction};
+use dunlin_sys::CopyKernel;
 
 use super::segment::copy_out;
 
@@ -35,12 +36,14 @@ impl Operands<'_> {
     ///
     /// # Safety
     /// `from` holds those bytes.
-    pub unsafe fn deliver(self, target: Target, range: Range<usize>, from: *const u8) {
+    pub unsafe fn deliver(self, kernel: CopyKernel, target: Target, range: Range<usize>, from: *const u8) {
         let offset = if let Target::All { offset } = target { offset } else { 0 };
         let (start, end) = (range.start.max(offset), range.end.min(offset + self.recv.len()));
         if start < end {
             // SAFETY: the caller's promise, for a part of the range.
-            unsafe { copy_out(self.recv, start - offset..end - offset, from.add(start - range.start)) }
+            unsafe {
+                copy_out(kernel, self.recv, start - offset..end - offset, from.add(start - range.start))
+            }
         }
     }
 }

@@ -9,6 +9,7 @@
 
 use std::cell::{Cell as Local, UnsafeCell};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::access::{Access, AtomicU64, observe};
@@ -28,6 +29,9 @@ const LINE: usize = 64;
 /// With more ranks on a node, a payload could not hold a cache line for each.
 pub const MAX_RANKS: usize = MAX_PAYLOAD / LINE;
 
+/// A byte for each class of long payloads.
+pub type Advice = [AtomicU8; 256];
+
 /// Memory that only its owner writes and that every rank of the team maps. All zeros is an empty ring.
 #[repr(C, align(4096))]
 pub struct Ring<const N: usize = CELLS> {
@@ -39,8 +43,8 @@ pub struct Ring<const N: usize = CELLS> {
     skipped: Apart<[AtomicU64; 2]>,
     /// One more than the rank that keeps the owner from reusing a cell, or 0.
     held_up_by: Apart<AtomicU64>,
-    /// Changes with each long step, so that others can time how long a line takes from here.
-    pub beacon: Apart<AtomicU64>,
+    /// How the owner wants long payloads written.
+    pub advice: Apart<Advice>,
     /// One more than the CPU on which the owner last waited, if the node is oversubscribed.
     pub cpu: Apart<AtomicU64>,
     /// A bit for each rank that will not look at this ring again. The one field that others write.
@@ -53,7 +57,7 @@ struct Cell {
     stamp: AtomicU64,
     /// What the owner takes the collective to be.
     tag: AtomicU64,
-    /// The payload, or else where that is and how long.
+    /// The payload, or else where that is, how long, and its [note](Rings::note).
     inline: UnsafeCell<[u8; INLINE]>,
     /// One more than the step whose result the owner has since put behind its payload.
     result_stamp: AtomicU64,
@@ -132,7 +136,8 @@ impl<const N: usize> Ring<N> {
             }
             (&raw mut (*ring).detached.0).write(std::array::from_fn(|_| zero()));
             (&raw mut (*ring).skipped.0).write([zero(), zero()]);
-            [&raw mut (*ring).done, &raw mut (*ring).held_up_by, &raw mut (*ring).beacon]
+            (&raw mut (*ring).advice).write_bytes(0, 1);
+            [&raw mut (*ring).done, &raw mut (*ring).held_up_by]
                 .into_iter()
                 .chain([&raw mut (*ring).cpu])
                 .for_each(|flag| (&raw mut (*flag).0).write(zero()));
@@ -171,6 +176,14 @@ impl Ranks<'_> {
         match self {
             Self::Run { first, .. } => first + index,
             Self::Listed(ranks) => ranks[index] as usize,
+        }
+    }
+
+    #[inline(always)]
+    pub fn contains(self, rank: usize) -> bool {
+        match self {
+            Self::Run { first, len } => (first..first + len).contains(&rank),
+            Self::Listed(ranks) => ranks.contains(&(rank as u32)),
         }
     }
 
@@ -255,6 +268,11 @@ impl<const N: usize> Rings<N> {
             Place::Chunks { offset, .. } => ring.chunks.get().cast::<u8>().wrapping_add(offset),
             Place::Inline | Place::Bounce { .. } => ring.cell(step).inline.get().cast(),
         }
+    }
+
+    /// Where the cell of `step` in `ring` has the writer's note on a payload that lies outside it.
+    pub fn note(&self, ring: &Ring<N>, step: Step) -> *mut u8 {
+        ring.cell(step).inline.get().cast::<[usize; 2]>().wrapping_add(1).cast()
     }
 
     /// Lets `readers` read the payload at `place`.

@@ -1,33 +1,31 @@
 //! The collective segment: the rings of a team's ranks on one node, with what surrounds a step on them. That is the
 //! choice of a payload's place, the copies in and out, comparing signatures, and waking sleepers.
 
-use std::cell::Cell;
 use std::ops::{Deref, Range};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use bytemuck::Zeroable;
 use dunlin_datatype::Buffer;
 use dunlin_runtime::Peer;
 use dunlin_runtime::memory::{self, bounce};
-use dunlin_sys::{CopyKernel, Distance};
+use dunlin_sys::CopyKernel;
+use dunlin_transport::Link;
 
 use super::access::{Access, observe};
 use super::fold::Tiles;
 use super::node::{self, Node};
 use super::pool::Mapped;
 use super::ring::{CELLS, INLINE, Place, Ranks, Rings, Step};
+use super::tuner::{Note, Tuner};
 use super::wait::Wait;
 use crate::error::{Difference, Error, Result};
 use crate::network::until;
 use crate::signature::{Claim, Signature};
 use crate::subgroup::{Subgroup, Watch};
 
-/// Shorter copies gain nothing from going past the cache.
-const LEAST_STREAMED: usize = 2 << 10;
-/// To a far CPU, a longer payload is quicker by way of memory, even than in a bounce buffer.
-const LONGEST_BOUNCED_FAR: usize = 7 << 10;
-/// The distance to the readers is sampled once in this many bytes of long payloads.
-const SAMPLE_EVERY: usize = 256 << 10;
+/// Shorter copies are alike with any kernel.
+const LEAST_TUNED: usize = Link::LONG / 2;
 /// About as many missing cache lines as a core keeps track of.
 const WATCHED: usize = 16;
 
@@ -38,8 +36,7 @@ pub(super) struct Segment {
     /// There are two ranks, so a payload has one reader, which can keep the bounce buffer that it came in.
     bounces: bool,
     pub tiles: Tiles,
-    /// To the other ranks' CPUs, and the bytes of long payloads so far; `None` if it is not to be measured.
-    distance: Cell<Option<(Distance, usize)>>,
+    tuner: Tuner,
     /// Each rank's process, and the number that the user knows it by.
     members: Box<[(Peer, u32)]>,
     node: &'static dyn Node,
@@ -57,7 +54,7 @@ pub(super) struct Outgoing {
     pub start: *mut u8,
     step: Step,
     place: Place,
-    past_cache: bool,
+    kernel: CopyKernel,
 }
 
 /// What a writer knows of the way that a long payload will take.
@@ -96,15 +93,13 @@ impl Segment {
         mappings: Vec<Mapped>,
         is_oversubscribed: bool,
     ) -> Self {
-        // On an oversubscribed node, some readers are on the writer's own CPU.
-        let measures = node.may_write_past_cache() && !is_oversubscribed;
         Self {
             // SAFETY: the caller's promise, and the mappings last as long as the segment.
             rings: unsafe { Rings::new(mappings.iter().map(|mapped| mapped.ring).collect(), group.rank) },
             is_oversubscribed,
             bounces: group.size == 2 && node.has_bounce_buffers(),
             tiles: Tiles::new(group.size),
-            distance: Cell::new(measures.then(Default::default)),
+            tuner: Tuner::new(node.shm_settings()),
             members: (0..group.size).map(|rank| (group.peer(rank), group.team_rank(rank) as u32)).collect(),
             node,
             mappings,
@@ -125,42 +120,59 @@ impl Segment {
 
     /// Room for a payload of `len` bytes in `step`, once no rank needs what was there. It must then be published.
     #[inline(always)]
-    pub fn claim(&self, step: Step, len: usize, flow: Flow) -> Option<Outgoing> {
+    pub fn claim(
+        &self,
+        (step, len, flow): (Step, usize, Flow),
+        tag: Tag,
+        readers: Ranks<'_>,
+    ) -> Option<Outgoing> {
         if !self.is_vacant(step) {
             None
         } else if len <= INLINE {
-            let place = Place::Inline;
-            Some(Outgoing { start: self.address(self.own(), step, place), step, place, past_cache: false })
+            let (place, kernel) = (Place::Inline, CopyKernel::Braided);
+            Some(Outgoing { start: self.address(self.own(), step, place), step, place, kernel })
         } else {
-            self.claim_long(step, len, flow)
+            self.claim_long((step, len, flow), tag, readers)
         }
     }
 
     #[inline(never)]
-    fn claim_long(&self, step: Step, len: usize, flow: Flow) -> Option<Outgoing> {
-        let is_far =
-            flow != Flow::Local && self.distance.get().is_some_and(|(distance, _)| distance.is_far());
-        // Between far CPUs, a long payload gains from a bounce buffer only while data crosses both ways.
-        let gains = flow == Flow::Mutual || flow == Flow::OneWay && (!is_far || len < LONGEST_BOUNCED_FAR);
-        let number = (self.bounces && gains && len <= bounce::SIZE).then(|| memory::take_bounce_buffer(len));
-        let outgoing = match number.flatten() {
-            Some(number) => {
-                let (start, place) = (memory::bounce_buffer_address(number), Place::Bounce { number, len });
-                Outgoing { start, step, place, past_cache: false }
-            }
-            None => {
-                let place = self.take_chunks(step, len)?;
-                Outgoing { start: self.address(self.own(), step, place), step, place, past_cache: is_far }
-            }
+    fn claim_long(
+        &self,
+        (step, len, flow): (Step, usize, Flow),
+        tag: Tag,
+        readers: Ranks<'_>,
+    ) -> Option<Outgoing> {
+        // On an oversubscribed node, times mean nothing.
+        let (kernel, note) = if flow == Flow::Local || self.is_oversubscribed || len < Link::LONG {
+            (self.tuner.default_write(), Note::zeroed())
+        } else {
+            let adviser = Some(self.after(self.size() / 2)).filter(|&rank| readers.contains(rank));
+            let advice = &self.of(adviser.unwrap_or(readers.get(readers.len() - 1))).advice.0;
+            self.tuner.consult(advice, tag.signature().kind(), tag.len(), len)
         };
-        if flow != Flow::Local {
-            self.sample_distance(len);
-        }
-        Some(outgoing)
+        let may_bounce = self.bounces && flow != Flow::Local && kernel != CopyKernel::Streaming;
+        let (start, place) = match (may_bounce && len <= bounce::SIZE)
+            .then(|| memory::take_bounce_buffer(len))
+        {
+            Some(Some(number)) => (memory::bounce_buffer_address(number), Place::Bounce { number, len }),
+            _ => self.take_chunks(step, len).map(|place| (self.address(self.own(), step, place), place))?,
+        };
+        self.tuner.start_write(note);
+        Some(Outgoing { start, step, place, kernel })
+    }
+
+    #[inline(never)]
+    fn add_note(&self, step: Step) {
+        // SAFETY: this rank has claimed the cell, and has yet to publish it.
+        unsafe { self.note(self.own(), step).cast::<Note>().write(self.tuner.end_write()) }
     }
 
     #[inline(always)]
     pub fn publish(&self, outgoing: Outgoing, tag: Tag, audience: Audience<'_>) {
+        if outgoing.place != Place::Inline {
+            self.add_note(outgoing.step);
+        }
         // SAFETY: `claim` made `outgoing` for a vacant cell.
         unsafe { self.rings.publish(outgoing.step, outgoing.place, tag.0, audience.readers) };
         dunlin_runtime::stir();
@@ -177,7 +189,7 @@ impl Segment {
         audience: Audience<'_>,
         fill: impl FnOnce(Outgoing),
     ) {
-        let outgoing = until(|| self.claim(step, len, flow)).await;
+        let outgoing = until(|| self.claim((step, len, flow), tag, audience.readers)).await;
         fill(outgoing);
         self.publish(outgoing, tag, audience);
     }
@@ -256,6 +268,29 @@ impl Segment {
         }
     }
 
+    /// Has `copy` read the payloads of `writers`, with the kernel that is best for them. It is timed if one of those
+    /// ranks writes as this one advises.
+    ///
+    /// # Safety
+    /// As for [`Rings::place`], of each writer.
+    #[inline(always)]
+    pub unsafe fn read(&self, writers: Ranks<'_>, step: Step, copy: impl FnOnce(CopyKernel)) {
+        let client = self.after(self.size().div_ceil(2));
+        // SAFETY: the caller's promise, and a payload outside its cell has a note there.
+        let note = unsafe {
+            match writers.contains(client) && self.place(client, step) != Place::Inline {
+                true => self.note(self.of(client), step).cast::<Note>().read(),
+                false => Note::zeroed(),
+            }
+        };
+        self.tuner.read(note, &self.own().advice.0, copy);
+    }
+
+    /// The kernel for reading a payload whose writer takes no advice.
+    pub fn default_read(&self) -> CopyKernel {
+        self.tuner.default_read()
+    }
+
     /// Keeps any bounce buffer in which a payload of `writers` came.
     ///
     /// # Safety
@@ -282,7 +317,6 @@ impl Segment {
         self.rings.finish(step);
         // A writer that waits for a cell is a lap ahead, so it need not hear of every one.
         if !is_short || step.is_multiple_of(CELLS as Step / 4) {
-            self.own().beacon.0.store(step + 1, Relaxed);
             dunlin_runtime::stir();
             if node::has_sleepers(self.node) {
                 self.wake_writers();
@@ -343,19 +377,12 @@ impl Segment {
             .for_each(|rank| self.node.wake(self.members[rank].0));
     }
 
-    /// Long data reaches CPUs that share no cache with this one about twice as fast if it is stored past the cache.
-    /// Each sample times another rank, so the verdict follows the majority.
-    fn sample_distance(&self, len: usize) {
-        const SCATTER: usize = 7919;
-        let Some((mut distance, before)) = self.distance.get() else { return };
-        // A shorter payload counts as a chunk, so that it is sampled once a lap too.
-        let after = before + len.max(SAMPLE_EVERY / CELLS);
-        if before % SAMPLE_EVERY < after - before {
-            let other = after / SAMPLE_EVERY * SCATTER % (self.size() - 1);
-            let ring = self.of((self.rank() + 1 + other) % self.size());
-            distance.sample(|| ring.detached.0[0].load(Relaxed), || ring.beacon.0.load(Relaxed) != 0);
-        }
-        self.distance.set(Some((distance, after)));
+    /// The rank so many places after this one, in a circle. A writer takes the advice of the reader that is halfway round,
+    /// which is likely to be among the farthest.
+    #[inline(always)]
+    fn after(&self, places: usize) -> usize {
+        let rank = self.rank() + places;
+        rank.checked_sub(self.size()).unwrap_or(rank)
     }
 }
 
@@ -410,8 +437,8 @@ impl Outgoing {
         observe(Access::Write, self.start.wrapping_add(offset), range.len());
         // SAFETY: the caller's promise.
         unsafe {
-            if self.past_cache && range.len() >= LEAST_STREAMED && buffer.layout().is_none() {
-                buffer.pack_with(CopyKernel::Streaming, range.start, self.start.add(offset), range.len());
+            if self.kernel != CopyKernel::Braided && range.len() >= LEAST_TUNED {
+                buffer.pack_with(self.kernel, range.start, self.start.add(offset), range.len());
             } else {
                 buffer.pack_to(range.start, self.start.add(offset), range.len());
             }
@@ -424,10 +451,16 @@ impl Outgoing {
 /// # Safety
 /// `from` is readable for as many bytes.
 #[inline(always)]
-pub(super) unsafe fn copy_out(buffer: &Buffer, range: Range<usize>, from: *const u8) {
+pub(super) unsafe fn copy_out(kernel: CopyKernel, buffer: &Buffer, range: Range<usize>, from: *const u8) {
     observe(Access::Read, from, range.len());
     // SAFETY: the caller's promise, and shared memory is no part of a caller's buffer.
-    unsafe { buffer.unpack_from(range.start, from, range.len()) }
+    unsafe {
+        if kernel != CopyKernel::Braided && range.len() >= LEAST_TUNED {
+            buffer.unpack_with(kernel, range.start, std::slice::from_raw_parts(from, range.len()));
+        } else {
+            buffer.unpack_from(range.start, from, range.len());
+        }
+    }
 }
 
 /// As much of `range` as `block` has, counting from the start of the block.

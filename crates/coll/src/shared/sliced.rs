@@ -193,7 +193,7 @@ impl Sliced<'_> {
         let (me, step, merge) = (segment.rank(), segment.step(), stage.merges.get(self.brackets));
         let own = self.slice_of(piece, level, me);
         segment.receive(step, self.tag, Ranks::Listed(&stage.inner)).await?;
-        let fill = |outgoing: Outgoing| {
+        let merge_into = |outgoing: Outgoing| {
             // Up to `end`, each child's fragments lie with a single rank.
             let mut start = own.start;
             while start < own.end {
@@ -217,6 +217,9 @@ impl Sliced<'_> {
                 start = end;
             }
         };
+        // SAFETY: the inner ranks have published.
+        let fill =
+            |outgoing| unsafe { segment.read(Ranks::Listed(&stage.inner), step, |_| merge_into(outgoing)) };
         let claim = (step + 1, merge.outputs.len() * own.len(), Flow::Local);
         segment.send(claim, self.tag, self.audience_above(level), fill).await;
         segment.finish(step, false);
@@ -256,6 +259,7 @@ impl Sliced<'_> {
                     // SAFETY: that rank has published its slice.
                     unsafe {
                         self.operands.deliver(
+                            segment.default_read(),
                             target,
                             piece.offset + start..piece.offset + end,
                             segment.payload(rank, step),

@@ -120,7 +120,7 @@ impl Leaders {
             let audience = Audience::of(Ranks::Listed(&self.down));
             segment.send((down, len, Flow::Local), tag, audience, |outgoing| result_to(outgoing.start)).await;
             // SAFETY: this rank has just published the result.
-            unsafe { operands.deliver(target, 0..len, segment.payload(me, down)) };
+            unsafe { operands.deliver(segment.default_read(), target, 0..len, segment.payload(me, down)) };
         }
         segment.prefetch_own(down + 1, room);
         [up, down].into_iter().for_each(|step| segment.finish(step, len <= INLINE));

@@ -9,6 +9,7 @@ use dunlin_boot::NodeMap;
 use dunlin_engine::sim::{Rank, Sim, Simulation, Weather};
 use dunlin_engine::{Context, Engine, Host, Peer};
 use dunlin_params::settings::coll::Coll;
+use dunlin_params::settings::shm::Shm;
 use dunlin_runtime::memory::Extent;
 
 use crate::network::Network;
@@ -40,6 +41,7 @@ pub struct Process {
 struct Job {
     simulation: Simulation,
     cluster: Cluster,
+    shm: Shm,
     map: NodeMap,
     pools: Vec<Pool>,
     wake_ups: Vec<Cell<usize>>,
@@ -78,6 +80,7 @@ impl Cluster {
         let job = Job {
             simulation,
             cluster: self,
+            shm: Shm::default(),
             map,
             pools,
             wake_ups: vec![Cell::new(0); size],
@@ -162,8 +165,8 @@ impl Node for Process {
         false
     }
 
-    fn may_write_past_cache(&self) -> bool {
-        false
+    fn shm_settings(&self) -> &Shm {
+        &self.job.shm
     }
 
     fn has_sleepers(&self) -> bool {

@@ -32,6 +32,25 @@ static void float_bits(void) {
     for (int i = 0; i < 64; i++) printf("%a%c", first[i], i < 63 ? ' ' : '\n');
 }
 
+/* Enough calls for every kernel to have its trial. */
+static void long_payloads(void) {
+    enum { EACH = 1501, MOST_RANKS = 4 };
+    static int out[MOST_RANKS * EACH], in[MOST_RANKS * EACH];
+    CHECK(size <= MOST_RANKS);
+    for (int round = 0; round < 100; round++) {
+        int root = round / 50;
+        for (int i = 0; i < size * EACH; i++) in[i] = out[i] = round + 3 * i + rank;
+        MPI_Bcast(in, size * EACH, MPI_INT, root, WORLD);
+        for (int i = 0; i < size * EACH; i++) CHECK_EQ(in[i], round + 3 * i + root);
+        MPI_Alltoall(out, EACH, MPI_INT, in, EACH, MPI_INT, WORLD);
+        for (int i = 0; i < size * EACH; i++) CHECK_EQ(in[i], round + 3 * (rank * EACH + i % EACH) + i / EACH);
+        MPI_Allreduce(out, in, size * EACH, MPI_INT, MPI_SUM, WORLD);
+        for (int i = 0; i < size * EACH; i++) CHECK_EQ(in[i], sum_of_ranks(round + 3 * i));
+        MPI_Gather(out, EACH, MPI_INT, in, EACH, MPI_INT, root, WORLD);
+        for (int i = 0; rank == root && i < size * EACH; i++) CHECK_EQ(in[i], round + 3 * (i % EACH) + i / EACH);
+    }
+}
+
 /* Many at once, of which the later ones are awaited first, with a blocking one at any place among them. */
 static void overlapping(void) {
     enum { MANY = 150 };
@@ -198,6 +217,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     CASE(float_bits);
+    CASE(long_payloads);
     CASE(overlapping);
     CASE(progress_elsewhere);
     CASE(persistent_in_any_order);

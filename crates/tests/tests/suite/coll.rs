@@ -34,6 +34,14 @@ fn every_call_works_on_the_caches_of_a_large_node() {
 }
 
 #[test]
+fn every_way_to_copy_long_payloads_gives_the_same_bytes() {
+    for (ranks, kernel) in [(2, "auto"), (2, "straight"), (2, "streaming"), (3, "string"), (3, "auto")] {
+        let job = behaviour("long_payloads", ranks).set("topology", "package:2 core:2");
+        job.set("shm_write", kernel).set("shm_read", kernel).run();
+    }
+}
+
+#[test]
 fn mixed_types_one_base_address_and_spare_room_work() {
     for ranks in [2, 3] {
         mpi("coll/habits.c", ranks).run();
