@@ -93,13 +93,14 @@ impl Segment {
         mappings: Vec<Mapped>,
         is_oversubscribed: bool,
     ) -> Self {
+        let bounces = group.size == 2 && node.has_bounce_buffers();
         Self {
             // SAFETY: the caller's promise, and the mappings last as long as the segment.
             rings: unsafe { Rings::new(mappings.iter().map(|mapped| mapped.ring).collect(), group.rank) },
             is_oversubscribed,
-            bounces: group.size == 2 && node.has_bounce_buffers(),
+            bounces,
             tiles: Tiles::new(group.size),
-            tuner: Tuner::new(node.shm_settings()),
+            tuner: Tuner::new(node.shm_settings(), bounces),
             members: (0..group.size).map(|rank| (group.peer(rank), group.team_rank(rank) as u32)).collect(),
             node,
             mappings,

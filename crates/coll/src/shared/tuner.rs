@@ -47,6 +47,8 @@ pub(super) struct Note {
 pub(super) struct Tuner {
     /// For each axis, a bit for each kernel that the settings allow.
     options: [u8; 2],
+    /// Whether payloads may travel in bounce buffers.
+    bounces: bool,
     /// The payload that is being written, and since when if that is timed.
     writing: Cell<(Note, Option<Instant>)>,
     /// A place for each class once any is needed, and a chooser once a payload of that class has come.
@@ -61,13 +63,14 @@ struct Class {
 }
 
 impl Tuner {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, bounces: bool) -> Self {
         // Each setting's first choice is "auto".
         let allowed = |choice: usize, all: u8| choice.checked_sub(1).map_or(all, |kernel| 1 << kernel);
         let writes = if settings.past_cache { KERNELS } else { CACHED };
         Self {
             // Streaming into a reader's buffer would cost the program, and not the copy.
             options: [allowed(settings.write as usize, writes), allowed(settings.read as usize, CACHED)],
+            bounces,
             writing: Cell::new((Note::zeroed(), None)),
             classes: RefCell::default(),
         }
@@ -148,11 +151,18 @@ impl Tuner {
         let (mut classes, index) = (self.classes.borrow_mut(), usize::from(note.class));
         classes.resize_with(CLASSES, || None);
         action(classes[index].get_or_insert_with(|| {
-            let [writes, reads] = self.options;
+            let kind = Kind::ALL[index / POWERS].0;
+            // Streaming forgoes bounce buffers, which pay in an exchange only if both ranks use them. Once one streamed,
+            // neither could find that out.
+            let writes = if self.bounces && !kind.is_rooted() { CACHED } else { KERNELS };
             // An operator reads with a loop of its own.
-            let is_copied =
-                !matches!(Kind::ALL[index / POWERS].0, Reduce | Allreduce | ReduceScatter | Scan | Exscan);
-            let options = [writes, if is_copied { reads } else { 1 << reads.trailing_zeros() }];
+            let reads =
+                if matches!(kind, Reduce | Allreduce | ReduceScatter | Scan | Exscan) { 1 } else { KERNELS };
+            // An option that is forced stays, useful or not.
+            let options = [WRITE, READ].map(|axis| match self.options[axis] & [writes, reads][axis] {
+                0 => self.options[axis],
+                useful => useful,
+            });
             Box::new(Class { chooser: Chooser::new(options, [0, 0]), bytes: 0, nanoseconds: [0; 2] })
         }))
     }
@@ -195,7 +205,7 @@ mod tests {
     /// The kernels of the last of many broadcasts in four pieces, where `quick` ones take a third of the others' time.
     fn settled(settings: Settings, quick: [CopyKernel; 2]) -> [CopyKernel; 2] {
         let (writer, reader, advice) =
-            (Tuner::new(&settings), Tuner::new(&settings), std::array::from_fn(|_| 0.into()));
+            (Tuner::new(&settings, true), Tuner::new(&settings, true), std::array::from_fn(|_| 0.into()));
         let piece = |_| {
             let (write, note) = writer.consult(&advice, Kind::Bcast, 64 << 10, 16 << 10);
             let read = reader.start_read(note).0;
