@@ -76,6 +76,7 @@ pub fn complete(id: RequestId, why: impl Fn() -> Blocked) -> Status {
 
 #[inline(never)]
 fn finish(waiter: &mut Waiter, id: RequestId, why: &dyn Fn() -> Blocked) -> Status {
+    waiter.request = Some(id);
     waiter.until(
         why,
         #[inline(always)]

@@ -7,6 +7,7 @@ use dunlin_engine::{Notice, Status};
 use dunlin_transport::shm::ControlBlock;
 
 use crate::life::node;
+use crate::wait::tell_followers;
 use crate::{Engine, Guard, Peer, abort, enter, helper, job, memory, orders, stall, task};
 
 /// Counts what happens without the engine. Threads may lose each other's counts, but it still changes.
@@ -100,6 +101,7 @@ pub(crate) fn poll(engine: &mut Engine) -> bool {
 #[inline(always)]
 pub(crate) fn follow_up(engine: &mut Engine) {
     node().wake_self();
+    tell_followers(engine);
     if engine.has_notice() {
         heed(engine);
     }

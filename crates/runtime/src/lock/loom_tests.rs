@@ -4,15 +4,15 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 
-use self::bias::{BiasedLock, NOBODY};
-use self::sync::{AtomicBool, AtomicU32, AtomicUsize, Mutex};
+use self::bias::{BiasedLock, FREE, NOBODY, Seat, Visit};
+use self::sync::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Mutex};
 
 #[expect(clippy::duplicate_mod, reason = "the same code, on other atomics")]
 #[path = "bias.rs"]
 mod bias;
 
 mod sync {
-    pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+    pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering};
     pub use loom::thread::yield_now;
 
     pub use self::heavy_fence as light_fence;
@@ -33,6 +33,10 @@ mod sync {
             }
         }
 
+        pub fn is_locked(&self) -> bool {
+            *self.0.lock().unwrap()
+        }
+
         pub unsafe fn unlock(&self) {
             *self.0.lock().unwrap() = false;
             self.1.notify_one();
@@ -40,44 +44,54 @@ mod sync {
     }
 }
 
-const OWNER: usize = 1;
+const FIRST: usize = 1;
 
-fn increment(lock: &BiasedLock, count: &UnsafeCell<u32>, me: usize, probation: u32) {
-    if !lock.try_lock_as_owner(me) {
-        lock.lock(me, probation);
+fn increment(lock: &BiasedLock<1>, count: &UnsafeCell<u32>, me: usize, visit: Visit) {
+    if !lock.try_lock_by_bias(me) {
+        if me != FIRST {
+            lock.is_used_during(|| ());
+        }
+        lock.lock(me, visit);
     }
     // SAFETY: the lock is held, which is what loom checks.
     unsafe {
         count.with_mut(|count| *count += 1);
-        lock.unlock(|| me);
+        lock.unlock();
     }
 }
 
 #[test]
-fn the_owner_and_a_visitor_never_overlap_and_the_bias_comes_back() {
-    for probation in [0, 1] {
+fn two_threads_never_overlap_while_the_bias_moves_between_them() {
+    for visit in [Visit::Work, Visit::Poll, Visit::Help] {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(3);
         model.check(move || {
+            let seats = Vec::leak(Vec::from([FIRST, NOBODY].map(|thread| Seat {
+                biased_to: AtomicUsize::new(thread),
+                state: AtomicU8::new(FREE),
+                occupant: AtomicUsize::new(thread),
+            })));
             let lock = BiasedLock {
-                biased_to: AtomicUsize::new(OWNER),
-                busy: AtomicBool::new(false),
-                holds_mutex: AtomicBool::new(false),
-                probation: AtomicU32::new(0),
-                owner: AtomicUsize::new(OWNER),
+                seat: AtomicPtr::new(seats.as_ptr().cast_mut()),
+                may_bias: AtomicBool::new(true),
+                is_marked: AtomicBool::new(false),
+                streak: AtomicU32::new(1),
+                holder: AtomicUsize::new(NOBODY),
+                latest: AtomicUsize::new(FIRST),
                 mutex: Mutex::default(),
+                seats,
             };
             let shared = Arc::new((lock, UnsafeCell::new(0)));
             let visited = shared.clone();
             let visitor =
-                thread::spawn(move || (0..2).for_each(|_| increment(&visited.0, &visited.1, 2, probation)));
+                thread::spawn(move || (0..2).for_each(|_| increment(&visited.0, &visited.1, 2, visit)));
             let (lock, count) = &*shared;
-            (0..2).for_each(|_| increment(lock, count, OWNER, 0));
+            (0..2).for_each(|_| increment(lock, count, FIRST, Visit::Work));
             visitor.join().unwrap();
-            (0..=probation).for_each(|_| increment(lock, count, OWNER, 0));
-            assert_ne!(lock.biased_to.load(sync::Ordering::Relaxed), NOBODY);
+            increment(lock, count, FIRST, Visit::Work);
+            assert!(!lock.is_contended() && !lock.is_used_during(|| ()) && lock.try_lock_by_bias(FIRST));
             // SAFETY: the other thread has ended.
-            assert_eq!(count.with(|count| unsafe { *count }), 5 + probation);
+            assert_eq!(count.with(|count| unsafe { *count }), 5);
         });
     }
 }

@@ -1,8 +1,9 @@
-//! The process's engine, under a lock that is biased towards the thread that started it.
+//! The process's engine, under a lock that is biased towards the thread that uses it most.
 
 mod bias;
 #[cfg(all(test, loom))]
 mod loom_tests;
+mod turns;
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -12,32 +13,42 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use dunlin_sys::thread;
 
-use self::bias::{BiasedLock, NOBODY};
-use self::sync::{AtomicBool, AtomicU32, AtomicUsize, Mutex};
+use self::bias::{BiasedLock, FREE, NOBODY, Seat, Visit};
+use self::sync::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Mutex};
+pub(crate) use self::turns::{POLLER, TESTER};
 use crate::Engine;
 use crate::task::Tasks;
 
-/// After a visit by another of the program's threads, the owner takes the mutex so many times, so that threads which take
-/// turns do not pay for a `membarrier` at each. After the helper thread's, it has the bias back at once.
-const PROBATION: u32 = 1024;
+/// Taking the mutex so many times costs about as much as the `membarrier` that revokes the bias.
+const STREAK: u32 = 128;
 
+static SEATS: [Seat; 256] = [const {
+    Seat {
+        biased_to: AtomicUsize::new(NOBODY),
+        state: AtomicU8::new(FREE),
+        occupant: AtomicUsize::new(NOBODY),
+    }
+}; _];
 static SHARED: Shared = Shared {
     lock: BiasedLock {
-        biased_to: AtomicUsize::new(NOBODY),
-        busy: AtomicBool::new(false),
-        holds_mutex: AtomicBool::new(false),
-        probation: AtomicU32::new(0),
-        owner: AtomicUsize::new(NOBODY),
+        seat: AtomicPtr::new((&raw const SEATS[0]).cast_mut()),
+        may_bias: AtomicBool::new(false),
+        is_marked: AtomicBool::new(false),
+        streak: AtomicU32::new(STREAK),
+        holder: AtomicUsize::new(NOBODY),
+        latest: AtomicUsize::new(NOBODY),
         mutex: Mutex::NEW,
+        seats: &SEATS,
     },
     is_installed: AtomicBool::new(false),
     core: UnsafeCell::new(MaybeUninit::uninit()),
 };
 static HELPER: AtomicUsize = AtomicUsize::new(NOBODY);
+static HAS_RIVALS: AtomicBool = AtomicBool::new(false);
 
 #[repr(C, align(64))]
 struct Shared {
-    lock: BiasedLock,
+    lock: BiasedLock<STREAK>,
     is_installed: AtomicBool,
     core: UnsafeCell<MaybeUninit<Core>>,
 }
@@ -56,10 +67,10 @@ pub struct Guard(PhantomData<*const ()>);
 /// Takes the engine.
 ///
 /// # Panics
-/// If the runtime has never started, or its owner holds the engine already. Another thread would then wait for ever.
+/// If the runtime has never started, or this thread holds the engine already.
 #[inline(always)]
 pub fn enter() -> Guard {
-    if !SHARED.lock.try_lock_as_owner(thread::identity()) {
+    if !SHARED.lock.try_lock_by_bias(thread::identity()) {
         lock_by_mutex();
     }
     Guard(PhantomData)
@@ -68,19 +79,24 @@ pub fn enter() -> Guard {
 /// Whether the program's threads are taking turns at the engine.
 #[inline]
 pub(crate) fn is_contended() -> bool {
-    SHARED.lock.probation.load(Relaxed) > 0
+    SHARED.lock.is_contended()
 }
 
-/// Puts the engine in place, with the caller as its owner.
+/// Whether more than one of the program's threads has ever come for the engine.
+#[inline]
+pub(crate) fn has_rivals() -> bool {
+    HAS_RIVALS.load(Relaxed)
+}
+
+/// Puts the engine in place, with the bias towards the caller.
 ///
 /// # Safety
 /// It is called once in a process.
 pub(crate) unsafe fn install(engine: Engine) {
     // SAFETY: no guard exists before `is_installed` is set.
     unsafe { (*SHARED.core.get()).write(Core { engine, tasks: Tasks::default() }) };
-    if thread::enable_fence_others() {
-        SHARED.lock.owner.store(thread::identity(), Relaxed);
-    }
+    SHARED.lock.may_bias.store(thread::enable_fence_others(), Relaxed);
+    SHARED.lock.latest.store(thread::identity(), Relaxed);
     SHARED.is_installed.store(true, Release);
 }
 
@@ -92,9 +108,17 @@ pub(crate) fn enrol_helper() {
 #[cold]
 fn lock_by_mutex() {
     assert!(SHARED.is_installed.load(Acquire), "Dunlin has not started");
-    let me = thread::identity();
-    let is_rival = me != HELPER.load(Relaxed) && SHARED.lock.owner.load(Relaxed) != NOBODY;
-    SHARED.lock.lock(me, if is_rival { PROBATION } else { 0 });
+    let (lock, me) = (&SHARED.lock, thread::identity());
+    if me == HELPER.load(Relaxed) {
+        return lock.lock(me, Visit::Help);
+    }
+    if lock.latest.load(Relaxed) != me {
+        if !has_rivals() {
+            HAS_RIVALS.store(true, Relaxed);
+        }
+        turns::await_turn(|| lock.latest.load(Relaxed), |pause| lock.is_used_during(pause));
+    }
+    lock.lock(me, if turns::only_polls(me) { Visit::Poll } else { Visit::Work });
 }
 
 impl Guard {
@@ -131,13 +155,13 @@ impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: a guard stays on the thread that took the lock.
-        unsafe { SHARED.lock.unlock(thread::identity) }
+        unsafe { SHARED.lock.unlock() }
     }
 }
 
 /// What the lock is built of, behind one module so that loom can replace it.
 mod sync {
-    pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+    pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering};
     pub use std::thread::yield_now;
 
     use parking_lot::lock_api::RawMutex;
@@ -150,6 +174,10 @@ mod sync {
 
         pub fn lock(&self) {
             self.0.lock();
+        }
+
+        pub fn is_locked(&self) -> bool {
+            self.0.is_locked()
         }
 
         /// # Safety

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::life::node;
 use crate::progress::progress_with;
-use crate::{Engine, Guard, enter, stall};
+use crate::{Engine, Guard, enter, lock, stall};
 
 /// So many tests take about as long as a switch of processes, or a few looks at the clock.
 const TESTS_PER_LOOK: u32 = 64;
@@ -16,7 +16,7 @@ static FRUITLESS_TESTS: AtomicU32 = AtomicU32::new(0);
 /// Makes one step of progress, unless `ready` gives a value at once.
 #[inline(always)]
 pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
-    ready().inspect(|_| FRUITLESS_TESTS.store(0, Relaxed)).or_else(|| step(enter()).then(ready)?)
+    ready().inspect(|_| succeed()).or_else(|| step(enter()).then(ready)?)
 }
 
 /// [`test`] for a condition of the engine's.
@@ -24,10 +24,16 @@ pub fn test<R>(mut ready: impl FnMut() -> Option<R>) -> Option<R> {
 pub fn test_for_input<R>(mut ready: impl FnMut(&mut Engine) -> Option<R>) -> Option<R> {
     let mut engine = enter();
     if let Some(value) = ready(&mut engine) {
-        FRUITLESS_TESTS.store(0, Relaxed);
+        succeed();
         return Some(value);
     }
     if step(engine) { ready(&mut enter()) } else { None }
+}
+
+#[inline(always)]
+fn succeed() {
+    FRUITLESS_TESTS.store(0, Relaxed);
+    lock::TESTER.give_up();
 }
 
 /// Polls once, and tells whether anything happened.
@@ -49,6 +55,7 @@ fn step(engine: Guard) -> bool {
 #[inline(never)]
 fn idle(is_look_due: bool) {
     if is_look_due {
+        lock::TESTER.take();
         stall::polling();
     }
     if node().is_oversubscribed() {
