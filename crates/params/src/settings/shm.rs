@@ -22,15 +22,19 @@ super::settings! {
         slots: usize = 512, range(8, 1 << 16), scope(Job);
         /// The payload that a queue or ring holds, rounded up to a power of two.
         channel_size: Bytes = 256 << 10, range(1 << 10, 1 << 26), scope(Job);
-        /// How many senders may each have a ring to one rank. The others share its queue.
+        /// How many senders may each have a ring to one rank. On a node with more senders, half as many may.
+        /// The others use mailboxes.
         rings: usize = 7, range(0, 63), scope(Job), mca(&["btl_sm_fbox_max", "btl_vader_fbox_max"]);
-        /// The packets that a sender queues before it asks for a ring.
+        /// How many senders may each have a mailbox of 4 KiB at one rank, on a node with more senders than `shm_rings`.
+        /// The nearest ranks get them, and the others share a queue.
+        mailboxes: usize = 256, range(0, 1024), scope(Job);
+        /// The packets that a sender sends before it asks for a ring.
         ring_threshold: usize = 16, range(1, 1 << 30),
             mca(&["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"]);
         /// A ring is recalled if it carried none of this many packets that its rank received.
         ring_idle: usize = 4096, range(1, 1 << 30), level(Developer);
         /// How many buffers of 32 KiB a rank contributes to those that change hands with long messages, and how
-        /// many it holds at most.
+        /// many it holds at most. On a node with mailboxes, half as many.
         parcels: usize = 32, range(0, 64), scope(Job), level(Developer);
         /// Lets a receiver read a large message through the kernel.
         kernel_copy: bool = true;

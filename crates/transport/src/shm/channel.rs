@@ -147,6 +147,12 @@ impl Channel {
         self.bytes.wrapping_add((at.byte & (self.shape.bytes - 1)) as usize)
     }
 
+    /// Whether the reader has reported so many packets, modulo 2^32, as read.
+    pub fn has_read(&self, count: u32) -> bool {
+        // No writer is further ahead than that.
+        !(1..=self.shape.slots).contains(&count.wrapping_sub(self.reported().slot))
+    }
+
     /// Pairs with the release in `Reader::report`.
     #[inline(always)]
     fn reported(&self) -> Position {
@@ -239,12 +245,29 @@ impl Writer {
         pace: Pace,
         take: impl FnOnce() -> Option<BounceBuffer>,
     ) -> Option<Result<(), Busy>> {
+        // SAFETY: a bounce buffer holds any payload, and passes to the reader.
+        unsafe { self.push_outside(head, payload, pace, || take().map(|buffer| buffer.as_ptr())) }
+    }
+
+    /// Like [`push`](Self::push), with the payload at the place that `take` gives, if it gives one.
+    ///
+    /// # Safety
+    /// That place is in the channel's mapping, has room for the payload, and is left alone until the packet has been read.
+    /// The payload is too long for a slot.
+    #[inline(always)]
+    pub unsafe fn push_outside(
+        &mut self,
+        head: Head,
+        payload: impl Source,
+        pace: Pace,
+        take: impl FnOnce() -> Option<*mut u8>,
+    ) -> Option<Result<(), Busy>> {
         let Ok((_, next)) = self.vacancy(0, pace) else { return Some(Err(Busy)) };
         let (buffer, slot) = (take()?, self.channel.slot(self.at));
-        let distance = buffer.as_ptr().addr().wrapping_sub(ptr::from_ref(slot).addr());
-        // SAFETY: the buffer is ours and holds any payload; we are the only writer, and the slot is vacant.
+        let distance = buffer.addr().wrapping_sub(ptr::from_ref(slot).addr());
+        // SAFETY: the caller vouches for the buffer; we are the only writer, and the slot is vacant.
         unsafe {
-            let note = payload.copy_to(buffer.as_ptr());
+            let note = payload.copy_to(buffer);
             slot.body.with_mut(|body| {
                 Body::set_words(body, head);
                 Body::outside(body).write(Outside { distance, note });
@@ -292,6 +315,11 @@ impl Writer {
             prefetch_for_write(self.channel.slot_after(self.at, 1));
         }
         burst.for_each_line(self.channel.payload_at(self.at), prefetch_for_write);
+    }
+
+    /// The number of packets written, modulo 2^32.
+    pub fn count(&self) -> u32 {
+        self.at.slot
     }
 
     /// How the reader wants long payloads of this class written.
@@ -445,6 +473,14 @@ impl Reader {
     /// The number of packets read, modulo 2^32.
     pub fn count(&self) -> u32 {
         self.at.slot
+    }
+
+    pub fn count_unreported(&self) -> u32 {
+        self.at.slot.wrapping_sub(self.channel.reported().slot)
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(self.channel.slot_after(self.at, 0));
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use dunlin_sys::futex;
 use dunlin_sys::memory::{Mapping, headroom, page_size};
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstat};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::mm::{Advice, madvise};
 use rustix::process::{Resource, getrlimit};
@@ -49,7 +49,10 @@ impl Extent {
         let (offset, size) = (self.offset + start as u64, bytes.end - start);
         check_room(offset, size)?;
         // The file must reach that far, and unlike `ftruncate` this never shortens it.
-        allocate(file, offset + size as u64 - 1, 1)?;
+        let end = offset + size as u64;
+        if !fstat(file).is_ok_and(|stat| stat.st_size as u64 >= end) {
+            allocate(file, end - 1, 1)?;
+        }
         let address = mapping.as_ptr().wrapping_add(start).cast();
         // SAFETY: the range is mapped, and this advice changes no contents.
         match retry_on_intr(|| unsafe { madvise(address, size, Advice::LinuxPopulateWrite) }) {
@@ -195,7 +198,7 @@ impl Heap {
     }
 
     /// Puts memory behind a range of the file, so that a shortage is an error here and not a signal later.
-    pub fn reserve(&self, offset: u64, size: usize) -> Result<(), Error> {
+    fn reserve(&self, offset: u64, size: usize) -> Result<(), Error> {
         check_room(offset, size)?;
         allocate(self.file.as_fd(), offset, size)
     }

@@ -1,4 +1,4 @@
-//! The channels that a rank reads: its queue, and the rings that are open to it.
+//! The channels that a rank reads: its queue, and the rings and mailboxes that are open to it.
 
 use std::ptr::NonNull;
 
@@ -6,8 +6,9 @@ use dunlin_sys::CopyKernel;
 
 use super::bounce::{self, BounceBuffer};
 use super::channel::{Arrival, Reader};
+use super::mailbox::Mailboxes;
 use super::tuner::{Class, Note, Tuner};
-use super::{CLOSE, Local, Node, OPEN, QUEUE, RECALL, Shm};
+use super::{CLOSE, Local, Node, OPEN, OPEN_MAILBOX, QUEUE, RECALL, Shm};
 use crate::{Head, Link, Packet, Peer};
 
 /// This many rings cost too little to poll to be worth recalling.
@@ -16,9 +17,10 @@ const FEW_RINGS: usize = 2;
 pub(super) struct Inbox {
     queue: Reader,
     rings: Vec<Ring>,
+    pub mailboxes: Mailboxes,
     /// The ring that a poll looks at first.
     turn: usize,
-    /// Whether the queue has had a turn since the rings last had one.
+    /// Whether the queue and the mailboxes have had a turn since the rings last had one.
     is_queue_served: bool,
     /// Reports of room since idle rings were last looked for, in the packets that they stand for.
     unreviewed: usize,
@@ -47,7 +49,14 @@ impl Inbox {
     pub fn new(node: &Node) -> Self {
         // SAFETY: each rank reads only its own queue.
         let queue = unsafe { Reader::new(node.channel(node.me, QUEUE)) };
-        Self { queue, rings: Vec::new(), turn: 0, is_queue_served: false, unreviewed: 0 }
+        Self {
+            queue,
+            rings: Vec::new(),
+            mailboxes: Mailboxes::default(),
+            turn: 0,
+            is_queue_served: false,
+            unreviewed: 0,
+        }
     }
 
     /// Lets `action` use the tuner of the ring from `peer`, if there is one, for messages of `class`.
@@ -88,7 +97,7 @@ impl Shm {
                 return true;
             }
         }
-        inbox.queue.is_ready()
+        inbox.queue.is_ready() || inbox.mailboxes.are_due(&self.node)
     }
 
     /// The next packet of the ring that has the turn, unless that ring has something else to attend to.
@@ -110,6 +119,7 @@ impl Shm {
             let (arrival, peer, writer, is_from_ring) = self.take()?;
             match arrival.head.kind {
                 OPEN => self.open_inbound(arrival.head.words[0] as usize, peer, writer),
+                OPEN_MAILBOX => self.inbox.mailboxes.open(&self.node, writer),
                 RECALL => self.close_outbound(peer),
                 CLOSE => self.close_inbound(),
                 _ => return Some(self.packet(peer, &arrival, is_from_ring)),
@@ -168,20 +178,27 @@ impl Shm {
             if reader.is_report_due() {
                 reader.report();
                 self.node.wake(*writer);
-                self.review_rings();
+                self.review_rings(self.node.shape.packets_per_report());
             } else {
                 keeps_turn = reader.is_ready();
             }
         }
         let inbox = &mut self.inbox;
         if !keeps_turn {
-            let is_queue_ready = inbox.queue.is_ready();
-            let is_rings_turn = (inbox.is_queue_served || !is_queue_ready) && inbox.pass_turn();
+            let (is_queue_ready, has_mail) = (inbox.queue.is_ready(), inbox.mailboxes.are_due(&self.node));
+            let is_rings_turn = (inbox.is_queue_served || !(is_queue_ready | has_mail)) && inbox.pass_turn();
             inbox.is_queue_served = !is_rings_turn;
             if !is_rings_turn {
-                return is_queue_ready.then(|| self.take_from_queue())?;
+                if has_mail && let Some((arrival, writer)) = self.take_mail(is_queue_ready) {
+                    return Some((arrival, self.peers[usize::from(writer.0)], writer, false));
+                } else if is_queue_ready {
+                    return self.take_from_queue();
+                } else if !(has_mail && self.inbox.pass_turn()) {
+                    return None;
+                }
             }
         }
+        let inbox = &mut self.inbox;
         let ring = &mut inbox.rings[inbox.turn];
         if ring.reader.is_report_due() {
             ring.reader.report();
@@ -192,6 +209,15 @@ impl Shm {
         Some((arrival, ring.peer, ring.writer, true))
     }
 
+    fn take_mail(&mut self, is_queue_ready: bool) -> Option<(Arrival, Local)> {
+        let mut reported = 0;
+        let mail = self.inbox.mailboxes.take(&self.node, is_queue_ready, &mut reported);
+        if reported > 0 {
+            self.review_rings(reported);
+        }
+        mail
+    }
+
     #[inline(always)]
     fn take_from_queue(&mut self) -> Option<(Arrival, Peer, Local, bool)> {
         let arrival = self.inbox.queue.peek()?;
@@ -199,17 +225,17 @@ impl Shm {
         if self.inbox.queue.is_report_due() {
             self.inbox.queue.report();
             self.node.wake(writer);
-            self.review_rings();
+            self.review_rings(self.node.shape.packets_per_report());
         }
         self.inbox.queue.advance(&arrival);
         Some((arrival, self.peers[usize::from(writer.0)], writer, false))
     }
 
-    /// Follows a report of room. Now and then it recalls the rings that have carried nothing since the last time.
+    /// Follows a report of room for so many packets. Now and then it recalls the rings that have carried nothing since the last time.
     #[inline(never)]
-    fn review_rings(&mut self) {
+    fn review_rings(&mut self, packets: usize) {
         let (open, inbox) = (self.inbox.rings.len(), &mut self.inbox);
-        inbox.unreviewed += self.node.shape.packets_per_report();
+        inbox.unreviewed += packets;
         if inbox.unreviewed < self.settings.ring_idle {
             return;
         }

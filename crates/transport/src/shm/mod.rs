@@ -2,13 +2,15 @@
 //!
 //! Each rank reads one queue, which any rank of the node may write, and a few rings, each with one writer.
 //! A sender starts on the queue and claims a ring once it has shown itself busy; the receiver recalls rings
-//! that fall idle. So a poll costs the same however many ranks the node has.
+//! that fall idle. Where a rank has more senders than rings, those without one use [mailboxes](mailbox), and the
+//! queue only for their first packets. So a poll costs the same however many ranks the node has.
 
 pub mod bounce;
 mod channel;
 mod component;
 mod heap;
 mod inbox;
+mod mailbox;
 mod node;
 mod single_copy;
 mod sleep;
@@ -31,6 +33,7 @@ use self::bounce::BouncePool;
 use self::channel::{Channel, Writer};
 pub use self::heap::{Block, Extent};
 use self::inbox::Inbox;
+use self::mailbox::{Outbound, Pool};
 pub use self::node::{ControlBlock, Local, Node};
 use self::single_copy::SingleCopy;
 use self::source::Source;
@@ -46,6 +49,10 @@ const OPEN: u8 = Head::RESERVED_KINDS;
 const RECALL: u8 = OPEN + 1;
 /// Through a ring: its last packet.
 const CLOSE: u8 = OPEN + 2;
+/// Through the queue: the sender now writes to its mailbox.
+const OPEN_MAILBOX: u8 = OPEN + 3;
+/// A sender that has queued so many packets is taken to have more.
+const MAILBOX_THRESHOLD: usize = 2;
 /// The index of the queue among a rank's channels.
 const QUEUE: usize = 0;
 /// A longer message to the rank itself is left where it is until its envelope is read, and then copied only once.
@@ -63,7 +70,7 @@ pub enum Error {
     #[error("{0} ranks on one node are more than the limit of 65535")]
     TooManyRanks(usize),
     #[error(
-        "the ranks of this node differ in Dunlin's version, or in shm_rings, shm_slots, shm_channel_size or shm_parcels"
+        "the ranks of this node differ in Dunlin's version, or in shm_rings, shm_mailboxes, shm_slots, shm_channel_size or shm_parcels"
     )]
     Disagreement,
 }
@@ -77,7 +84,17 @@ pub struct Shm {
     peers: Vec<Peer>,
     settings: Settings,
     bounce_pool: BouncePool,
+    pool: Pool,
     single_copy: SingleCopy,
+    queued: u64,
+}
+
+/// Running totals, which show how the cost of a packet grows with the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counts {
+    /// Packets sent through queues, which have many writers.
+    pub queued: u64,
+    pub mailbox_visits: u64,
 }
 
 // SAFETY: every pointer leads into the mapping that `node` keeps alive.
@@ -89,8 +106,9 @@ struct Port {
     control_block: NonNull<ControlBlock>,
     local: Local,
     queue: Channel,
-    /// Packets queued since the last try for a ring.
-    queued: usize,
+    mailbox: Option<Box<Outbound>>,
+    /// Packets sent without a ring since the last try for one.
+    ringless: usize,
     /// The peer's count of tests, when last seen.
     tests: u32,
 }
@@ -104,6 +122,8 @@ impl Shm {
             settings: settings.clone(),
             bounce_pool: BouncePool::new(node.clone()),
             single_copy: SingleCopy::new(&node, job, peers.len(), settings.kernel_copy),
+            pool: Pool::default(),
+            queued: 0,
             peers,
             node,
         }
@@ -112,6 +132,10 @@ impl Shm {
     #[inline]
     pub fn bounce_pool(&mut self) -> &mut BouncePool {
         &mut self.bounce_pool
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts { queued: self.queued, mailbox_visits: self.inbox.mailboxes.visits }
     }
 
     /// The place of `peer` on this node, if it is here.
@@ -130,7 +154,10 @@ impl Shm {
             let local = self.local(peer).expect("the peer is on this node");
             let (control_block, queue) =
                 (self.node.control_block(local).into(), self.node.channel(local, QUEUE));
-            self.ports.insert(peer, Port { ring: None, control_block, local, queue, queued: 0, tests: 0 });
+            self.ports.insert(
+                peer,
+                Port { ring: None, control_block, local, queue, mailbox: None, ringless: 0, tests: 0 },
+            );
         }
         &mut self.ports[peer]
     }
@@ -163,7 +190,7 @@ impl Shm {
         pace: Pace,
     ) -> Result<(), Busy> {
         let Some(Port { ring: Some(ring), local, .. }) = self.ports.get_mut(peer) else {
-            return self.send_by_queue(peer, head, payload, pace);
+            return self.send_without_ring(peer, head, payload, pace);
         };
         let mut take = || self.bounce_pool.take(payload.len);
         let sent = if payload.len < Link::LONG {
@@ -178,20 +205,32 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn send_by_queue(
+    fn send_without_ring(
         &mut self,
         peer: Peer,
         head: Head,
         payload: Payload<'_>,
         pace: Pace,
     ) -> Result<(), Busy> {
-        let (queue, threshold) = (self.port(peer).queue, self.settings.ring_threshold);
-        self.node.enqueue(queue, head, payload, pace)?;
-        let port = &mut self.ports[peer];
-        port.queued += 1;
-        let local = port.local;
-        if port.queued >= threshold {
-            port.queued = 0;
+        let local = self.port(peer).local;
+        let (port, node) = (&mut self.ports[peer], &*self.node);
+        match port
+            .mailbox
+            .as_mut()
+            .and_then(|mailbox| mailbox.push((node, &mut self.pool), head, payload, pace))
+        {
+            Some(sent) => sent?,
+            None => {
+                node.enqueue(port.queue, head, payload, pace)?;
+                self.queued += 1;
+            }
+        }
+        port.ringless += 1;
+        if port.mailbox.is_none() && port.ringless == MAILBOX_THRESHOLD.min(self.settings.ring_threshold) {
+            port.mailbox = open_mailbox(node, local);
+        }
+        if port.ringless >= self.settings.ring_threshold {
+            port.ringless = 0;
             self.open_outbound(peer, local);
         }
         self.node.wake(local);
@@ -212,6 +251,15 @@ impl Shm {
     fn close_outbound(&mut self, peer: Peer) {
         self.port(peer).ring.take_if(|ring| ring.close(Head { kind: CLOSE, words: [0; 3] }).is_ok());
     }
+}
+
+#[cold]
+fn open_mailbox(node: &Node, owner: Local) -> Option<Box<Outbound>> {
+    let index = node.mailbox_index(owner, node.me)?;
+    node.reserve_mailbox(owner, index).ok()?;
+    node.notify(owner, Head { kind: OPEN_MAILBOX, words: [0; 3] }).ok()?;
+    // SAFETY: a port has one mailbox for good.
+    Some(Box::new(unsafe { Outbound::new(node, owner, index) }))
 }
 
 impl Transport for Shm {

@@ -1,6 +1,6 @@
 //! The layout of a node's shared memory, and what each rank shows the others there.
 //!
-//! The file holds a header, a control block for each rank, each rank's channels, each rank's bounce buffers, and then the
+//! The file holds a header, a control block for each rank, each rank's channels, bounce buffers, mailboxes and pool, and then the
 //! [`Heap`]. All zeros is the starting state, so no rank waits for another to set it up.
 
 use std::os::fd::OwnedFd;
@@ -16,12 +16,12 @@ use dunlin_sys::{CpuSet, cpu, futex};
 
 use super::bounce::{self, BounceBuffer};
 use super::channel::{Channel, Shape};
-use super::heap::Heap;
-use super::{Error, QUEUE, sleep};
+use super::heap::{Extent, Heap};
+use super::{Error, QUEUE, mailbox, sleep};
 use crate::{Busy, Head, Pace, Payload};
 
 /// Changes with the layout of anything in shared memory.
-const VERSION: u64 = 4;
+const VERSION: u64 = 5;
 /// The node tells so many CPUs apart. Higher numbers wrap around, which can only make ranks yield sooner.
 const CPUS: usize = 4096;
 
@@ -44,6 +44,10 @@ pub struct Node {
     /// How many each rank contributes.
     pub(super) bounce_buffers: usize,
     bounce_start: usize,
+    /// How many each rank has.
+    pub(super) mailboxes: usize,
+    mailboxes_start: usize,
+    pools_start: usize,
     expects_failures: AtomicBool,
 }
 
@@ -57,16 +61,21 @@ impl Node {
             slots: settings.slots.next_power_of_two() as u32,
             bytes: settings.channel_size.next_power_of_two() as u32,
         };
-        let (rings, channel_size) = (settings.rings, shape.size().next_multiple_of(page_size()));
+        let mailboxes = if ranks - 1 > settings.rings { settings.mailboxes.min(ranks) } else { 0 };
+        // Mailboxes and the pool take half the memory of the rings and bounce buffers.
+        let [rings, bounce_buffers] = [settings.rings, settings.parcels]
+            .map(|count| if mailboxes > 0 { count.div_ceil(2) } else { count });
+        let channel_size = shape.size().next_multiple_of(page_size());
         let channels_start =
             (size_of::<Header>() + ranks * size_of::<ControlBlock>()).next_multiple_of(page_size());
-        let (bounce_buffers, bounce_start) =
-            (settings.parcels, channels_start + ranks * (1 + rings) * channel_size);
-        let size = (bounce_start + ranks * bounce_buffers * bounce::SIZE).next_multiple_of(page_size());
+        let bounce_start = channels_start + ranks * (1 + rings) * channel_size;
+        let mailboxes_start = bounce_start + ranks * bounce_buffers * bounce::SIZE;
+        let pools_start = mailboxes_start + ranks * mailboxes * mailbox::SIZE;
+        let size =
+            (pools_start + ranks * mailboxes.min(1) * mailbox::POOL_SIZE).next_multiple_of(page_size());
         let mapping = Mapping::new(&file, 0, size).map_err(|cause| Error::Memory { size, cause })?;
         let own = AtomicPtr::new(mapping.as_ptr().wrapping_add(own_offset).cast());
         let heap = Heap::new(file, size as u64);
-        heap.reserve(0, channels_start)?;
         let node = Self {
             heap,
             mapping,
@@ -79,11 +88,16 @@ impl Node {
             channels_start,
             bounce_buffers,
             bounce_start,
+            mailboxes,
+            mailboxes_start,
+            pools_start,
             expects_failures: AtomicBool::new(false),
         };
 
+        node.reserve(0, channels_start)?;
         let plan = [shape.slots.ilog2(), shape.bytes.ilog2(), rings as u32, bounce_buffers as u32];
-        let plan = plan.into_iter().fold(VERSION, |plan, byte| plan << 8 | u64::from(byte));
+        let plan =
+            plan.into_iter().fold(VERSION, |plan, byte| plan << 8 | u64::from(byte)) << 16 | mailboxes as u64;
         if node.header().plan.compare_exchange(0, plan, Relaxed, Relaxed).is_err_and(|theirs| theirs != plan)
         {
             return Err(Error::Disagreement);
@@ -234,7 +248,7 @@ impl Node {
     pub(super) fn reserve_queue(&self, owner: Local) -> Result<(), Error> {
         let reserved = &self.control_block(owner).queue_reserved;
         if !reserved.load(Acquire) {
-            self.heap.reserve(self.channel_offset(owner, 0) as u64, self.channel_size)?;
+            self.reserve(self.channel_offset(owner, 0), self.channel_size)?;
             reserved.store(true, Release);
         }
         Ok(())
@@ -248,16 +262,41 @@ impl Node {
         let before =
             claimed.fetch_update(AcqRel, Relaxed, |bits| Some(bits | 1 << first_free(bits)?)).ok()?;
         let index = 1 + first_free(before)?;
-        if self.heap.reserve(self.channel_offset(owner, index) as u64, self.channel_size).is_err() {
+        if self.reserve(self.channel_offset(owner, index), self.channel_size).is_err() {
             self.release_ring(owner, index);
             return None;
         }
-        self.populate(owner, index);
         Some(index)
     }
 
     pub(super) fn release_ring(&self, owner: Local, index: usize) {
         self.control_block(owner).claimed_rings.0.fetch_and(!(1 << (index - 1)), Release);
+    }
+
+    /// Which of the mailboxes of `owner` is that of `writer`. If there are too few, the nearest ranks have them.
+    pub(super) fn mailbox_index(&self, owner: Local, writer: Local) -> Option<usize> {
+        let index =
+            (usize::from(writer.0) + self.ranks + self.mailboxes / 2 - usize::from(owner.0)) % self.ranks;
+        (index < self.mailboxes).then_some(index)
+    }
+
+    pub(super) fn mailbox(&self, owner: Local, index: usize) -> Channel {
+        debug_assert!(mailbox::SHAPE.size() <= mailbox::SIZE);
+        // SAFETY: the range is aligned and this mailbox's alone; its users hold the node.
+        unsafe { Channel::new(self.mapping.as_ptr().add(self.mailbox_offset(owner, index)), mailbox::SHAPE) }
+    }
+
+    pub(super) fn reserve_mailbox(&self, owner: Local, index: usize) -> Result<(), Error> {
+        self.reserve(self.mailbox_offset(owner, index), mailbox::SIZE)
+    }
+
+    /// The memory of this rank's pool, on a node with mailboxes.
+    pub(super) fn pool(&self) -> *mut u8 {
+        self.mapping.as_ptr().wrapping_add(self.pool_offset())
+    }
+
+    pub(super) fn reserve_pool(&self, offset: usize, len: usize) -> Result<(), Error> {
+        self.reserve(self.pool_offset() + offset, len)
     }
 
     /// One of this rank's own bounce buffers that nobody holds. `reserved` has a bit for each with memory behind it.
@@ -269,7 +308,7 @@ impl Node {
             .filter(|&index| index < self.bounce_buffers)?;
         let number = usize::from(self.me.0) * self.bounce_buffers + index;
         if *reserved & 1 << index == 0 {
-            self.heap.reserve((self.bounce_start + number * bounce::SIZE) as u64, bounce::SIZE).ok()?;
+            self.reserve(self.bounce_start + number * bounce::SIZE, bounce::SIZE).ok()?;
             *reserved |= 1 << index;
         }
         drawn.fetch_or(1 << index, Relaxed);
@@ -310,6 +349,21 @@ impl Node {
     pub(super) fn header(&self) -> &Header {
         // SAFETY: the mapping starts with the header, and any bits are a valid one.
         unsafe { &*self.mapping.as_ptr().cast() }
+    }
+
+    /// Puts memory behind a range, so that a shortage is an error here and not a signal later.
+    fn reserve(&self, offset: usize, len: usize) -> Result<(), Error> {
+        let whole = Extent { offset: 0, len: self.mapping.size() as u64 };
+        whole.populate(self.file(), &self.mapping, offset..offset + len)
+    }
+
+    fn mailbox_offset(&self, owner: Local, index: usize) -> usize {
+        assert!(usize::from(owner.0) < self.ranks && index < self.mailboxes);
+        self.mailboxes_start + (usize::from(owner.0) * self.mailboxes + index) * mailbox::SIZE
+    }
+
+    fn pool_offset(&self) -> usize {
+        self.pools_start + usize::from(self.me.0) * mailbox::POOL_SIZE
     }
 
     fn channel_offset(&self, owner: Local, index: usize) -> usize {
@@ -357,6 +411,8 @@ pub struct ControlBlock {
     /// Likewise, but counts the calls that poll without waiting.
     tests: Line<AtomicU32>,
     claimed_rings: Line<AtomicU64>,
+    /// A bit for each mailbox that has been written to, modulo 64.
+    doorbell: Line<AtomicU64>,
     /// A bit for each of the rank's bounce buffers that some rank holds.
     drawn_buffers: Line<AtomicU64>,
     queue_reserved: AtomicBool,
@@ -374,6 +430,11 @@ impl ControlBlock {
     #[inline(always)]
     pub fn is_asleep(&self) -> bool {
         self.asleep.0.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn doorbell(&self) -> &AtomicU64 {
+        &self.doorbell.0
     }
 
     /// Whether the rank is in a call that polls until it ends.

@@ -7,6 +7,8 @@ mod fabrics;
 mod job;
 #[macro_use]
 mod matching;
+
+mod many_senders;
 #[cfg(feature = "full")]
 mod ofi;
 #[cfg(feature = "full")]

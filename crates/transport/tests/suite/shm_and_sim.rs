@@ -1,6 +1,7 @@
 //! Shared memory between ends in one process, and the simulator.
 
 use std::collections::HashSet;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use dunlin_params::settings::shm::Shm as Settings;
@@ -25,7 +26,11 @@ conformance!(shm_with_low_limits, |ranks| {
         },
     )
 });
-conformance!(shm_without_rings, |ranks| node(ranks, Settings { rings: 0, ..Settings::default() }));
+conformance!(shm_with_mailboxes_alone, |ranks| node(ranks, Settings { rings: 0, ..Settings::default() }));
+conformance!(shm_with_queues_alone, |ranks| node(
+    ranks,
+    Settings { rings: 0, mailboxes: 0, ..Settings::default() }
+));
 conformance!(sim_in_rough_weather, |ranks| world(ranks, Weather { failures: 0.0, ..Weather::rough(5) }));
 matching!(tags_on_sim, |ranks| world(ranks, Weather::rough(5)));
 
@@ -57,7 +62,10 @@ fn a_rank_that_only_sends_keeps_to_the_ring() {
 }
 
 fn node(ranks: u32, settings: Settings) -> Job<Shm> {
-    let memory = dunlin_boot::new_node_memory().unwrap();
+    node_in(&dunlin_boot::new_node_memory().unwrap(), ranks, settings)
+}
+
+pub fn node_in(memory: &OwnedFd, ranks: u32, settings: Settings) -> Job<Shm> {
     Job::new((0..ranks as usize).map(|rank| {
         let node = Node::join(memory.try_clone().unwrap(), rank, ranks as usize, &settings).unwrap();
         Shm::new(Arc::new(node), (0..ranks).map(Peer).collect(), 1, &settings)
