@@ -59,6 +59,7 @@ pub use self::fault::{Decision, Health, Interruption, Roll};
 pub use self::matching::MessageId;
 pub use self::members::Members;
 pub use self::receive::Receipt;
+pub use self::rendezvous::{Copied, CopyPiece};
 pub use self::request::RequestId;
 
 /// One process's end of all its messages.
@@ -102,6 +103,8 @@ pub enum Notice {
     Stalled(Certainty),
     /// The epoch for [`Purpose::Suspend`] has drained the network. Nothing is sent until [`Engine::resume`].
     Drained,
+    /// There is a piece of a long copy to [take](Engine::take_copy).
+    Copy,
     /// This process has been sent something that it should act on even if it computes.
     Summon(Peer),
 }

@@ -9,7 +9,7 @@ use crate::endpoint::State;
 use crate::flow::Account;
 use crate::receive::Delivery;
 use crate::wire::{self, Eager, Range, Rts};
-use crate::{Busy, Engine, Peer, RequestId, Transport};
+use crate::{Busy, Engine, Link, Notice, Peer, RequestId, Transport};
 
 /// The most events that one poll handles, so that output and the caller get their turns.
 const BATCH: usize = 64;
@@ -148,7 +148,9 @@ impl<T: Transport> Engine<T> {
             std::hint::cold_path();
             let (unexpected, ended) = (self.unexpected.len(), self.requests.count_ended());
             self.handle_packet(peer, head, data);
+            // Where threads share the engine, a poll copies one long payload.
             self.unexpected.len() > unexpected
+                || data.len() >= Link::LONG && self.rendezvous.copies.is_enabled()
                 || self.requests.count_ended() != ended && !self.requests.has_posted()
         };
         if is_pause { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -166,11 +168,16 @@ impl<T: Transport> Engine<T> {
             self.endpoints.end_turn();
         }
         self.run_chores();
+        let has_copies = self.rendezvous.copies.has_untaken();
+        if has_copies {
+            self.notices.push_back(Notice::Copy);
+        }
         self.endpoints.has_pending_work = !(self.advance_offload()
             && self.endpoints.backlog().is_empty()
             && self.rendezvous.is_idle()
             && !self.actives.has_chores()
             && self.epoch.is_quiet());
+        self.endpoints.has_pending_work |= has_copies;
         self.activity() + self.notices.len() as u64 != before
     }
 

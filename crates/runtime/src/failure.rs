@@ -6,7 +6,7 @@ use dunlin_boot::protocol::Gone;
 use dunlin_engine::{Context, Decision, Members, Roll};
 
 use crate::life::node;
-use crate::{Blocked, Engine, Error, Peer, abort, boot, enter, helper, job, memory, progress, wait};
+use crate::{Blocked, Engine, Error, Guard, Peer, abort, boot, enter, helper, job, memory, progress, wait};
 
 /// Enough to take in all that a dead rank can have sent, and a bound if others go on sending.
 const LAST_POLLS: usize = 1000;
@@ -74,7 +74,7 @@ pub(crate) fn prepare(engine: &mut Engine) -> Result<(), Error> {
 }
 
 /// Acts on the launcher's list of the ranks that have ended.
-pub(crate) fn handle_gone(engine: &mut Engine, Gone { departed, failed }: &Gone) {
+pub(crate) fn handle_gone(engine: &mut Guard, Gone { departed, failed }: &Gone) {
     let peers =
         |ranks: &[std::ops::Range<u32>]| ranks.iter().cloned().flatten().map(Peer).collect::<Vec<_>>();
     let (departed, failed) = (peers(departed), peers(failed));

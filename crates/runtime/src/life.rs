@@ -86,7 +86,8 @@ pub fn leave(call: &'static str) {
     *users -= 1;
     if *users == 0 {
         crate::task::abandon();
-        let mut engine = enter();
+        let mut engine =
+            wait(|| Blocked::new(call, ""), || Some(enter()).filter(|engine| !engine.is_copying()));
         engine.abandon_requests();
         // Before any poll, which would take a put into the abandoned memory for a fault.
         engine.transport().take_leave();

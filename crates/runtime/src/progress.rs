@@ -8,7 +8,7 @@ use dunlin_transport::shm::ControlBlock;
 
 use crate::life::node;
 use crate::wait::tell_followers;
-use crate::{Engine, Guard, Peer, abort, enter, helper, job, memory, orders, stall, task};
+use crate::{Guard, Peer, abort, enter, helper, job, lock, memory, orders, stall, task};
 
 /// Counts what happens without the engine. Threads may lose each other's counts, but it still changes.
 static STIRS: AtomicU64 = AtomicU64::new(0);
@@ -89,7 +89,7 @@ pub(crate) fn stirs() -> u64 {
 
 /// Polls the engine alone.
 #[inline(always)]
-pub(crate) fn poll(engine: &mut Engine) -> bool {
+pub(crate) fn poll(engine: &mut Guard) -> bool {
     let moved = engine.progress();
     if moved {
         follow_up(engine);
@@ -99,7 +99,7 @@ pub(crate) fn poll(engine: &mut Engine) -> bool {
 
 /// Acts on what a poll found: this may have been what another thread sleeps for.
 #[inline(always)]
-pub(crate) fn follow_up(engine: &mut Engine) {
+pub(crate) fn follow_up(engine: &mut Guard) {
     node().wake_self();
     tell_followers(engine);
     if engine.has_notice() {
@@ -107,8 +107,18 @@ pub(crate) fn follow_up(engine: &mut Engine) {
     }
 }
 
+/// Makes a piece of a long copy, while other threads have the engine.
+fn copy(engine: &mut Guard) {
+    let Some(piece) = engine.take_copy() else { return };
+    lock::POLLER.give_up();
+    let copied = engine.unlocked(|| piece.run());
+    engine.end_copy(copied);
+    node().wake_self();
+    tell_followers(engine);
+}
+
 #[cold]
-fn heed(engine: &mut Engine) {
+fn heed(engine: &mut Guard) {
     while let Some(notice) = engine.next_notice() {
         match notice {
             Notice::Failed { cause, .. } => abort(1, &cause),
@@ -126,6 +136,7 @@ fn heed(engine: &mut Engine) {
             }
             Notice::BudgetRaised => stall::budget_raised(engine),
             Notice::Stalled(certainty) => stall::stalled(certainty),
+            Notice::Copy => copy(engine),
             Notice::Drained => orders::drained(),
             Notice::Summon(peer) => helper::summon(peer),
         }

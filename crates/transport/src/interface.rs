@@ -1,5 +1,8 @@
 //! What every transport offers the engine.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 use dunlin_sys::CopyKernel;
@@ -96,6 +99,11 @@ pub trait Transport {
     /// The local region stays valid until the transfer is done.
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal>;
 
+    /// A [`transfer`](Self::transfer) that this CPU would carry out, as a copy that can be made without the transport.
+    fn plan_transfer(&mut self, _peer: Peer, _transfer: Transfer) -> Option<Arc<dyn LongCopy>> {
+        None
+    }
+
     /// Whether `peer` is at hand to send the `len` bytes behind `key`, for a link that has the choice of
     /// [`Bulk::CopyOrGet`]. The caller has asked `polls` times before.
     fn presence(&mut self, _peer: Peer, _key: &Key, _len: usize, _polls: usize) -> Presence {
@@ -106,6 +114,15 @@ pub trait Transport {
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
         None
     }
+}
+
+/// A copy whose parts any threads may make, in any order.
+pub trait LongCopy: Send + Sync {
+    /// Copies some of its bytes, and tells whether that succeeded.
+    ///
+    /// # Safety
+    /// The range lies within the copy, and the memory at both ends is still valid.
+    unsafe fn run(&self, range: Range<usize>) -> bool;
 }
 
 /// Pairs tagged packets with posted receives. Each packet goes to the oldest receive that it matches, and one

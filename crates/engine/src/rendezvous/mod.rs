@@ -2,22 +2,26 @@
 //!
 //! The receiver decides, range by range. A failed get becomes a put, and a put that keeps failing a copy.
 
+mod copies;
 mod device;
 mod receiver;
 mod sender;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use dunlin_params::settings::engine::Engine as Settings;
-use dunlin_transport::{Key, Region};
+use dunlin_transport::{Key, Refusal, Region, Started, Transfer};
 use hashbrown::HashMap;
 
+use self::copies::{Between, Copies, Purpose};
+pub use self::copies::{Copied, CopyPiece};
 use self::device::PeerCopy;
 use self::receiver::Want;
 pub(crate) use self::sender::Put;
 use crate::endpoint::Endpoints;
 use crate::pool::Pool;
-use crate::request::{Phase, Request, Requests};
+use crate::request::{Phase, Request, Requests, Role};
 use crate::wire::Range;
 use crate::{Peer, RequestId, Transport};
 
@@ -38,6 +42,7 @@ pub(crate) struct Rendezvous {
     device_copies: VecDeque<PeerCopy>,
     /// The gets, puts, zero-copy sends and device copies that are being carried out for this rank.
     under_way: usize,
+    pub copies: Copies,
     /// The keys of the sends whose buffers are exposed.
     keys: HashMap<RequestId, Key>,
     /// Where the latest RTS went.
@@ -54,6 +59,7 @@ impl Rendezvous {
             puts: Pool::new(settings, settings.free_list_max),
             device_copies: VecDeque::new(),
             under_way: 0,
+            copies: Copies::default(),
             keys: HashMap::new(),
             last_destination: me,
         }
@@ -100,7 +106,50 @@ impl Rendezvous {
         len: usize,
     ) {
         let (to, from) = (&requests[receive].buffer, &requests[send].buffer);
-        to.copy_from(from, len.min(to.len()));
+        let fitting = len.min(to.len());
+        // An unexpected receive's storage may be replaced at any time, and a device's pipeline serves one thread.
+        let is_on_host = to.device().is_none() && from.device().is_none();
+        if self.copies.wants(fitting) && requests[receive].role == Role::Receive && is_on_host {
+            let copy = Arc::new(Between { to: to.clone(), from: from.clone() });
+            self.copies.add(copy, fitting, Purpose::Local { receive, send, len });
+            [receive, send].into_iter().for_each(|id| requests[id].transfers += 1);
+            self.under_way += 1;
+            endpoints.has_pending_work = true;
+        } else {
+            to.copy_from(from, fitting);
+            self.end_local_copy(endpoints, requests, receive, send, len);
+        }
+    }
+
+    /// [`Transport::transfer`], unless the copy is left to the engine's owner.
+    ///
+    /// # Safety
+    /// The same.
+    unsafe fn transfer<T: Transport>(
+        &mut self,
+        endpoints: &mut Endpoints<T>,
+        peer: Peer,
+        transfer: Transfer,
+    ) -> Result<Started, Refusal> {
+        if self.copies.wants(transfer.local.len)
+            && let Some(copy) = endpoints.transport.plan_transfer(peer, transfer)
+        {
+            self.copies.add(copy, transfer.local.len, Purpose::Transfer(transfer.token));
+            endpoints.has_pending_work = true;
+            return Ok(Started::Pending);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { endpoints.transport.transfer(peer, transfer) }
+    }
+
+    fn end_local_copy<T: Transport>(
+        &mut self,
+        endpoints: &mut Endpoints<T>,
+        requests: &mut Requests,
+        receive: RequestId,
+        send: RequestId,
+        len: usize,
+    ) {
         endpoints.counters.transfers += 1;
         requests.account(receive, requests[receive].pending);
         self.account_send(endpoints, requests, send, len);

@@ -188,7 +188,7 @@ impl Rendezvous {
         if want.is_get() {
             let get = Transfer { access: Access::Get, local, key, offset: range.offset, token: place as u64 };
             // SAFETY: the receive, and so its buffer, lasts until these bytes are accounted for.
-            if unsafe { endpoints.transport.transfer(peer, get) }? == Started::Done {
+            if unsafe { self.transfer(endpoints, peer, get) }? == Started::Done {
                 got(endpoints, requests, peer, range);
                 return Ok(range.len);
             }

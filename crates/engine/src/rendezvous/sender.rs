@@ -158,7 +158,7 @@ impl Rendezvous {
                 (region(&requests[put.range.send], put.range), PUT | self.puts.vacant_key() as u64);
             let transfer = Transfer { access: Access::Put, local, key: put.key, offset: 0, token };
             // SAFETY: the send, and so its buffer, lasts until these bytes are accounted for.
-            match unsafe { endpoints.transport.transfer(peer, transfer) } {
+            match unsafe { self.transfer(endpoints, peer, transfer) } {
                 Err(Refusal::Busy) => return,
                 Ok(Started::Pending) => {
                     self.puts.insert(put);

@@ -129,7 +129,8 @@ impl<L: RequestList> Requests<L> {
     fn await_transfer(&self, index: usize) {
         if let Some(RequestRef::Transfer(id)) = self.0.get(index).and_then(RequestRef::current) {
             let why = || self.blocked("MPI_Waitall", index);
-            runtime::wait_for_input(
+            runtime::wait_for_request(
+                Some(id),
                 &why,
                 #[inline(always)]
                 |engine| (!engine.is_pending(id)).then_some(()),

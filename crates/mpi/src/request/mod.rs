@@ -148,7 +148,8 @@ impl<'a> RequestRef<'a> {
     #[inline(always)]
     pub fn wait(self, call: &'static str) -> Completion {
         let why = move || self.blocked(call);
-        let attempt = runtime::wait_for_input(
+        let attempt = runtime::wait_for_request(
+            if let Self::Transfer(id) = self { Some(id) } else { None },
             &why,
             #[inline(always)]
             |engine| self.attempt(engine),

@@ -7,7 +7,7 @@ mod turns;
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -112,16 +112,27 @@ fn lock_by_mutex() {
     if me == HELPER.load(Relaxed) {
         return lock.lock(me, Visit::Help);
     }
+    let mut is_first_rival = false;
     if lock.latest.load(Relaxed) != me {
-        if !has_rivals() {
-            HAS_RIVALS.store(true, Relaxed);
-        }
+        is_first_rival = !has_rivals() && !HAS_RIVALS.swap(true, Relaxed);
         turns::await_turn(|| lock.latest.load(Relaxed), |pause| lock.is_used_during(pause));
     }
     lock.lock(me, if turns::only_polls(me) { Visit::Poll } else { Visit::Work });
+    if is_first_rival {
+        ManuallyDrop::new(Guard(PhantomData)).hand_out_copies();
+    }
 }
 
 impl Guard {
+    /// Lets go of the engine during `action`.
+    pub(crate) fn unlocked<R>(&mut self, action: impl FnOnce() -> R) -> R {
+        // SAFETY: this guard holds the lock, and is neither used nor dropped until it does again.
+        unsafe { SHARED.lock.unlock() };
+        let result = crate::abort_on_panic(action);
+        std::mem::forget(enter());
+        result
+    }
+
     #[inline(always)]
     pub(crate) fn tasks(&mut self) -> &mut Tasks {
         &mut self.core().tasks

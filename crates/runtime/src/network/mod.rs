@@ -21,8 +21,8 @@ use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
 use dunlin_transport::shm::{Node, Shm};
 use dunlin_transport::{
-    Access, Busy, Component, Event, Head, Key, Link, Matcher, Pace, Packet, Payload, Peer, Presence, Refusal,
-    Region, Started, Transfer, Transport,
+    Access, Busy, Component, Event, Head, Key, Link, LongCopy, Matcher, Pace, Packet, Payload, Peer,
+    Presence, Refusal, Region, Started, Transfer, Transport,
 };
 
 pub use self::cacheable::Cacheable;
@@ -227,6 +227,12 @@ impl Transport for Network {
         dunlin_observer::moving(transfer.local.len);
         // SAFETY: the chosen transport has the same contract.
         unsafe { self.way_to(peer).transfer(peer, transfer) }
+    }
+
+    fn plan_transfer(&mut self, peer: Peer, transfer: Transfer) -> Option<Arc<dyn LongCopy>> {
+        self.way_to(peer)
+            .plan_transfer(peer, transfer)
+            .inspect(|_| dunlin_observer::moving(transfer.local.len))
     }
 
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {

@@ -1,5 +1,7 @@
 /* MPI_THREAD_MULTIPLE: eight threads a rank use the library at once. */
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ring.h"
@@ -30,6 +32,54 @@ static void *stream(void *argument) {
     return free(in), NULL;
 }
 static void each_threads_order_holds(void) { in_threads(stream); }
+
+static void *pass_long(void *argument) {
+    enum { BYTES = 1300003 };
+    int thread = (long)argument, to = thread % 2 ? right : rank, from = thread % 2 ? left : rank;
+    unsigned char *in = malloc(BYTES), *data = filled(BYTES, thread), *mapped;
+    MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &mapped);
+    memcpy(mapped, data, BYTES);
+    for (int i = 0; i < 4; i++) {
+        memset(in, 0, BYTES);
+        MPI_Sendrecv(i % 2 ? mapped : data, BYTES, MPI_BYTE, to, thread, in, BYTES, MPI_BYTE, from, thread, WORLD, IGNORE);
+        check_filled(in, BYTES, thread);
+    }
+    return MPI_Free_mem(mapped), free(data), free(in), NULL;
+}
+static void long_messages_arrive_in_any_thread(void) { in_threads(pass_long); }
+
+/* The copy stops at a protected page until another thread has used the library. */
+static unsigned char *trap;
+static _Atomic int stage;
+static void wait_for_the_other_thread(int signal) {
+    for (stage = 1; stage == 1;) usleep(1000);
+    mprotect(trap, 1, PROT_READ | PROT_WRITE);
+}
+static void *use_the_library(void *unused) {
+    int word = 7, got = 0;
+    while (stage == 0) usleep(1000);
+    MPI_Sendrecv(&word, 1, MPI_INT, rank, 1, &got, 1, MPI_INT, rank, 1, WORLD, IGNORE);
+    CHECK_EQ(got, 7);
+    return stage = 2, NULL;
+}
+static void *probe_once(void *unused) {
+    int found;
+    return MPI_Iprobe(rank, 0, WORLD, &found, IGNORE), NULL;
+}
+static void a_long_copy_leaves_the_library_to_other_threads(void) {
+    unsigned char *in = mmap(NULL, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    unsigned char *out = filled(LARGE, 5);
+    in_threads(probe_once);
+    trap = in + LARGE / 4;
+    struct sigaction handler = {.sa_handler = wait_for_the_other_thread}, before;
+    sigaction(SIGSEGV, &handler, &before);
+    pthread_t other;
+    CHECK(!mprotect(trap, 1, PROT_NONE) && !pthread_create(&other, NULL, use_the_library, NULL));
+    MPI_Sendrecv(out, LARGE, MPI_BYTE, rank, 0, in, LARGE, MPI_BYTE, rank, 0, WORLD, IGNORE);
+    pthread_join(other, NULL);
+    check_filled(in, LARGE, 5);
+    sigaction(SIGSEGV, &before, NULL), free(out), munmap(in, LARGE);
+}
 
 static _Atomic long total;
 static void *take_any(void *argument) {
@@ -113,6 +163,8 @@ static void a_waiting_thread_is_freed_by_a_cancel(void) {
 int main(int argc, char **argv) {
     join_ring(MPI_THREAD_MULTIPLE);
     STEP(each_threads_order_holds);
+    STEP(long_messages_arrive_in_any_thread);
+    STEP(a_long_copy_leaves_the_library_to_other_threads);
     STEP(matched_probes_share_out_messages);
     STEP(communicators_are_made_at_once);
     STEP(each_thread_has_a_partition);

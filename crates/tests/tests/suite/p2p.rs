@@ -86,6 +86,7 @@ fn partitions_arrive_however_the_sides_cut_them() {
 #[test]
 fn eight_threads_a_rank_share_the_library() {
     mpi("p2p/threads.c", 2).run();
+    mpi("p2p/threads.c", 2).arg("long_messages_arrive_in_any_thread").set("shm_copies", "one").run();
 }
 
 /// Runs the programs that pass most kinds of message under other settings.

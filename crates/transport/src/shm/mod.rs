@@ -39,8 +39,8 @@ use self::single_copy::SingleCopy;
 use self::source::Source;
 use self::tuner::{Advised, Class};
 use crate::{
-    Access, Bulk, Busy, Event, Head, Key, Link, Pace, Packet, Payload, Peer, PeerMap, Presence, Refusal,
-    Region, Started, Transfer, Transport,
+    Access, Bulk, Busy, Event, Head, Key, Link, LongCopy, Pace, Packet, Payload, Peer, PeerMap, Presence,
+    Refusal, Region, Started, Transfer, Transport,
 };
 
 /// Through the queue: the sender now writes to the ring in the first word.
@@ -344,6 +344,17 @@ impl Transport for Shm {
         });
         tuned.flatten().unwrap_or_else(|| copy(CopyKernel::for_whole(len)));
         outcome.map(|()| Started::Done)
+    }
+
+    fn plan_transfer(&mut self, peer: Peer, transfer: Transfer) -> Option<Arc<dyn LongCopy>> {
+        let (local, len) = (self.port(peer).local, transfer.local.len);
+        let plan = self.single_copy.plan(&self.node, local, transfer, CopyKernel::for_whole(len)).ok()?;
+        // Pieces that threads share cannot be timed, which ends a trial.
+        let class = Class::new(len, false);
+        self.inbox.tune(peer, class, |tuner| {
+            tuner.wants_single_copy(class).then(|| tuner.read_alone(len, false, drop))
+        });
+        Some(Arc::new(plan))
     }
 
     fn presence(&mut self, peer: Peer, key: &Key, len: usize, polls: usize) -> Presence {

@@ -2,13 +2,15 @@
 //! else through the kernel.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use dunlin_sys::memory::Mapping;
 use dunlin_sys::{CopyKernel, process};
 
 use super::{Extent, Local, Node};
-use crate::{Access, Key, Refusal, Region, Transfer};
+use crate::{Access, Key, LongCopy, Refusal, Region, Transfer};
 
 /// How many of other ranks' blocks stay mapped.
 const KEPT_MAPPINGS: usize = 64;
@@ -21,7 +23,43 @@ pub(super) struct SingleCopy {
     /// Whether the kernel lets us read each rank, once we know.
     readable: Vec<Option<bool>>,
     /// The most recently used first.
-    mappings: VecDeque<(Extent, Mapping)>,
+    mappings: VecDeque<(Extent, Arc<Mapping>)>,
+}
+
+/// A transfer whose other end has been found.
+pub(super) struct Plan {
+    local: Region,
+    remote: Remote,
+    kernel: CopyKernel,
+}
+
+enum Remote {
+    Mapped { source: *const u8, _mapping: Option<Arc<Mapping>> },
+    Process { pid: u32, address: u64, access: Access },
+}
+
+// SAFETY: it only holds addresses, which whoever runs it vouches for.
+unsafe impl Send for Plan {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Plan {}
+
+impl LongCopy for Plan {
+    unsafe fn run(&self, range: Range<usize>) -> bool {
+        let (local, offset, len) = (self.local.base.wrapping_add(range.start), range.start, range.len());
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.remote {
+                Remote::Mapped { source, .. } => {
+                    self.kernel.copy(local, source.add(offset), len);
+                    true
+                }
+                Remote::Process { pid, address, access } => match access {
+                    Access::Get => process::read(pid, address + offset as u64, local, len).is_ok(),
+                    Access::Put => process::write(pid, address + offset as u64, local, len).is_ok(),
+                },
+            }
+        }
+    }
 }
 
 impl SingleCopy {
@@ -53,21 +91,38 @@ impl SingleCopy {
         transfer: Transfer,
         kernel: CopyKernel,
     ) -> Result<(), Refusal> {
+        let plan = self.plan(node, from, transfer, kernel)?;
+        // SAFETY: the caller's promise.
+        if unsafe { plan.run(0..transfer.local.len) } {
+            return Ok(());
+        }
+        self.readable[usize::from(from.0)] = Some(false);
+        Err(Refusal::Failed)
+    }
+
+    pub fn plan(
+        &mut self,
+        node: &Node,
+        from: Local,
+        transfer: Transfer,
+        kernel: CopyKernel,
+    ) -> Result<Plan, Refusal> {
         let Transfer { access, local, key, offset, .. } = transfer;
         let [address, file_offset, len, start, _] = key.words;
-        let source = if access == Access::Put && key.is_mapped() {
+        let remote = if access == Access::Put && key.is_mapped() {
             return Err(Refusal::Failed);
         } else if from == node.me {
-            address as *const u8
+            Remote::Mapped { source: (address as *const u8).wrapping_add(offset), _mapping: None }
         } else if key.is_mapped() {
-            self.map(node, Extent { offset: file_offset, len })?.wrapping_add(start as usize)
+            let mapping = self.map(node, Extent { offset: file_offset, len })?;
+            Remote::Mapped {
+                source: mapping.as_ptr().wrapping_add(start as usize + offset),
+                _mapping: Some(mapping),
+            }
         } else {
-            // SAFETY: the caller's promise.
-            return unsafe { self.through_kernel(node, from, access, address + offset as u64, local) };
+            Remote::Process { pid: self.process_of(node, from)?, address: address + offset as u64, access }
         };
-        // SAFETY: the caller's promise.
-        unsafe { kernel.copy(local.base, source.add(offset), local.len) };
-        Ok(())
+        Ok(Plan { local, remote, kernel })
     }
 
     /// False once the kernel has refused to read `rank`.
@@ -75,26 +130,20 @@ impl SingleCopy {
         self.readable[usize::from(rank.0)] != Some(false)
     }
 
-    fn map(&mut self, node: &Node, extent: Extent) -> Result<*const u8, Refusal> {
+    fn map(&mut self, node: &Node, extent: Extent) -> Result<Arc<Mapping>, Refusal> {
         let kept = self.mappings.iter().position(|(mapped, _)| *mapped == extent);
         let entry = match kept.and_then(|index| self.mappings.remove(index)) {
             Some(entry) => entry,
-            None => (extent, node.attach(extent).map_err(|_| Refusal::Failed)?),
+            None => (extent, Arc::new(node.attach(extent).map_err(|_| Refusal::Failed)?)),
         };
-        let base = entry.1.as_ptr();
+        let mapping = entry.1.clone();
         self.mappings.truncate(KEPT_MAPPINGS - 1);
         self.mappings.push_front(entry);
-        Ok(base)
+        Ok(mapping)
     }
 
-    unsafe fn through_kernel(
-        &mut self,
-        node: &Node,
-        from: Local,
-        access: Access,
-        address: u64,
-        local: Region,
-    ) -> Result<(), Refusal> {
+    /// The process id of a rank, if the kernel lets this one reach its memory.
+    fn process_of(&mut self, node: &Node, from: Local) -> Result<u32, Refusal> {
         let control_block = node.control_block(from);
         // Pairs with the release in `new`.
         let pid = control_block.pid.load(Acquire);
@@ -105,15 +154,6 @@ impl SingleCopy {
                 unsafe { process::read(pid, control_block.badge.load(Relaxed), badge.as_mut_ptr(), 8) };
             read.is_ok() && u64::from_ne_bytes(badge) == self.job.wrapping_add(from.0.into())
         });
-        // SAFETY: the caller of `transfer` vouches for the local region.
-        *readable = *readable
-            && unsafe {
-                match access {
-                    Access::Get => process::read(pid, address, local.base, local.len),
-                    Access::Put => process::write(pid, address, local.base, local.len),
-                }
-            }
-            .is_ok();
-        if *readable { Ok(()) } else { Err(Refusal::Failed) }
+        if *readable { Ok(pid) } else { Err(Refusal::Failed) }
     }
 }
