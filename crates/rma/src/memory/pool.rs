@@ -7,7 +7,7 @@ use std::alloc::Layout;
 use std::collections::VecDeque;
 
 use dunlin_runtime::memory::{self, Block, Error};
-use dunlin_sys::memory::page_size;
+use dunlin_sys::memory::{headroom, page_size};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
@@ -16,17 +16,22 @@ use super::{CopyOnFork, Location};
 /// Slots are powers of two up to the smallest page, and so aligned to their size.
 const LARGEST_SLOT: usize = 4096;
 const SLOT_BLOCK: usize = 64 << 10;
-/// How many freed blocks are kept, and how many bytes in all.
+/// How many freed blocks are kept, and how many bytes in all if the node has little memory free.
 const MOST_SPARES: usize = 32;
-const MOST_SPARE_BYTES: usize = 32 << 20;
+const SPARE_BYTES: usize = 32 << 20;
+/// Otherwise the spares of all its ranks may take this fraction of what is free.
+const SPARE_SHARE: u64 = 16;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { slots: [const { Vec::new() }; _], spares: VecDeque::new() });
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { slots: [const { Vec::new() }; _], spares: VecDeque::new(), limit: SPARE_BYTES });
 
 struct Pool {
     /// The free slots, by the logarithm of their size. Their blocks stay for good.
     slots: [Vec<(usize, Location)>; LARGEST_SLOT.ilog2() as usize + 1],
     /// Freed blocks, the oldest first.
     spares: VecDeque<Block>,
+    /// How many bytes they may hold.
+    limit: usize,
 }
 
 /// Memory that the node's other ranks can map. A forked child gets a copy of its own.
@@ -139,13 +144,18 @@ impl Pool {
     /// Keeps a freed block, and lets the oldest go to make room for it. Under `ulimit -f` none is kept, since
     /// another rank may need its range of the node's file.
     fn keep(&mut self, block: Block) {
-        if block.size() > MOST_SPARE_BYTES || getrlimit(Resource::Fsize).current.is_some() {
+        let held = |spares: &VecDeque<Block>| spares.iter().map(Block::size).sum::<usize>();
+        // Only a long block is worth the time to read what is free.
+        if block.size() > SPARE_BYTES / MOST_SPARES && held(&self.spares) + block.size() > self.limit {
+            let job = dunlin_runtime::job();
+            let share = headroom() / SPARE_SHARE / u64::from(job.nodes.size_of(job.node()));
+            self.limit = SPARE_BYTES.max(share as usize);
+        }
+        if block.size() > self.limit || getrlimit(Resource::Fsize).current.is_some() {
             return;
         }
         self.spares.push_back(block);
-        while self.spares.len() > MOST_SPARES
-            || self.spares.iter().map(Block::size).sum::<usize>() > MOST_SPARE_BYTES
-        {
+        while self.spares.len() > MOST_SPARES || held(&self.spares) > self.limit {
             self.spares.pop_front();
         }
     }
