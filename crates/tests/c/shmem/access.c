@@ -89,7 +89,9 @@ static void verify(const char *routine, unsigned char *dest, int pe, int size, i
 
 static void families(void) {
     RMA(TYPED)
+#ifndef FEW_TYPES
     SIZED(8) SIZED(16) SIZED(32) SIZED(64) SIZED(128)
+#endif
     CONTIGUOUS(DEFAULT, putmem, getmem, 1)
     CONTIGUOUS(EXPLICIT, putmem, getmem, 1)
 }

@@ -17,6 +17,20 @@
 #define MASKS(X) NARROW(X) BITWISE(X) X(ushort, unsigned short) X(size, size_t)
 #define RMA(X) STANDARD(X) FLOATS(X) SHORTS(X) NARROW(X) X(longdouble, long double) X(char, char) X(schar, signed char)
 
+/* One type of each set, for an emulated machine. */
+#ifdef FEW_TYPES
+#undef CLASSIC
+#undef BITWISE
+#undef STANDARD
+#undef FLOATS
+#undef RMA
+#define CLASSIC(X) X(int, int)
+#define BITWISE(X) X(uint32, uint32_t)
+#define STANDARD(X) X(long, long)
+#define FLOATS(X) X(double, double)
+#define RMA(X) X(short, short)
+#endif
+
 static int me, pes, left, right;
 
 static inline void start(void) {

@@ -242,26 +242,16 @@ mod full {
             .env("CFLAGS", "-O0 -g0")
             .limit(300)
             .run();
-        for (route, pes) in
-            [Route::Mapped, Route::Tcp].into_iter().flat_map(|route| [1, 2, 4].map(|pes| (route, pes)))
-        {
+        let slow = [(Route::Mapped, 1), (Route::Mapped, 2), (Route::Tcp, 1), (Route::Tcp, 4)];
+        let slow = slow.into_iter().filter(|_| cfg!(feature = "long"));
+        for (route, pes) in [(Route::Mapped, 4), (Route::Tcp, 2)].into_iter().chain(slow) {
             let job = route
                 .launcher(pes)
                 .arg(&python)
                 .args(["-m", "unittest", "discover", "-s"])
                 .arg(sources.join("test"));
             let outcome = job.env("PYTHONPATH", &site).limit(300).run();
-            assert_eq!(
-                outcome
-                    .stderr
-                    .matches(
-                        "
-OK"
-                    )
-                    .count(),
-                pes,
-                "{outcome}"
-            );
+            assert_eq!(outcome.stderr.matches("\nOK").count(), pes, "{outcome}");
         }
     }
 }

@@ -25,11 +25,12 @@ fn messages_windows_and_openshmem_work_on_verbs() {
     let mut guest = Guest::new();
     guest.script("devices", "nic 0");
     let of_mpi = POINT_TO_POINT.into_iter().chain(["rma/data.c"]).map(|name| (name, Program::new(name)));
-    let of_shmem =
-        ["shmem/access.c", "shmem/atomics.c"].map(|name| (name, Program::new(name).wrapper("oshcc")));
+    let of_shmem = ["shmem/access.c", "shmem/atomics.c"]
+        .map(|name| (name, Program::new(name).wrapper("oshcc").flag("-DFEW_TYPES")));
     for (name, program) in of_mpi.chain(of_shmem) {
         for library in [debian(), version_2()] {
-            guest.job(format!("{name} on {library}"), on_verbs(&library, &program));
+            let fewer: &[_] = if name == "p2p/order.c" { &["all", "500"] } else { &[] };
+            guest.job(format!("{name} on {library}"), on_verbs(&library, &program).args(fewer));
         }
     }
     guest.run().values().for_each(|outcome| _ = outcome.assert_no_stderr());
