@@ -54,6 +54,21 @@ pub fn apt(names: &[&str]) -> Result<()> {
         .env("DEBIAN_FRONTEND", "noninteractive"))
 }
 
+/// The files of one package of another Debian release, such as `trixie`. Nothing is installed.
+pub fn unpacked_deb(release: &str, name: &str) -> Result<PathBuf> {
+    const SCRIPT: &str = r#"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $1 main" >sources
+        apt() {
+            apt-get -qq -o Dir::Etc::SourceList="$PWD/sources" -o Dir::Etc::SourceParts=- -o Dir::Cache="$PWD/apt" \
+                -o Dir::State::Lists="$PWD/apt" -o APT::Sandbox::User=root "$@"
+        }
+        mkdir -p apt/partial; apt update; apt download "$2/$1"; dpkg -x ./*.deb .; rm -r apt ./*.deb"#;
+    cached("deb", &[release, name], |folder| {
+        fs::create_dir_all(folder)?;
+        run(Command::new("sh").args(["-ec", SCRIPT, "sh", release, name]).current_dir(folder))
+    })
+}
+
 fn pip(venv: &Path, verb: &str) -> Command {
     let mut command = Command::new(venv.join("bin/pip"));
     command.args([verb, "--quiet", "--disable-pip-version-check"]);

@@ -12,7 +12,7 @@ use dunlin_engine::Peer;
 use dunlin_params::settings::engine::Matching;
 use dunlin_runtime::Blocked;
 
-use crate::segment::{Descriptor, SegmentId};
+use crate::segment::{Descriptor, SegmentId, WANTS_NIC_ATOMICS};
 use crate::wire::{Header, Kind};
 use crate::{Context, Delivery, Segment, Target, can_map, state};
 
@@ -32,6 +32,8 @@ pub struct Directory<S = ()> {
     maps_all: bool,
     /// Whether all ranks have come to the end of the exchange in the same way.
     is_exchanged: bool,
+    /// Whether every rank can issue an adapter's atomics.
+    has_nic_atomics: bool,
     /// Last, so that it outlives the member that points into it.
     segment: Segment,
 }
@@ -80,23 +82,27 @@ impl<S: Default> Directory<S> {
             descriptors: Vec::new(),
             maps_all: false,
             is_exchanged: false,
+            has_nic_atomics: false,
             segment,
         });
-        let failed = if size <= dunlin_params::get().rma.allgather_ranks {
+        let (failed, has_nic_atomics) = if size <= dunlin_params::get().rma.allgather_ranks {
             let mut all = vec![own; size];
             team.allgather(call, bytemuck::bytes_of(&own), bytemuck::cast_slice_mut(&mut all))?;
             let failed = all.iter().position(|descriptor| descriptor.control.extent.len == 0);
+            let has_nic_atomics = all.iter().all(|descriptor| descriptor.nic_atomics > 0);
             directory.iter_mut().for_each(|directory| directory.descriptors = std::mem::take(&mut all));
-            failed
+            (failed, has_nic_atomics)
         } else {
             if directory.is_some() {
                 state::with(|state, _| state.segments.published.insert(key.0, own));
             }
-            let mut failed = [if directory.is_some() { size } else { rank } as u64];
-            team.allreduce(call, &mut failed, u64::min)?;
-            Some(failed[0] as usize).filter(|&failed| failed < size)
+            let mut least = [if directory.is_some() { size } else { rank } as u64, own.nic_atomics.into()];
+            team.allreduce(call, &mut least, u64::min)?;
+            (Some(least[0] as usize).filter(|&failed| failed < size), least[1] > 0)
         };
-        directory.iter_mut().for_each(|directory| directory.is_exchanged = true);
+        directory.iter_mut().for_each(|directory| {
+            (directory.is_exchanged, directory.has_nic_atomics) = (true, has_nic_atomics)
+        });
         directory.filter(|_| failed.is_none()).ok_or(ExchangeError::NoSegment(failed.unwrap_or(rank)))
     }
 
@@ -139,10 +145,13 @@ impl<S: Default> Directory<S> {
             None if rank == self.rank => self.segment.descriptor,
             None => look_up(peer, self.key),
         };
-        let target = match rank == self.rank {
+        let mut target = match rank == self.rank {
             true => Target::own(peer, &self.segment),
             false => Target::other(peer, &descriptor, &self.segment, self.maps_all || can_map(peer)),
         };
+        if self.has_nic_atomics && descriptor.nic_atomics == WANTS_NIC_ATOMICS {
+            target.use_nic_atomics(descriptor.fabric_key);
+        }
         let chunk = match rank / CHUNK {
             0 => &self.first,
             index => self.rest[index - 1].get_or_init(|| new_chunk(CHUNK)),

@@ -17,6 +17,7 @@ mod lock;
 pub mod mapped;
 mod marks;
 pub mod memory;
+mod nic_atomics;
 mod operation;
 mod order;
 mod origin;

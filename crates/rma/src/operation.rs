@@ -4,12 +4,13 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Element, Kernel, Layout, Operator};
+use dunlin_transport::AtomicOp;
 
 use crate::atomics::{Atomics, PIECE};
 use crate::copy::{copy_buffer_once, store_once};
 use crate::origin::{ALWAYS_COPIED, Requests};
 use crate::wire::{Header, Kind};
-use crate::{Atomic, Context, Place, Result, Target, Ticket, Word, mapped};
+use crate::{Atomic, Context, Place, Result, Target, Ticket, Word, mapped, nic_atomics};
 
 /// The longest integer that can be compared and swapped.
 const MAX_SWAP: usize = 16;
@@ -123,6 +124,22 @@ impl Context {
         old: &Buffer,
     ) -> Result<Ticket> {
         assert!(source.len() >= place.len || kernel.operator() == Operator::NoOp);
+        let Some(key) = target.nic_key(kernel.element().is_integer(), kernel.element().size()) else {
+            return self.combine_by_cpu(target, place, kernel, source, old);
+        };
+        target.reach(place)?;
+        self.combine_by_nic((target, key), place, kernel, source, old).map(|()| Ticket::DONE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn combine_by_cpu(
+        &self,
+        target: &Target,
+        place: Place,
+        kernel: Kernel,
+        source: &Buffer,
+        old: &Buffer,
+    ) -> Result<Ticket> {
         let Some(memory) = target.reach(place)? else {
             let kind = if old.is_empty() { Kind::Combine } else { Kind::Fetch };
             let (header, unit) =
@@ -147,7 +164,20 @@ impl Context {
         let (both, earlier) = bytes[..3 * len].split_at_mut(2 * len);
         operands[0].pack(0, &mut both[..len]);
         operands[1].pack(0, &mut both[len..]);
-        let Some(memory) = target.reach(place)? else {
+        let memory = target.reach(place)?;
+        if let Some(key) = target.nic_key(is_integer, len)
+            && let Some(found) = nic_atomics::update(
+                target.peer(),
+                key,
+                place.offset,
+                AtomicOp::CompareSwap,
+                [&both[..len], &both[len..]],
+            )?
+        {
+            store_once(old, 0, &found[..len]);
+            return Ok(Ticket::DONE);
+        }
+        let Some(memory) = memory else {
             // SAFETY: the array outlives the buffer, whose bytes have left on return.
             let both = unsafe { Buffer::bytes(both.as_ptr(), both.len()) };
             return Ok(self.request_swap(target, place, is_integer, &both, old));
@@ -252,8 +282,9 @@ impl Target {
         let (at, len) = (self.address(place).filter(|_| place.len == element.size())?, place.len);
         let value = if operator == Operator::NoOp { std::ptr::null() } else { address_of(source, len)? };
         let old = if old.is_empty() { std::ptr::null_mut() } else { address_of(old, len)? };
+        let atomics = Atomics::Shared(&self.control().filter(|_| self.takes_instructions)?.latch);
         // SAFETY: each address is valid for the element, or null where that is allowed.
-        unsafe { self.atomics().try_instruction(operator, element, at, value, old) }.then_some(())?;
+        unsafe { atomics.try_instruction(operator, element, at, value, old) }.then_some(())?;
         mapped::count_read();
         Some(())
     }

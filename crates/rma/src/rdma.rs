@@ -1,7 +1,7 @@
 //! Puts and gets by the network adapter, or on a node by the kernel, which need nothing of the target's CPU.
 //!
 //! They are numbered apart from a link's requests, and end in any order. One that the adapter fails is made again as a
-//! bulk request. Atomics always go by request, since an adapter's are not atomic to a CPU's.
+//! bulk request. [Atomic transfers](crate::nic_atomics) share the numbers, and are never repeated.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +13,7 @@ use dunlin_transport::{Access, Key, Presence, Refusal, Region, Started, Transfer
 
 use crate::context::await_peer;
 use crate::marks::Stage;
+use crate::nic_atomics::Update;
 use crate::segment::SegmentId;
 use crate::state::{self, Engine, State};
 use crate::wire::Kind;
@@ -26,7 +27,8 @@ const NUMBER_BITS: u32 = 36;
 /// A link's transfers that have not ended.
 #[derive(Default)]
 pub(crate) struct Transfers {
-    issued: u64,
+    pub issued: u64,
+    pub updates: BTreeMap<u64, Update>,
     pending: BTreeMap<u64, Pending>,
     /// How many of them are being repeated as requests.
     repeated: usize,
@@ -79,9 +81,8 @@ impl Context {
             link.forget_repeated_transfers(engine);
             let transfers =
                 Some(&mut link.transfers).filter(|it| it.pending.len() < state.settings.max_active)?;
-            let (number, access) =
-                (transfers.issued + 1, if kind == Kind::Put { Access::Put } else { Access::Get });
-            let token = (u64::from(peer.0) << NUMBER_BITS) + number % (1 << NUMBER_BITS);
+            let (number, token) = transfers.next(peer);
+            let access = if kind == Kind::Put { Access::Put } else { Access::Get };
             let transfer = Transfer { access, local: region, key, offset: place.offset, token };
             // SAFETY: the memory is the copy, which stays until the transfer has ended, or is lent for as long.
             match unsafe { engine.start_transfer(peer, transfer, handle_end) } {
@@ -131,6 +132,12 @@ impl Context {
 }
 
 impl Transfers {
+    /// The number and the token of the next one.
+    pub fn next(&self, peer: Peer) -> (u64, u64) {
+        let number = self.issued + 1;
+        (number, (u64::from(peer.0) << NUMBER_BITS) + number % (1 << NUMBER_BITS))
+    }
+
     /// Forgets those whose requests are complete, given the last that is.
     pub fn forget_repeated(&mut self, completed: u64) {
         if self.repeated > 0 {
@@ -148,11 +155,14 @@ pub(crate) fn has_ended(state: &mut State, engine: &mut Engine, peer: Peer, numb
     !link.transfers.pending.contains_key(&number)
 }
 
-fn handle_end(engine: &mut Engine, token: u64, succeeded: bool) {
+pub(crate) fn handle_end(engine: &mut Engine, token: u64, succeeded: bool) {
     let peer = Peer((token >> NUMBER_BITS) as u32);
     state::with_engine(engine, |state, engine| {
         let transfers = &mut state.links.to(peer, engine).transfers;
         let number = transfers.issued - transfers.issued.wrapping_sub(token) % (1 << NUMBER_BITS);
+        if let Some(update) = transfers.updates.get_mut(&number) {
+            return update.outcome = Some(succeeded);
+        }
         let Some(failed) = transfers.pending.remove(&number).filter(|_| !succeeded) else { return };
         let (header, bulk, sink) =
             state.start_bulk(engine, failed.kind, peer, failed.segment, failed.offset, &failed.local);

@@ -72,7 +72,9 @@ pub(crate) struct Descriptor {
     pub tag: usize,
     pub id: SegmentId,
     /// 1 for [`Atomics::Shared`], else 0.
-    pub has_shared_atomics: u16,
+    pub has_shared_atomics: u8,
+    /// 0 unless the process can issue an adapter's atomics, and [`WANTS_NIC_ATOMICS`] if its segment should use them.
+    pub nic_atomics: u8,
     /// Each is 1 if its key is set, else 0.
     pub has_fabric_key: u8,
     pub has_node_key: u8,
@@ -80,6 +82,8 @@ pub(crate) struct Descriptor {
     pub fabric_key: Key,
     pub node_key: Key,
 }
+
+pub(crate) const WANTS_NIC_ATOMICS: u8 = 2;
 
 /// Names a segment to the process that exposed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -167,6 +171,20 @@ impl Segment {
                 unsafe { dunlin_runtime::network::expose_segment(self.base as *mut u8, self.descriptor.len) };
             (self.descriptor.has_fabric_key, self.descriptor.fabric_key) =
                 (key.is_some().into(), key.unwrap_or_default());
+        }
+        self
+    }
+
+    /// Follows [`with_rdma`](Self::with_rdma). If `is_wanted`, the network adapter updates the segment's integers,
+    /// provided that every rank of its directory calls this and has such an adapter.
+    #[must_use]
+    pub fn with_nic_atomics(mut self, is_wanted: bool) -> Self {
+        if dunlin_runtime::network::has_atomics(None) {
+            let is_wanted = is_wanted
+                && self.has_rdma()
+                && !self.is_on_device
+                && self.base.is_multiple_of(size_of::<u64>());
+            self.descriptor.nic_atomics = if is_wanted { WANTS_NIC_ATOMICS } else { 1 };
         }
         self
     }
@@ -265,6 +283,7 @@ impl Segment {
             tag,
             id: state::with(|state, _| state.segments.insert(exposed))?,
             has_shared_atomics: has_shared_atomics.into(),
+            nic_atomics: 0,
             has_fabric_key: 0,
             has_node_key: 0,
             fabric_key: Key::default(),

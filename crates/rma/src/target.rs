@@ -27,6 +27,10 @@ pub struct Target {
     has_shared_atomics: bool,
     /// Set if RDMA or the kernel reaches the segment, with the least length for which that pays.
     pub(crate) key: Option<Box<(Key, usize)>>,
+    /// Set if the network adapter updates the segment's integers.
+    pub(crate) nic_key: Option<Box<Key>>,
+    /// Whether an atomic instruction may update them.
+    pub(crate) takes_instructions: bool,
     _mappings: [Option<Arc<Mapping>>; 2],
 }
 
@@ -90,8 +94,14 @@ impl Target {
             control: std::ptr::null(),
             has_shared_atomics: descriptor.has_shared_atomics != 0,
             key: None,
+            nic_key: None,
+            takes_instructions: descriptor.has_shared_atomics != 0,
             _mappings: [None, None],
         }
+    }
+
+    pub(crate) fn use_nic_atomics(&mut self, key: Key) {
+        (self.nic_key, self.takes_instructions) = (Some(Box::new(key)), false);
     }
 
     #[inline(always)]

@@ -80,6 +80,12 @@ pub trait Component: Transport + Send {
         false
     }
 
+    /// Whether it takes [atomic transfers](crate::Access::Atomic) with `key`, to any rank of the job and to this one.
+    /// Without a key, whether it takes any.
+    fn has_atomics(&self, _key: Option<&crate::Key>) -> bool {
+        false
+    }
+
     /// A count that grows whenever a poll moves bytes, whether or not it returns an event.
     fn activity(&self) -> u64 {
         0

@@ -298,6 +298,22 @@ pub struct Region {
 pub enum Access {
     Get,
     Put,
+    /// Updates an aligned word of 4 or 8 bytes in memory that was exposed for puts, where a component
+    /// [has atomics](crate::Component::has_atomics). The local region is two words: the operand, which the earlier
+    /// value replaces, and the value to compare with.
+    Atomic(AtomicOp),
+}
+
+/// What an atomic transfer does to a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    Read,
+    Swap,
+    Add,
+    And,
+    Or,
+    Xor,
+    CompareSwap,
 }
 
 /// Names exposed memory to a peer. Only the transport that made it reads the words.

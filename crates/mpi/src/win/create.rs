@@ -24,6 +24,8 @@ const HINTS: [(&str, &str); 6] = [
     ("same_size", "false"),
     ("same_disp_unit", "false"),
 ];
+/// Open MPI's key for a window whose accumulations are of single elements.
+const SINGLE_ATOMICS: &str = "acc_single_intrinsic";
 const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
 
 /// From this size on, a shared window is checked as a whole against the memory that is left.
@@ -127,8 +129,12 @@ impl Win {
         dunlin_runtime::enter().make_fragile(comm.context());
         let expose = |Local { memory, backing }| Ok(expose(memory, flavor, disp_unit)?.backed_by(backing));
         let segment: Result<_> = local(&comm).and_then(expose);
+        let is_single =
+            info.get(SINGLE_ATOMICS).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
         let is_remote = |peer| !memory::is_shared_with(peer);
-        let segment = segment.map(|it| if comm.peers().iter().any(is_remote) { it.with_rdma() } else { it });
+        let segment = segment.map(|it| {
+            if comm.peers().iter().any(is_remote) { it.with_rdma().with_nic_atomics(is_single) } else { it }
+        });
         let own_error = segment.as_ref().err().cloned();
         let directory = Directory::exchange(parent.team(), flavor.call(), comm.context(), segment.ok());
         let directory = directory.map_err(|error| own_error.unwrap_or_else(|| error.into()))?;

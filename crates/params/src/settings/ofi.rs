@@ -6,7 +6,7 @@ super::choice! {
 }
 
 super::choice! {
-    /// When one-sided operations use the fabric's get and put.
+    /// When one-sided operations use the fabric's own.
     pub enum Rdma { Auto = "auto", Always = "always", Never = "never" }
 }
 
@@ -31,6 +31,8 @@ super::settings! {
         /// Whether windows and the symmetric heap are reached by the provider's own get and put. `auto` means on
         /// `verbs` and `cxi`.
         rdma: Rdma = Rdma::Auto, scope(Job);
+        /// Whether windows with the hint `acc_single_intrinsic` use the provider's atomics. `auto` means on `cxi`.
+        atomics: Rdma = Rdma::Auto, scope(Job);
         /// Keeps the registrations of the program's own buffers cached, where the kernel reports their unmapping.
         leave_pinned: bool = true, mca(&["mpi_leave_pinned", "opal_leave_pinned"]);
         /// How many bytes the cached registrations that are not in use may cover.
@@ -43,8 +45,8 @@ super::settings! {
         /// The largest payload of any packet, which is the size of each posted receive. Zero means the same as
         /// for `ofi_eager_limit`.
         max_fragment: Bytes = 0, range(0, 1 << 20), scope(Job);
-        /// How many receives are posted on each rail.
-        receives: usize = 64, range(1, 1 << 16);
+        /// How many receives are posted on each rail. Zero means 64, or 8 on the `tcp` and `net` providers.
+        receives: usize = 0, range(0, 1 << 16);
         /// With `matching=fabric`, how many receives the provider holds. Further ones are matched in software.
         matched_receives: usize = 256, range(1, 1 << 16);
         /// With `matching=fabric`, the longest message that comes with its envelope.

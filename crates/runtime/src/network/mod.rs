@@ -27,7 +27,7 @@ use dunlin_transport::{
 
 pub use self::cacheable::Cacheable;
 pub use self::other_jobs::{add_peer, connect, contact, disconnect, is_connected, is_lost};
-pub use self::rdma::{expose_segment, has_rdma, withdraw_segment};
+pub use self::rdma::{expose_segment, has_atomics, has_rdma, withdraw_segment};
 use self::remote::Remote;
 pub use self::report::{Route, fallback, route_to};
 pub(crate) use self::watch::{Watch, longest_nap};
@@ -225,8 +225,12 @@ impl Transport for Network {
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         dunlin_observer::moving(transfer.local.len);
+        let transport = match (transfer.access, &mut self.remote) {
+            (Access::Atomic(_), Some(remote)) => remote.way_for_atomics(peer).ok_or(Refusal::Failed)?,
+            _ => self.way_to(peer),
+        };
         // SAFETY: the chosen transport has the same contract.
-        unsafe { self.way_to(peer).transfer(peer, transfer) }
+        unsafe { transport.transfer(peer, transfer) }
     }
 
     fn plan_transfer(&mut self, peer: Peer, transfer: Transfer) -> Option<Arc<dyn LongCopy>> {

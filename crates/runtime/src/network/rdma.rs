@@ -26,6 +26,11 @@ pub fn has_rdma(peer: Peer) -> bool {
     remote.is_some_and(|remote| remote.component_for(peer).has_rdma())
 }
 
+/// See [`Component::has_atomics`].
+pub fn has_atomics(key: Option<&Key>) -> bool {
+    with_fabric(|fabric| fabric.has_atomics(key)) == Some(true)
+}
+
 fn with_fabric<R>(action: impl FnOnce(&mut dyn Component) -> R) -> Option<R> {
     let mut engine = enter();
     let fabric = engine.transport().remote.as_mut()?.components().find(|component| component.has_rdma())?;

@@ -254,6 +254,13 @@ impl Remote {
         }
     }
 
+    /// Atomics take the fabric even within the node, but not to a peer that has had to fall back from it.
+    pub fn way_for_atomics(&mut self, peer: Peer) -> Option<&mut dyn Transport> {
+        (self.gap, self.warmth) = (0, WARM);
+        let fabric = &mut *self.list[self.routes.get(&peer).copied().unwrap_or(0)].component;
+        if fabric.has_atomics(None) { Some(fabric) } else { None }
+    }
+
     #[inline(never)]
     pub fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
         self.way_to(peer).send(peer, head, payload, pace)

@@ -30,7 +30,10 @@ static void sizes(void) {
 }
 
 /* Each type holds this many ints within SPAN bytes, from an origin in their middle. */
-enum { INTS = 2100, SPAN = 64 * INTS, MIDDLE = SPAN / 2, TYPES = 5 };
+#ifndef INTS
+#define INTS 2100
+#endif
+enum { SPAN = 64 * INTS, MIDDLE = SPAN / 2, TYPES = 5 };
 
 static void make_types(MPI_Datatype *types) {
     static int places[INTS / 2], lengths[INTS / 2];

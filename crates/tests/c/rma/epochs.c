@@ -191,6 +191,35 @@ static void contended_atomics(void) {
     }
 }
 
+/* Every rank draws tickets from rank 0 and raises a maximum. Rank 0 prints how many transfers it has made itself. */
+static void counters(void) {
+    long tickets = 0, total = ROUNDS * size;
+    int index, unused;
+    unsigned long long transfers;
+    MPI_T_pvar_session session;
+    MPI_T_pvar_handle handle;
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &unused);
+    CHECK(!MPI_T_pvar_get_index("direct_transfers", MPI_T_PVAR_CLASS_COUNTER, &index));
+    MPI_T_pvar_session_create(&session);
+    MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &unused);
+    MPI_T_pvar_start(session, handle);
+    MPI_Win_lock_all(0, w.win);
+    for (long round = 0, ticket; round < ROUNDS; round++) {
+        MPI_Fetch_and_op(&(long){1}, &ticket, MPI_LONG, 0, AT(0, 0), MPI_SUM, w.win);
+        MPI_Win_flush(0, w.win);
+        MPI_Accumulate(&(int){ticket}, 1, MPI_INT, 0, AT(0, 8), 1, MPI_INT, MPI_MAX, w.win);
+        MPI_Accumulate(&(int){1}, 1, MPI_INT, 0, AT(0, 17), 1, MPI_INT, MPI_SUM, w.win);
+        tickets += ticket;
+    }
+    MPI_Win_unlock_all(w.win);
+    MPI_Allreduce(MPI_IN_PLACE, &tickets, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+    CHECK_EQ(tickets, total * (total - 1) / 2);
+    if (rank > 0) return;
+    CHECK(WORDS[0] == total && WORDS[1] == total - 1 && WORDS[2] == total << 8);
+    CHECK(!MPI_T_pvar_read(session, handle, &transfers));
+    printf("%llu\n", transfers);
+}
+
 /* Rank 1 makes no call until rank 0 is done with it. */
 static void sleeping_target(void) {
     static long data[BYTES / sizeof(long)], back[BYTES / sizeof(long)];
@@ -291,6 +320,7 @@ int main(int argc, char **argv) {
         CASE(post_start_complete_wait); CASE(locks); CASE(contended_atomics); CASE(sleeping_target);
         CASE(errors); CASE(fatal_range); CASE(operations_before_the_post); CASE(writer_among_readers);
         CASE(readers_pass_a_writer); CASE(cycle_of_locks); CASE(stored_once); CASE(stopped_target);
+        CASE(counters);
         close_window();
     }
     END_CASES();

@@ -38,20 +38,24 @@ static inline void begin(int level) {
 
 static inline int is(const char *flavor) { return !strcmp(w.flavor, flavor); }
 
-/* The memory starts as zeros. */
+/* The memory starts as zeros. The hint matters only on a fabric with atomics. */
 static inline void open_window(const char *flavor, MPI_Aint bytes) {
     MPI_Aint start = 0;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "acc_single_intrinsic", "true");
     w.flavor = flavor;
-    if (is("allocate")) MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);
+    if (is("allocate")) MPI_Win_allocate(bytes, 1, info, MPI_COMM_WORLD, &w.base, &w.win);
     else if (is("shared")) MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.base, &w.win);
     else if (is("alloc_mem")) MPI_Alloc_mem(bytes, MPI_INFO_NULL, &w.base);
     else w.base = malloc(bytes);
-    if (is("create") || is("alloc_mem")) MPI_Win_create(w.base, bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.win);
+    if (is("create") || is("alloc_mem")) MPI_Win_create(w.base, bytes, 1, info, MPI_COMM_WORLD, &w.win);
     if (is("dynamic")) {
         MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &w.win);
         MPI_Win_attach(w.win, w.base, bytes);
         MPI_Get_address(w.base, &start);
     }
+    MPI_Info_free(&info);
     memset(w.base, 0, bytes);
     MPI_Allgather(&start, 1, MPI_AINT, w.start, 1, MPI_AINT, MPI_COMM_WORLD);
 }

@@ -176,6 +176,22 @@ mod full {
         }
     }
 
+    #[test]
+    fn every_origin_uses_the_fabrics_atomics_or_none_does() {
+        let on_fabric =
+            |job: Job| job.set("ofi_provider", "tcp").env("FI_TCP_IFACE", "lo").set("ofi_rdma", "always");
+        let counters =
+            |job: Job| job.arg(Program::new("rma/epochs.c").build()).args(["counters", "allocate"]);
+        let transfers = |job: Job| counters(job).run().stdout.trim().parse::<u64>().unwrap();
+        let two_nodes = || on_fabric(Route::Mixed.launcher(4)).set("ofi_atomics", "always");
+        assert!(transfers(two_nodes()) >= 100);
+        assert!(transfers(two_nodes().set("rma_allgather_ranks", 0)) >= 100);
+        let script = r#"[ "$PMI_RANK" = 3 ] && export DUNLIN_OFI_DOMAINS=lo,lo; exec "$@""#;
+        assert_eq!(transfers(two_nodes().args(["sh", "-c", script, "sh"])), 0);
+        let data = Route::Rdma.run(&Program::new("rma/data.c").flag("-DINTS=12"), 2);
+        data.set("ofi_atomics", "always").run();
+    }
+
     mod guest {
         use dunlin_tests::Guest;
 
@@ -190,6 +206,8 @@ mod full {
             for flavor in ["create", "allocate"] {
                 guest.job(flavor, on_verbs(Program::new("rma/epochs.c")).args(["stopped_target", flavor]));
             }
+            let counters = on_verbs(Program::new("rma/epochs.c")).args(["counters", "create"]);
+            guest.job("atomics", counters.set("ofi_atomics", "always"));
             guest.job(
                 "shmem",
                 on_verbs(Program::new("shmem/scenarios.c").wrapper("oshcc")).arg("stopped_target"),

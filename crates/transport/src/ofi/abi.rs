@@ -14,6 +14,7 @@ pub const API_VERSION: u32 = 1 << 16 | 17;
 pub const MSG: u64 = 1 << 1;
 pub const RMA: u64 = 1 << 2;
 pub const TAGGED: u64 = 1 << 3;
+pub const ATOMIC: u64 = 1 << 4;
 pub const READ: u64 = 1 << 8;
 pub const WRITE: u64 = 1 << 9;
 pub const RECV: u64 = 1 << 10;
@@ -50,6 +51,16 @@ pub const EAVAIL: c_int = 259;
 pub const ENOKEY: c_int = 266;
 pub const BUS_PCI: c_int = 1;
 pub const LINK_DOWN: c_int = 1;
+
+pub const UINT32: c_int = 5;
+pub const UINT64: c_int = 7;
+pub const SUM: c_int = 2;
+pub const BOR: c_int = 6;
+pub const BAND: c_int = 7;
+pub const BXOR: c_int = 9;
+pub const ATOMIC_READ: c_int = 10;
+pub const ATOMIC_WRITE: c_int = 11;
+pub const CSWAP: c_int = 12;
 
 type Opaque = *mut c_void;
 type Unused = usize;
@@ -318,6 +329,8 @@ pub struct Endpoint {
     pub rma: &'static RmaOps,
     /// Null unless tags were asked for.
     pub tagged: *const TaggedOps,
+    /// Null unless atomics were asked for.
+    pub atomic: *const AtomicOps,
 }
 
 #[repr(C)]
@@ -367,4 +380,51 @@ pub struct RmaOps {
     pub readmsg: unsafe extern "C" fn(*mut Endpoint, *const RmaMessage, u64) -> isize,
     write_and_writev: [Unused; 2],
     pub writemsg: unsafe extern "C" fn(*mut Endpoint, *const RmaMessage, u64) -> isize,
+}
+
+/// The operand, its count and its descriptor; each further buffer with its descriptor; then the peer, the address, the
+/// key, the datatype, the operator and the context.
+type FetchAtomic = unsafe extern "C" fn(
+    *mut Endpoint,
+    *mut u8,
+    usize,
+    Opaque,
+    *mut u8,
+    Opaque,
+    u64,
+    u64,
+    u64,
+    c_int,
+    c_int,
+    Opaque,
+) -> isize;
+type CompareAtomic = unsafe extern "C" fn(
+    *mut Endpoint,
+    *mut u8,
+    usize,
+    Opaque,
+    *mut u8,
+    Opaque,
+    *mut u8,
+    Opaque,
+    u64,
+    u64,
+    u64,
+    c_int,
+    c_int,
+    Opaque,
+) -> isize;
+/// Takes a datatype and an operator, and gives the largest count.
+type AtomicValid = unsafe extern "C" fn(*mut Endpoint, c_int, c_int, *mut usize) -> c_int;
+
+#[repr(C)]
+pub struct AtomicOps {
+    size: usize,
+    writes: [Unused; 4],
+    pub readwrite: FetchAtomic,
+    readwritev_and_msg: [Unused; 2],
+    pub compwrite: CompareAtomic,
+    compwritev_msg_and_writevalid: [Unused; 3],
+    pub readwritevalid: AtomicValid,
+    pub compwritevalid: AtomicValid,
 }

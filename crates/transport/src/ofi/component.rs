@@ -10,7 +10,7 @@ use super::monitor::Monitor;
 use super::rail::Rail;
 use super::survey::Survey;
 use super::{Ofi, Traits, with_sizes};
-use crate::{Component, Head, Peer, Region, Wakeup};
+use crate::{Component, Head, Key, Peer, Region, Wakeup};
 
 /// The longest gap between polls while an operation may be advancing, or a refused one waits, with nothing to show it.
 const BUSY_GAP: Duration = Duration::from_micros(500);
@@ -64,6 +64,7 @@ impl Component for Ofi {
                 Rdma::Auto => is_verbs || provider.name == "cxi",
                 choice => choice == Rdma::Always,
             },
+            has_atomics: self.survey.has_atomics && self.rails[0].nic.has_atomics(),
             needs_polling: self.rails.iter().filter(|rail| !self.sleep.add(rail)).count() > 0,
         };
         self.sleep.interrupt();
@@ -137,6 +138,13 @@ impl Component for Ofi {
 
     fn has_rdma(&self) -> bool {
         self.traits.has_rdma
+    }
+
+    fn has_atomics(&self, key: Option<&Key>) -> bool {
+        // Two NICs' atomics need not be atomic to each other.
+        self.traits.has_atomics
+            && self.rails.len() == 1
+            && key.is_none_or(|key| key.generation == self.generation)
     }
 
     fn registers_memory(&self) -> bool {

@@ -131,13 +131,13 @@ impl Library {
         unsafe { (self.freeinfo)(list) }
     }
 
-    /// Says what we need and every restriction that we can live with. A provider keeps those that it needs.
-    pub fn ask(&self, matches_tags: bool) -> Result<*mut Info, String> {
+    /// Says what we need beyond messages and RMA, and every restriction that we can live with. A provider keeps those that it needs.
+    pub fn ask(&self, capabilities: u64) -> Result<*mut Info, String> {
         let (version, mut list) = (self.version().min(abi::API_VERSION), null_mut());
         // SAFETY: `fi_dupinfo` of nothing gives zeroed hints with every attribute structure.
         let code = unsafe {
             let hints = (self.dupinfo)(null()).as_mut().ok_or("libfabric is out of memory")?;
-            hints.caps = abi::MSG | abi::RMA | if matches_tags { abi::TAGGED } else { 0 };
+            hints.caps = abi::MSG | abi::RMA | capabilities;
             ((*hints.tx_attr).msg_order, (*hints.rx_attr).msg_order) = (abi::ORDER_SAS, abi::ORDER_SAS);
             hints.mode = abi::CONTEXT | abi::CONTEXT2 | abi::ASYNC_IOV | abi::RX_CQ_DATA;
             (*hints.ep_attr).kind = abi::EP_RDM;

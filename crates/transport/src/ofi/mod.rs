@@ -51,6 +51,10 @@ const GET_CHUNKS: usize = 4;
 /// sockets, the two trips of a rendezvous cost as much as copying four times more.
 const FRAGMENT: usize = 64 << 10;
 const FRAGMENT_ON_SOCKETS: usize = 256 << 10;
+/// How many receives are posted, unless that is set. They are filled in turn, so a few stay in the cache where many
+/// would not, and a socket holds what comes meanwhile.
+const RECEIVES: usize = 64;
+const RECEIVES_ON_SOCKETS: usize = 8;
 /// Where zero-copy sends are possible, payloads up to this size are copied all the same, so that their sends end at once.
 const LONGEST_COPIED: usize = 16 << 10;
 
@@ -110,6 +114,7 @@ struct Traits {
     flushes_puts: bool,
     /// Gets and puts need nothing of the target's CPU.
     has_rdma: bool,
+    has_atomics: bool,
     /// Some rail has no wait object.
     needs_polling: bool,
 }
@@ -241,6 +246,9 @@ fn with_sizes(mut settings: Settings, is_on_sockets: bool) -> Settings {
     let usual = if is_on_sockets { FRAGMENT_ON_SOCKETS } else { FRAGMENT };
     for size in [&mut settings.eager_limit, &mut settings.max_fragment] {
         *size = if *size == 0 { usual } else { (*size).max(Link::MIN_FRAGMENT) };
+    }
+    if settings.receives == 0 {
+        settings.receives = if is_on_sockets { RECEIVES_ON_SOCKETS } else { RECEIVES };
     }
     settings
 }

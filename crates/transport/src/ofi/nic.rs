@@ -8,6 +8,10 @@ use super::abi::{self, Completion, Context, Failure, Fid, Info};
 use super::library::Library;
 use crate::{Access, Region};
 
+/// libfabric's operators, in the order of [`AtomicOp`](crate::AtomicOp).
+const OPERATORS: [c_int; 7] =
+    [abi::ATOMIC_READ, abi::ATOMIC_WRITE, abi::SUM, abi::BAND, abi::BOR, abi::BXOR, abi::CSWAP];
+
 /// A libfabric error code, positive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Code(pub c_int);
@@ -349,7 +353,19 @@ impl Nic {
         unsafe { ((*self.ep).ops.cancel)(self.ep, context.cast()) };
     }
 
-    /// Starts a get, or a put that is asked to complete only once its data is in the peer's memory.
+    /// Whether the endpoint has all of [`OPERATORS`] on both sizes of word. It must have been asked for atomics.
+    pub fn has_atomics(&self) -> bool {
+        // SAFETY: such an endpoint has the table, and each call writes one count.
+        let is_valid = |datatype, op| unsafe {
+            let ops = &*(*self.ep).atomic;
+            let valid = if op == abi::CSWAP { ops.compwritevalid } else { ops.readwritevalid };
+            valid(self.ep, datatype, op, &mut 0) == 0
+        };
+        OPERATORS.into_iter().all(|op| is_valid(abi::UINT32, op) && is_valid(abi::UINT64, op))
+    }
+
+    /// Starts an atomic, a get, or a put that is asked to complete only once its data is in the peer's memory. An
+    /// atomic's earlier value goes behind its two local words.
     ///
     /// # Safety
     /// As for [`Self::post`]; `rma` stays in place too.
@@ -379,6 +395,35 @@ impl Nic {
                     &raw const message,
                     abi::COMPLETION | abi::DELIVERY_COMPLETE,
                 ),
+                Access::Atomic(op) => {
+                    let Rma { local, descriptor, remote: abi::RmaIov { address, key, .. } } = *rma;
+                    let word = |index: usize| local.iov_base.cast::<u8>().add(index * local.iov_len / 2);
+                    let datatype =
+                        if local.iov_len == 2 * size_of::<u32>() { abi::UINT32 } else { abi::UINT64 };
+                    let (ep, ops, op, d) = (self.ep, &*(*self.ep).atomic, OPERATORS[op as usize], descriptor);
+                    let (operand, old, context) = (word(0), word(2), context.cast());
+                    match op {
+                        abi::CSWAP => (ops.compwrite)(
+                            ep,
+                            operand,
+                            1,
+                            d,
+                            word(1),
+                            d,
+                            old,
+                            d,
+                            peer,
+                            address,
+                            key,
+                            datatype,
+                            op,
+                            context,
+                        ),
+                        _ => (ops.readwrite)(
+                            ep, operand, 1, d, old, d, peer, address, key, datatype, op, context,
+                        ),
+                    }
+                }
             }
         })
     }

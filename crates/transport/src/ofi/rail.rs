@@ -21,6 +21,8 @@ const SIGNALS: usize = 64;
 const SIGNAL_SIZE: usize = 2560;
 /// Gets and puts up to this size are copied, where the user's buffer would otherwise have to be registered.
 pub(super) const BOUNCE_SIZE: usize = 4 << 10;
+/// An atomic's operand, comparand and result.
+const ATOMIC_SIZE: usize = 3 * size_of::<u64>();
 
 /// Starts every packet.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -99,7 +101,11 @@ fn pool_shapes(limits: &Limits, matches_tags: bool, settings: &Settings) -> [(Cl
             max.min(Header::LEN + settings.eager_fragment),
         ),
         (Class::Max, settings.max_fragments, max),
-        (Class::User, settings.user_fragments, if limits.registers_local() { BOUNCE_SIZE } else { 1 }),
+        (
+            Class::User,
+            settings.user_fragments,
+            if limits.registers_local() { BOUNCE_SIZE } else { ATOMIC_SIZE },
+        ),
         (Class::Tagged, tagged, max.min(Header::LEN + settings.matched_size)),
         (Class::Signal, SIGNALS, SIGNAL_SIZE),
     ]

@@ -1,4 +1,4 @@
-//! Gets and puts: registered, cut into pieces, and given to whichever rail has room.
+//! Gets, puts and atomics: registered, cut into pieces, and given to whichever rail has room.
 
 use super::abi::{self, RmaIov};
 use super::cache::Rights;
@@ -107,6 +107,7 @@ impl Ofi {
         }
         let rights = if access == Access::Get { Rights::ReadWrite } else { Rights::Read };
         let local = match self.rails[0].nic.limits.registers_local() {
+            _ if matches!(access, Access::Atomic(_)) => Local::Bounced,
             false => Local::Unregistered,
             true if memory.len <= BOUNCE_SIZE => Local::Bounced,
             // SAFETY: the caller's promise.
@@ -171,7 +172,7 @@ impl Ofi {
                 }
                 _ => ((*fragment).buffer, rail.pool(Class::User).descriptor),
             };
-            if active.local == Local::Bounced && access == Access::Put && !is_flush {
+            if active.local == Local::Bounced && access != Access::Get && !is_flush {
                 base.copy_from_nonoverlapping(local.base, len);
             }
             let address = key.words[ADDRESS].wrapping_add((offset + start) as u64);
@@ -205,9 +206,10 @@ impl Ofi {
     pub(super) unsafe fn handle_piece(&mut self, id: usize, buffer: *const u8, succeeded: bool) {
         let active = &mut self.transfers[id];
         let (Transfer { access, local, .. }, is_waiting) = (active.transfer, active.has_more());
-        if succeeded && active.local == Local::Bounced && access == Access::Get {
-            // SAFETY: the transfer fits the buffer, and its memory is valid until it is done.
-            unsafe { local.base.copy_from_nonoverlapping(buffer, local.len) };
+        if succeeded && active.local == Local::Bounced && access != Access::Put {
+            let (at, len) = if access == Access::Get { (0, local.len) } else { (local.len, local.len / 2) };
+            // SAFETY: the result lies in the buffer, and the transfer's memory is valid until it is done.
+            unsafe { local.base.copy_from_nonoverlapping(buffer.add(at), len) };
         }
         active.pieces -= 1;
         active.has_failed |= !succeeded;

@@ -1,6 +1,6 @@
 //! What libfabric offers on this host, and the choice of a provider and its rails.
 
-use dunlin_params::settings::ofi::Ofi as Settings;
+use dunlin_params::settings::ofi::{Ofi as Settings, Rdma};
 use if_addrs::IfAddr;
 use ipnet::IpNet;
 
@@ -35,6 +35,8 @@ pub struct Survey {
     pub(super) library: Library,
     list: *mut Info,
     pub(super) needs: Needs,
+    /// Whether the providers were asked for atomics.
+    pub(super) has_atomics: bool,
     /// How many bytes this process may pin.
     pin_limit: usize,
     /// Such as `1.17`.
@@ -90,9 +92,19 @@ impl Survey {
             has_slingshot: devices("cxi").next().is_some(),
         };
         let library = Library::load(&settings.library, tuning)?;
-        let (version, list) = (library.version(), library.ask(needs.matches_tags)?);
+        // Asking rules out some providers, and others would emulate atomics by messages.
+        let has_atomics = match settings.atomics {
+            Rdma::Auto => {
+                tuning.has_slingshot && wanted(settings).all(|name| name.eq_ignore_ascii_case("cxi"))
+            }
+            choice => choice == Rdma::Always,
+        };
+        let capabilities =
+            if needs.matches_tags { abi::TAGGED } else { 0 } | if has_atomics { abi::ATOMIC } else { 0 };
+        let (version, list) = (library.version(), library.ask(capabilities)?);
         let version = format!("{}.{}", version >> 16, version & 0xffff);
-        let mut survey = Self { library, list, needs, pin_limit, version, providers: Vec::new() };
+        let mut survey =
+            Self { library, list, needs, has_atomics, pin_limit, version, providers: Vec::new() };
         let network = |interface: if_addrs::Interface| match interface.addr {
             IfAddr::V4(v4) => IpNet::new(v4.ip.into(), v4.prefixlen).ok(),
             IfAddr::V6(v6) => IpNet::new(v6.ip.into(), v6.prefixlen).ok(),

@@ -56,6 +56,7 @@ impl LongCopy for Plan {
                 Remote::Process { pid, address, access } => match access {
                     Access::Get => process::read(pid, address + offset as u64, local, len).is_ok(),
                     Access::Put => process::write(pid, address + offset as u64, local, len).is_ok(),
+                    Access::Atomic(_) => false,
                 },
             }
         }

@@ -193,7 +193,7 @@ impl Transport for Tcp {
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         match access {
             Access::Put => Ok(Key::new(&[self.exposures.insert(peer, region)])),
-            Access::Get => Err(Refusal::Failed),
+            Access::Get | Access::Atomic(_) => Err(Refusal::Failed),
         }
     }
 

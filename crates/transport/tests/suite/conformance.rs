@@ -207,7 +207,7 @@ pub fn transfers_move_their_range_and_no_more<T: Transport>(make: impl Fn(u32) -
             let mut expected = (local.clone(), remote.clone());
             match access {
                 Access::Get => expected.0[1..=len].copy_from_slice(&remote[7..][..len]),
-                Access::Put => expected.1[7..][..len].copy_from_slice(&local[1..=len]),
+                _ => expected.1[7..][..len].copy_from_slice(&local[1..=len]),
             }
             if transfer(&mut job, access, &mut local[1..=len], &mut remote, 7) {
                 assert!((local, remote) == expected, "{access:?} of {len} bytes");

@@ -55,7 +55,8 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         AvOps fi_ops_av { insert }
         Cq fid_cq { ops }
         CqOps fi_ops_cq { read, readerr }
-        Endpoint fid_ep { ops, cm, msg, rma, tagged }
+        Endpoint fid_ep { ops, cm, msg, rma, tagged, atomic }
+        AtomicOps fi_ops_atomic { readwrite, compwrite, readwritevalid, compwritevalid }
         EndpointOps fi_ops_ep { cancel }
         TaggedOps fi_ops_tagged { recv, send, inject }
         CmOps fi_ops_cm { getname }
@@ -66,9 +67,9 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         MSG RMA TAGGED READ WRITE RECV SEND REMOTE_READ REMOTE_WRITE COMPLETION DELIVERY_COMPLETE CONTEXT2 RX_CQ_DATA
         ASYNC_IOV CONTEXT MR_LOCAL MR_VIRT_ADDR MR_ALLOCATED MR_PROV_KEY MR_ENDPOINT ORDER_SAS SOCKADDR_IN SOCKADDR_IN6
         EP_RDM THREAD_DOMAIN PROGRESS_MANUAL RM_ENABLED CQ_FORMAT_TAGGED WAIT_FD GETWAIT ENABLE ADDR_UNSPEC EAVAIL
-        ENOKEY BUS_PCI LINK_DOWN
+        ENOKEY BUS_PCI LINK_DOWN ATOMIC UINT32 UINT64 SUM BOR BAND BXOR ATOMIC_READ ATOMIC_WRITE CSWAP
     };
-    let mut source: String = ["fi_cm", "fi_errno", "fi_rma", "fi_tagged"]
+    let mut source: String = ["fi_atomic", "fi_cm", "fi_errno", "fi_rma", "fi_tagged"]
         .map(|name| format!("#include <rdma/{name}.h>\n"))
         .concat();
     for (expression, value) in offsets.into_iter().chain(values) {
@@ -86,7 +87,8 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         source += &format!("_Static_assert(sizeof(struct {name}) {relation} {size}, \"{name}\");\n");
     }
     xtask::packages::apt(&["libfabric-dev"]).unwrap();
-    let version_2 = xtask::packages::conda(&["libfabric=2.6"]).unwrap().join("include");
+    // conda-forge's libfabric comes without headers.
+    let version_2 = xtask::packages::unpacked_deb("trixie", "libfabric-dev").unwrap().join("usr/include");
     for (major, headers) in [(1, "/usr/include".into()), (2, version_2)] {
         let mut cc = Command::new("cc");
         let mut cc =
