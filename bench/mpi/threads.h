@@ -1,6 +1,6 @@
 /* Several threads of each rank communicate at once, each on its own communicator. The number is how many. */
 
-enum { MAX_THREADS = 16, THREAD_STEPS = 250 };
+enum { MAX_THREADS = 16, THREAD_STEPS = 250, THREAD_WINDOWS = 50 };
 static MPI_Comm thread_comms[MAX_THREADS];
 static int thread_count;
 
@@ -31,7 +31,7 @@ static void *thread_trips(void *comm) {
 static void *thread_windows(void *comm) {
     MPI_Request own[WINDOW];
     int64_t words[WINDOW];
-    for (int step = 0; step < THREAD_STEPS; step++) {
+    for (int step = 0; step < THREAD_WINDOWS; step++) {
         for (int i = 0; i < WINDOW; i++)
             if (leader) words[i] = step, MPI_Isend(&words[i], 1, MPI_INT64_T, peer, 1, *(MPI_Comm *)comm, &own[i]);
             else MPI_Irecv(&words[i], 1, MPI_INT64_T, peer, 1, *(MPI_Comm *)comm, &own[i]);
@@ -57,7 +57,7 @@ static void *thread_trips_or_listens(void *comm) {
 
 static long threads_listener(long threads) { return in_threads(thread_trips_or_listens), THREAD_STEPS * 2; }
 static long threads_pingpong(long threads) { return in_threads(thread_trips), threads * THREAD_STEPS * 2; }
-static long threads_stream(long threads) { return in_threads(thread_windows), threads * THREAD_STEPS * WINDOW; }
+static long threads_stream(long threads) { return in_threads(thread_windows), threads * THREAD_WINDOWS * WINDOW; }
 static long threads_allreduce(long threads) { return in_threads(thread_sums), threads * THREAD_STEPS; }
 
 #define THREAD_CASES \
