@@ -9,6 +9,8 @@ use dunlin_gen::Abi;
 
 fn main() {
     println!("cargo::rerun-if-changed=redirect");
+    // A debugger finds these even in an executable that has been stripped.
+    println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol=MPIR_*");
     let variable = |name| env::var(name).expect("Cargo sets it");
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args(["redirect/lib.rs", "--crate-name=dunlin_redirect", "--crate-type=cdylib", "--edition=2024"]);

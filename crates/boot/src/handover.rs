@@ -2,6 +2,7 @@
 //!
 //! They are Unix sockets with abstract names, so they leave no file behind. Each end checks that the other is its user.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -38,15 +39,37 @@ pub fn agent_name(job: u64, agent: u32) -> String {
     format!("job/{job:016x}.{agent}")
 }
 
+/// The name of the socket on which a rank of another launcher answers commands.
+pub fn rank_name(job: u64, rank: u32) -> String {
+    format!("rank/{job:016x}.{rank}")
+}
+
 /// The name of one socket for each job of this user that has an agent on this host.
 pub fn jobs() -> io::Result<Vec<String>> {
+    let mut sockets = listed("job/")?;
+    sockets.dedup_by(|a, b| a.split('.').next() == b.split('.').next());
+    Ok(sockets)
+}
+
+/// For each job of this user under another launcher, the names of the sockets on this host by rank.
+pub fn ranks() -> io::Result<Vec<BTreeMap<u32, String>>> {
+    let mut jobs = BTreeMap::<String, BTreeMap<_, _>>::new();
+    for name in listed("rank/")? {
+        if let Some((job, Ok(rank))) = name.split_once('.').map(|(job, rank)| (job, rank.parse())) {
+            jobs.entry(job.into()).or_default().insert(rank, name.clone());
+        }
+    }
+    Ok(jobs.into_values().collect())
+}
+
+/// This user's sockets whose names begin with `kind`, in order.
+fn listed(kind: &str) -> io::Result<Vec<String>> {
     let table = std::fs::read("/proc/net/unix")?;
     let table = String::from_utf8_lossy(&table);
     let prefix = format!(" @{}", full_name(""));
     let names = table.lines().filter_map(|line| Some(line.split_once(&prefix)?.1));
-    let mut sockets: Vec<String> = names.filter(|name| name.starts_with("job/")).map(String::from).collect();
+    let mut sockets: Vec<String> = names.filter(|name| name.starts_with(kind)).map(String::from).collect();
     sockets.sort();
-    sockets.dedup_by(|a, b| a.split('.').next() == b.split('.').next());
     Ok(sockets)
 }
 

@@ -121,6 +121,8 @@ pub enum Order {
     Dump,
     /// Give the stack of each thread, as a list of lines.
     Stacks,
+    /// Give the profile's record so far.
+    Profile,
     /// Drain the network and close every endpoint. Once all have answered, the launcher stops them.
     Suspend,
     /// Exchange addresses afresh and go on.
@@ -130,7 +132,7 @@ pub enum Order {
 impl Order {
     /// Whether the order only asks, and changes nothing.
     pub fn is_query(self) -> bool {
-        matches!(self, Self::Dump | Self::Stacks)
+        matches!(self, Self::Dump | Self::Stacks | Self::Profile)
     }
 }
 

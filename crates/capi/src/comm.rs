@@ -195,3 +195,12 @@ pub fn intercomm_merge(comm: &Comm, high: bool) -> Result<Arc<Comm>> {
 pub fn comm_free(comm: &Comm) -> Result<()> {
     comm.free()
 }
+
+/// Follows a `call` that has stored a new communicator's handle, or the null one, at `place`.
+pub unsafe fn note_origin<A: Abi>(place: *mut A::Handle, call: &'static str) {
+    // SAFETY: the call has just written there.
+    let handle = unsafe { crate::arg::peek(place) };
+    let comm =
+        handle.and_then(|handle| crate::arg::read::<A, crate::kind::Comm, Option<&Comm>>(handle, "").ok()?);
+    comm.inspect(|comm| comm.note_origin(call));
+}

@@ -90,13 +90,14 @@ pub use abi::Abi;
 pub use dunlin_gpu::may_be_loaded as may_have_gpu;
 pub use dunlin_mpi::{Error, Result};
 pub use dunlin_observer as observer;
+pub use dunlin_sys::valgrind::Allocator;
 pub use raise::{code, raise, raise_to, tool_code, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/values.rs"));
 
 /// Runs the part of an entry point that can fail.
 #[inline(always)]
-pub fn run(call: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn run<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     call()
 }
 
@@ -120,6 +121,9 @@ pub fn run_moving_data(call: impl FnOnce() -> Result<()>) -> Result<()> {
 #[macro_export]
 macro_rules! entry_points {
     ($abi:ty) => {
+        #[global_allocator]
+        static ALLOCATOR: $crate::Allocator = $crate::Allocator;
+
         #[allow(unused, non_upper_case_globals, clippy::all, clippy::undocumented_unsafe_blocks)]
         mod entries {
             use std::ffi::c_void;

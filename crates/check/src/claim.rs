@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::clock::Moment;
 use crate::memory::Memory;
 use crate::signature::Signature;
 use crate::{Origin, report};
@@ -25,11 +26,14 @@ pub(crate) struct Operand {
     pub stamp: Option<u32>,
     /// If it receives a message, the types that the message must have.
     pub expected: Option<Signature>,
+    /// If it receives from any source, the tag that it accepts.
+    pub wildcard_tag: Option<i32>,
 }
 
 /// An operand's hold on its memory, until this is dropped.
 pub(crate) struct Claim {
     pub operand: Arc<Operand>,
+    pub made: Moment,
     key: Option<(usize, u64)>,
     /// A hash of memory that must not change.
     contents: Option<u64>,
@@ -60,8 +64,9 @@ impl fmt::Display for Operand {
 impl Claim {
     /// Reports what is wrong with the operand's memory. `outlives_call` says that the program runs while it is held.
     pub fn new(operand: &Arc<Operand>, outlives_call: bool) -> Self {
-        let Some(span) = operand.memory.span() else {
-            return Self { operand: operand.clone(), key: None, contents: None };
+        operand.memory.probe(operand.is_written);
+        let Some(span) = operand.memory.span().filter(|_| dunlin_runtime::is_checked()) else {
+            return Self { operand: operand.clone(), made: Moment::now(), key: None, contents: None };
         };
         // SAFETY: the operation that reads the memory is about to start.
         let contents =
@@ -80,7 +85,15 @@ impl Claim {
                 &[rival.to_string(), operand.to_string()],
             );
         }
-        Self { operand: operand.clone(), key: Some(key), contents }
+        Self { operand: operand.clone(), made: Moment::now(), key: Some(key), contents }
+    }
+
+    /// Says that the operation has written all its results, so that the memory must stay as it is.
+    pub fn watch(&mut self) {
+        if self.operand.is_written {
+            // SAFETY: the memory is lent until the operation is completed.
+            self.contents = unsafe { self.operand.memory.hash() };
+        }
     }
 
     /// Reports a change since the claim was made. `completer` names the call that has ended the operation.
@@ -88,7 +101,8 @@ impl Claim {
         // SAFETY: the memory is lent until the completing call returns.
         if self.contents.is_some() && self.contents != unsafe { self.operand.memory.hash() } {
             let sides = [self.operand.to_string(), format!("completed by {}", completer())];
-            report("a send buffer was changed before its request was completed", &sides);
+            let buffer = if self.operand.is_written { "receive" } else { "send" };
+            report(&format!("a {buffer} buffer was changed before its operation was completed"), &sides);
         }
     }
 

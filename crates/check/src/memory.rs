@@ -13,11 +13,22 @@ use rustix::mm::{MsyncFlags, msync};
 pub(crate) struct Memory(Vec<Range<usize>>);
 
 impl Memory {
-    pub fn of(buffer: &Buffer) -> Self {
+    pub fn bytes(start: *const u8, len: usize) -> Self {
+        Self(
+            (len > 0)
+                .then(|| start.expose_provenance()..start.addr().saturating_add(len))
+                .into_iter()
+                .collect(),
+        )
+    }
+
+    pub fn of(buffers: &[Buffer]) -> Self {
         let mut runs = Vec::new();
-        buffer.for_each_run(0, buffer.len(), |start, len| {
-            runs.push(start.expose_provenance()..start.addr().saturating_add(len));
-        });
+        for buffer in buffers {
+            buffer.for_each_run(0, buffer.len(), |start, len| {
+                runs.push(start.expose_provenance()..start.addr().saturating_add(len));
+            });
+        }
         runs.sort_unstable_by_key(|run| run.start);
         runs.dedup_by(|next, run| {
             let touches = next.start <= run.end;
@@ -27,6 +38,10 @@ impl Memory {
             touches
         });
         Self(runs)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(Range::len).sum()
     }
 
     /// From the first byte to the last, unless there is none.
@@ -46,6 +61,11 @@ impl Memory {
             }
         }
         false
+    }
+
+    /// Has AddressSanitizer check an access to all of it.
+    pub fn probe(&self, is_written: bool) {
+        self.0.iter().for_each(|run| dunlin_sys::sanitizer::probe(run, is_written));
     }
 
     pub fn is_mapped(&self) -> bool {

@@ -32,14 +32,16 @@ struct Issued {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sender {
-    origin: String,
+pub(crate) struct Sender {
+    pub origin: String,
     signature: Signature,
 }
 
 /// The stamp for a message to `peer`, or 0 if it cannot be checked.
 pub(crate) fn stamp(origin: &Origin, signature: Option<Signature>, peer: Peer) -> u32 {
-    let Some(signature) = signature.filter(|_| peer.0 < job().size) else { return 0 };
+    let Some(signature) = signature.filter(|_| peer.0 < job().size && dunlin_runtime::is_checked()) else {
+        return 0;
+    };
     let (key, mut all) = ((origin.clone(), signature), ISSUED.lock());
     let count = all.len();
     if count == MOST_STAMPS && !all.contains_key(&key) {
@@ -59,21 +61,37 @@ pub(crate) fn stamp(origin: &Origin, signature: Option<Signature>, peer: Peer) -
 /// Reports if `message` does not have the types that `operand` expects.
 pub(crate) fn check(message: &Message, operand: &Operand) {
     let Message { peer, signature: stamp, bytes, .. } = *message;
-    let Some(expected) = operand.expected.as_ref().filter(|_| stamp != 0) else { return };
-    let mut learnt = LEARNT.lock();
+    let Some(expected) = operand.expected.as_ref() else { return };
+    if let Some(sender) = sender(Peer(peer), stamp, operand.origin.name) {
+        sender.compare(expected, bytes, &operand.origin);
+    }
+}
+
+/// What a stamp of `peer` stands for, unless it is 0 or a rank has died. `call` names the wait in reports.
+pub(crate) fn sender(peer: Peer, stamp: u32, call: &'static str) -> Option<Arc<Sender>> {
     let learn = || {
-        let why = || Blocked::new(operand.origin.name, "for its message's types");
-        let text = mail::receive(Peer(peer), tag(stamp), why)?;
+        let text = mail::receive(peer, tag(stamp), || Blocked::new(call, "for its message's types"))?;
         Some(Arc::new(serde_json::from_slice::<Sender>(&text).expect("a rank of this job made it")))
     };
-    let Some(sender) = learnt.get(&(peer, stamp)).cloned().or_else(learn) else { return };
-    learnt.insert((peer, stamp), sender.clone());
-    drop(learnt);
-    if let Some((mistake, [sent, received])) = sender.signature.difference(expected, bytes) {
+    if stamp == 0 {
+        return None;
+    }
+    let mut learnt = LEARNT.lock();
+    let sender = learnt.get(&(peer.0, stamp)).cloned().or_else(learn)?;
+    Some(learnt.entry((peer.0, stamp)).or_insert(sender).clone())
+}
+
+impl Sender {
+    /// Reports a difference in the first `bytes`, and tells whether there was none.
+    pub fn compare(&self, expected: &Signature, bytes: usize, receiver: &Origin) -> bool {
+        let Some((mistake, [sent, received])) = self.signature.difference(expected, bytes) else {
+            return true;
+        };
         report(
             &mistake,
-            &[format!("{} sends {sent}", sender.origin), format!("{} receives {received}", operand.origin)],
+            &[format!("{} sends {sent}", self.origin), format!("{receiver} receives {received}")],
         );
+        false
     }
 }
 

@@ -6,23 +6,49 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::claim::{Claim, Operand};
+use crate::notice::Awaited;
 use crate::{Origin, report};
 
-/// Oldest first. Requests that ended within their call share a handle, and another thread may be given the handle of a
-/// request before the call that completed it has returned.
+/// Requests that ended within their call share a handle.
 static REQUESTS: Mutex<BTreeMap<i64, VecDeque<Request>>> = Mutex::new(BTreeMap::new());
 
-struct Request {
+/// The address of a session, or `None` for the world model.
+pub(crate) type SessionId = Option<usize>;
+
+pub(crate) struct Request {
     origin: Origin,
     /// Those that each start claims, if the request is persistent.
-    operands: Option<Vec<Arc<Operand>>>,
+    pub operands: Option<Vec<Arc<Operand>>>,
+    /// Those of a partitioned send, each claimed when it is marked ready.
+    pub partitions: Vec<Arc<Operand>>,
     /// Present while it is active.
-    claims: Option<Vec<Claim>>,
+    pub claims: Option<Vec<Claim>>,
+    /// Compared at its first completion.
+    pub awaited: Option<Awaited>,
+    pub session: Option<SessionId>,
 }
 
-pub(crate) fn insert(handle: i64, origin: Origin, operands: Option<Vec<Arc<Operand>>>, claims: Vec<Claim>) {
-    let claims = operands.is_none().then_some(claims);
-    REQUESTS.lock().entry(handle).or_default().push_back(Request { origin, operands, claims });
+impl Request {
+    pub fn new(origin: Origin) -> Self {
+        Self { origin, operands: None, partitions: Vec::new(), claims: None, awaited: None, session: None }
+    }
+}
+
+pub(crate) fn insert(handle: i64, request: Request) {
+    REQUESTS.lock().entry(handle).or_default().push_back(request);
+}
+
+pub(crate) fn session(handle: i64) -> Option<SessionId> {
+    REQUESTS.lock().get(&handle)?.back()?.session
+}
+
+pub(crate) fn mark_ready(handle: i64, partitions: impl Iterator<Item = usize>) {
+    let mut requests = REQUESTS.lock();
+    if let Some(Request { partitions: all, claims: Some(claims), .. }) =
+        requests.get_mut(&handle).and_then(VecDeque::back_mut)
+    {
+        claims.extend(partitions.map_while(|index| all.get(index)).map(|part| Claim::new(part, true)));
+    }
 }
 
 /// Activates a persistent request, and gives the stamp of its send.
@@ -40,29 +66,15 @@ pub(crate) fn release_buffers(handle: i64) {
     claims.into_iter().flatten().for_each(Claim::release);
 }
 
-/// Makes a request inactive, or forgets it if its handle `is_gone`. Gives the claims that it held.
-pub(crate) fn complete(handle: i64, is_gone: bool) -> Vec<Claim> {
+/// Takes a request out for a call that may complete it, since another thread may get its handle before that call returns.
+pub(crate) fn take(handle: i64) -> Option<Request> {
     let mut requests = REQUESTS.lock();
-    let Some(all) = requests.get_mut(&handle) else { return Vec::new() };
-    let claims = if is_gone {
-        all.pop_front().map(|request| request.claims)
-    } else {
-        all.back_mut().map(|request| request.claims.take())
-    };
+    let all = requests.get_mut(&handle)?;
+    let request = all.pop_front();
     if all.is_empty() {
         requests.remove(&handle);
     }
-    claims.flatten().unwrap_or_default()
-}
-
-/// Whether any active request is more than a send or a receive.
-pub(crate) fn may_hold_collective() -> bool {
-    let is_message = |name: &str| ["send", "Send", "recv", "Recv"].iter().any(|word| name.contains(word));
-    REQUESTS
-        .lock()
-        .values()
-        .flatten()
-        .any(|request| request.claims.is_some() && !is_message(request.origin.name))
+    request
 }
 
 pub(crate) fn report_leftovers() {

@@ -1,24 +1,27 @@
 //! Type signatures, and whether two match (MPI 5.0, section 3.3.1).
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use dunlin_mpi::datatype::{Datatype, Predefined};
 use dunlin_mpi::{Result, ensure};
 use serde::{Deserialize, Serialize};
-
-use crate::Data;
 
 /// A datatype whose basic type changes more often than this within one item is not checked.
 const MOST_STRETCHES: usize = 1024;
 
 /// The stretches of one item, which repeat for ever: the id of each basic type, and its bytes. A sole stretch is endless.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Signature(Vec<(u8, usize)>);
+pub struct Signature(Vec<(u8, usize)>);
 
 impl Signature {
     pub fn of(datatype: &Datatype) -> Option<Self> {
+        Self::from_stretches(|push| datatype.for_each_stretch(1, push))
+    }
+
+    /// `walk` calls its argument with each stretch of one item: a basic type, and how many of it.
+    pub fn from_stretches(
+        walk: impl FnOnce(&mut dyn FnMut(Predefined, usize) -> Result<()>) -> Result<()>,
+    ) -> Option<Self> {
         let mut signature = Self(Vec::new());
-        datatype.for_each_stretch(1, &mut |basic, count| signature.push(basic, count)).ok()?;
+        walk(&mut |basic, count| signature.push(basic, count)).ok()?;
         match &mut signature.0[..] {
             [] => return None,
             [(_, bytes)] => *bytes = usize::MAX,
@@ -27,13 +30,8 @@ impl Signature {
         Some(signature)
     }
 
-    /// No data has no signature, whatever its datatype.
-    pub fn of_data(data: &Data<'_>) -> Option<Self> {
-        Self::of(data.datatype).filter(|_| !data.buffer.is_empty())
-    }
-
     /// The first difference within so many `bytes`, as words for a report and the name of each side's type.
-    pub fn difference(&self, other: &Self, bytes: usize) -> Option<(String, [&'static str; 2])> {
+    pub(crate) fn difference(&self, other: &Self, bytes: usize) -> Option<(String, [&'static str; 2])> {
         // Two periodic sequences that agree for the sum of their periods agree for ever.
         let end = bytes.min(self.period() + other.period());
         let mut streams = [self, other].map(|signature| signature.0.iter().copied().cycle());
@@ -54,21 +52,6 @@ impl Signature {
             offset = offset.saturating_add(step);
         }
         None
-    }
-
-    /// A hash of the basic types in the order of their first use, unless one of them matches any. Signatures that match
-    /// have the same, however each is cut into items.
-    pub fn hash_of_types(&self) -> Option<u64> {
-        let mut classes = Vec::new();
-        for (id, _) in &self.0 {
-            let class = class(named(*id)?)?;
-            if !classes.contains(&class) {
-                classes.push(class);
-            }
-        }
-        let mut hasher = DefaultHasher::new();
-        classes.hash(&mut hasher);
-        Some(hasher.finish() | 1)
     }
 
     fn period(&self) -> usize {

@@ -1,5 +1,6 @@
 //! `dunlin ps`, `dump`, `suspend` and `resume`: talking to the user's running jobs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -7,6 +8,7 @@ use dunlin_boot::protocol::{Answer, Question, Reply, Summary};
 use dunlin_boot::{Order, handover};
 use dunlin_launcher::{Answers, Stacks};
 use dunlin_report::Rank;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::info::table;
@@ -15,12 +17,16 @@ use crate::info::table;
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than the launcher waits for its ranks.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a rank of another launcher has to answer.
+const RANK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How much of a job's id is shown.
 const SHORT_ID: usize = 8;
 
 struct Found {
     socket_name: String,
     summary: Summary,
+    /// Under another launcher, the socket of each rank on this host. `socket_name` is then the first.
+    ranks: BTreeMap<u32, String>,
 }
 
 pub fn list(as_json: bool) -> Result<String> {
@@ -48,8 +54,8 @@ pub fn list(as_json: bool) -> Result<String> {
 
 pub fn dump(name: Option<&str>, as_json: bool, with_stacks: bool) -> Result<String> {
     let job = find(name)?;
-    let states = Answers::<Rank>::parse(ask(&job, Order::Dump)?)?;
-    let stacks = with_stacks.then(|| Answers::<Stacks>::parse(ask(&job, Order::Stacks)?)).transpose()?;
+    let states = query::<Rank>(&job, Order::Dump)?;
+    let stacks = with_stacks.then(|| query::<Stacks>(&job, Order::Stacks)).transpose()?;
     if as_json {
         let ranks: Vec<_> = states.given.values().collect();
         let mut all = json!({ "job": job.summary, "ranks": ranks, "absent": states.absent });
@@ -63,6 +69,29 @@ pub fn dump(name: Option<&str>, as_json: bool, with_stacks: bool) -> Result<Stri
 
 pub fn order(name: Option<&str>, order: Order) -> Result<String> {
     ask(&find(name)?, order).map(|_| String::new())
+}
+
+fn query<T: DeserializeOwned>(job: &Found, order: Order) -> Result<Answers<T>> {
+    if job.ranks.is_empty() {
+        return Answers::parse(ask(job, order)?);
+    }
+    let hear = |socket_name: &String| match handover::ask(socket_name, Question::Order(order), RANK_TIMEOUT) {
+        Ok(Reply::Answers(mut answers)) => answers.pop().unwrap_or(Answer::Silent),
+        _ => Answer::Silent,
+    };
+    let mut answers = Answers::parse(std::thread::scope(|threads| {
+        let ranks = 0..job.summary.ranks;
+        let asked: Vec<_> =
+            ranks.map(|rank| job.ranks.get(&rank).map(|name| threads.spawn(|| hear(name)))).collect();
+        asked
+            .into_iter()
+            .map(|thread| thread.and_then(|it| it.join().ok()).unwrap_or(Answer::Finished))
+            .collect()
+    }))?;
+    if let Some(ranks) = answers.absent.remove("finished") {
+        answers.absent.insert("not on this host", ranks);
+    }
+    Ok(answers)
 }
 
 fn ask(job: &Found, order: Order) -> Result<Vec<Answer>> {
@@ -96,13 +125,13 @@ fn find(name: Option<&str>) -> Result<Found> {
 
 /// Oldest first.
 fn find_all() -> Result<Vec<Found>> {
-    let describe = |socket_name: String| match handover::ask(
+    let describe = |(socket_name, ranks): (String, _)| match handover::ask(
         &socket_name,
         Question::Describe,
         DESCRIBE_TIMEOUT,
     ) {
         // A job of no ranks only serves a process that has no launcher.
-        Ok(Reply::Summary(summary)) => (summary.ranks > 0).then_some(Found { socket_name, summary }),
+        Ok(Reply::Summary(summary)) => (summary.ranks > 0).then_some(Found { socket_name, summary, ranks }),
         Err(error)
             if matches!(error.kind(), std::io::ErrorKind::WouldBlock | std::io::ErrorKind::InvalidData) =>
         {
@@ -114,8 +143,11 @@ fn find_all() -> Result<Vec<Found>> {
         // It has ended since it was listed.
         _ => None,
     };
-    let mut jobs: Vec<_> =
-        handover::jobs().context("cannot list sockets")?.into_iter().filter_map(describe).collect();
+    let ours =
+        handover::jobs().context("cannot list sockets")?.into_iter().map(|name| (name, BTreeMap::new()));
+    let others =
+        handover::ranks()?.into_iter().filter_map(|ranks| Some((ranks.values().next()?.clone(), ranks)));
+    let mut jobs: Vec<_> = ours.chain(others).filter_map(describe).collect();
     jobs.sort_by_key(|job| std::cmp::Reverse(job.summary.seconds));
     Ok(jobs)
 }

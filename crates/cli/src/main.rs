@@ -6,6 +6,7 @@ mod env;
 mod generate;
 mod info;
 mod jobs;
+mod mpir;
 mod selftest;
 mod wrapper;
 
@@ -70,7 +71,10 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
 
 fn launch(name: &str, arguments: &[OsString]) -> Result<u8> {
     match Invocation::parse(arguments.iter().cloned())? {
-        Invocation::Job(options) => dunlin_launcher::run(*options),
+        Invocation::Job(mut options) => {
+            options.debugger = Some(mpir::debugger());
+            dunlin_launcher::run(*options)
+        }
         Invocation::Help => print(&commands::launcher(name).render_help().to_string()),
         // Tools choose the flags that they pass by the names that they find here.
         Invocation::Version => print(&format!(

@@ -38,7 +38,7 @@ impl Blocks {
     }
 
     #[inline]
-    pub(crate) fn len_of(&self, rank: usize) -> usize {
+    pub fn len_of(&self, rank: usize) -> usize {
         match self {
             Self::Even { each, .. } => *each,
             Self::Uneven(blocks) => blocks[rank].len(),

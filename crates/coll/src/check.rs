@@ -21,8 +21,6 @@ struct Summary {
     len: u64,
     counts: u64,
     operator: u64,
-    /// A hash of the basic types, or 0 if they match any.
-    types: u64,
 }
 
 /// Fails on every rank if any two disagree, before the call has moved anything.
@@ -36,9 +34,7 @@ pub(crate) async fn compare(mut group: Subgroup<'_>, call: &Call) -> Result {
     // The exchange must not itself fail over what it is to report.
     group.signature = Signature::new(Kind::Allgather, size_of::<Summary>());
     let all = message::share(group, ours).await?;
-    let Some(rank) = all.iter().position(|theirs| Summary { types: ours.types, ..*theirs } != ours) else {
-        return compare_types(&all);
-    };
+    let Some(rank) = all.iter().position(|theirs| *theirs != ours) else { return Ok(()) };
     let (theirs, ranks) = (all[rank], [group.rank, rank]);
     Err(if (ours.signature, ours.len) != (theirs.signature, theirs.len) {
         ours.claim(group.rank).against(theirs.claim(rank))
@@ -47,13 +43,6 @@ pub(crate) async fn compare(mut group: Subgroup<'_>, call: &Call) -> Result {
     } else {
         Error::new(ranks, Difference::Operator)
     })
-}
-
-fn compare_types(all: &[Summary]) -> Result {
-    let mut typed = all.iter().enumerate().filter(|(_, summary)| summary.types != 0);
-    let Some((first, Summary { types, .. })) = typed.next() else { return Ok(()) };
-    let other = typed.find(|(_, summary)| summary.types != *types);
-    other.map_or(Ok(()), |(other, _)| Err(Error::new([first, other], Difference::Types)))
 }
 
 impl Summary {
@@ -78,7 +67,6 @@ impl Summary {
             len: call.len() as u64,
             counts: counts.finish(),
             operator,
-            types: dunlin_observer::exchange::collective_types(group.roster.context.0),
         }
     }
 

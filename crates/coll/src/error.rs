@@ -30,8 +30,6 @@ pub enum Difference {
     Counts,
     /// The operator, or the type that it works on.
     Operator,
-    /// The basic types of the data, which only the checker knows.
-    Types,
 }
 
 impl Error {
@@ -75,9 +73,6 @@ impl fmt::Display for Error {
                 "ranks disagree on the length: rank {this} has {ours} bytes where rank {other} has {theirs}"
             ),
             Difference::Counts => write!(f, "rank {this} and rank {other} pass different arrays of counts"),
-            Difference::Types => {
-                write!(f, "rank {this} and rank {other} pass datatypes of different basic types")
-            }
             Difference::Operator => {
                 write!(f, "rank {this} and rank {other} pass different operators or datatypes")
             }

@@ -8,8 +8,9 @@ use dunlin_mpi::{Request, ensure};
 use dunlin_observer::{Site, site};
 
 use crate::address::raw;
+use crate::check::Check;
 use crate::data::sealed::{Memory, MemoryMut};
-use crate::data::{zeroed, zeroed_vec};
+use crate::data::{Shape, item, zeroed, zeroed_vec};
 use crate::op::Op;
 use crate::{Comm, Data, Ragged, Result, Sink};
 
@@ -31,7 +32,7 @@ impl Comm {
     /// Waits until every rank has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.perform(site!("MPI_Barrier"), &Call::Barrier)
+        self.perform(site!("MPI_Barrier"), item::<u8>(), &Call::Barrier)
     }
 
     /// Overwrites `data` with that of `root`, which has the same length.
@@ -39,7 +40,7 @@ impl Comm {
     pub fn broadcast(&self, data: &mut (impl Sink + ?Sized), root: usize) -> Result<()> {
         // SAFETY: see the module.
         let buffer = unsafe { data.sink() };
-        self.perform(site!("MPI_Bcast"), &Call::Bcast { buffer, root: self.root(root)? })
+        self.perform(site!("MPI_Bcast"), data.item(), &Call::Bcast { buffer, root: self.root(root)? })
     }
 
     /// The `items` of `root`, however many.
@@ -56,7 +57,8 @@ impl Comm {
         // SAFETY: see the module.
         let (send, all_sink) = unsafe { (Some(value.source()), all.as_mut().map(|all| all.sink())) };
         let recv = all_sink.map_or(Blocks::NO_EVEN, |all| self.even(all));
-        self.perform(site!("MPI_Gather"), &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
+        self.perform(site!("MPI_Gather"), item::<T>(), &Call::Gather { send, recv, root: self.root(root)? })
+            .map(|()| all)
     }
 
     /// Every rank's slice, on `root`.
@@ -65,7 +67,8 @@ impl Comm {
         // SAFETY: see the module.
         let (send, recv) =
             unsafe { (Some(items.source()), all.as_mut().map_or(Blocks::NO_UNEVEN, |all| all.blocks())) };
-        self.perform(site!("MPI_Gatherv"), &Call::Gather { send, recv, root: self.root(root)? }).map(|()| all)
+        self.perform(site!("MPI_Gatherv"), item::<T>(), &Call::Gather { send, recv, root: self.root(root)? })
+            .map(|()| all)
     }
 
     /// Every rank's value.
@@ -79,7 +82,7 @@ impl Comm {
         let mut all = Ragged::zeroed(self.all_gather(items.len())?)?;
         // SAFETY: see the module.
         let call = unsafe { Call::Allgather { send: Some(items.source()), recv: all.blocks() } };
-        self.perform(site!("MPI_Allgatherv"), &call).map(|()| all)
+        self.perform(site!("MPI_Allgatherv"), item::<T>(), &call).map(|()| all)
     }
 
     /// Fills `all` with every rank's `items`, which are as many on each.
@@ -94,7 +97,7 @@ impl Comm {
         );
         // SAFETY: see the module.
         let call = unsafe { Call::Allgather { send: Some(items.source()), recv: self.even(all.sink()) } };
-        self.perform(site!("MPI_Allgather"), &call)
+        self.perform(site!("MPI_Allgather"), item::<T>(), &call)
     }
 
     /// This rank's item of the root's `values`, which hold one for each rank.
@@ -109,7 +112,7 @@ impl Comm {
         };
         // SAFETY: see the module.
         let recv = Some(unsafe { value.sink() });
-        self.perform(site!("MPI_Scatter"), &Call::Scatter { send, recv, root: self.root(root)? })
+        self.perform(site!("MPI_Scatter"), item::<T>(), &Call::Scatter { send, recv, root: self.root(root)? })
             .map(|()| value)
     }
 
@@ -120,8 +123,12 @@ impl Comm {
         let mut items = zeroed_vec(self.scatter(&counts, root)?)?;
         // SAFETY: see the module.
         let recv = Some(unsafe { items.sink() });
-        self.perform(site!("MPI_Scatterv"), &Call::Scatter { send, recv, root: self.root(root)? })
-            .map(|()| items)
+        self.perform(
+            site!("MPI_Scatterv"),
+            item::<T>(),
+            &Call::Scatter { send, recv, root: self.root(root)? },
+        )
+        .map(|()| items)
     }
 
     /// Divides `items` equally among the ranks, and returns the parts that they had for this one.
@@ -143,7 +150,7 @@ impl Comm {
         );
         // SAFETY: see the module.
         let (send, recv) = unsafe { (Some(self.even(items.source())), self.even(room.sink())) };
-        self.perform(site!("MPI_Alltoall"), &Call::Alltoall { send, recv })
+        self.perform(site!("MPI_Alltoall"), item::<T>(), &Call::Alltoall { send, recv })
     }
 
     /// Sends each rank its slice, and returns those that the ranks had for this one.
@@ -154,7 +161,8 @@ impl Comm {
         let mut all = Ragged::zeroed(self.all_to_all(&counts)?)?;
         // SAFETY: see the module.
         let recv = unsafe { all.blocks() };
-        self.perform(site!("MPI_Alltoallv"), &Call::Alltoall { send: Some(send), recv }).map(|()| all)
+        self.perform(site!("MPI_Alltoallv"), item::<T>(), &Call::Alltoall { send: Some(send), recv })
+            .map(|()| all)
     }
 }
 
@@ -188,14 +196,14 @@ impl Comm {
         // SAFETY: see the module.
         let call =
             unsafe { Call::Allreduce { send: items.source(), recv: result.sink(), op: op.reduction() } };
-        self.perform(site!("MPI_Allreduce"), &call).map(|()| result)
+        self.perform(site!("MPI_Allreduce"), item::<T>(), &call).map(|()| result)
     }
 
     /// Overwrites `items` with the ranks' slices combined.
     #[inline]
     pub fn all_reduce_in_place<T: Data>(&self, items: &mut [T], op: impl Op<T>) -> Result<()> {
         // SAFETY: see the module.
-        self.perform(site!("MPI_Allreduce"), &in_place(unsafe { items.sink() }, op.reduction()))
+        self.perform(site!("MPI_Allreduce"), item::<T>(), &in_place(unsafe { items.sink() }, op.reduction()))
     }
 
     /// This rank's equal share of the ranks' slices combined.
@@ -204,7 +212,7 @@ impl Comm {
         // SAFETY: see the module.
         let (send, recv) = unsafe { (items.source(), share.sink()) };
         let call = Call::ReduceScatter { shares: Shares::Even(recv.len()), send, recv, op: op.reduction() };
-        self.perform(site!("MPI_Reduce_scatter_block"), &call).map(|()| share)
+        self.perform(site!("MPI_Reduce_scatter_block"), item::<T>(), &call).map(|()| share)
     }
 
     /// The values of the ranks up to this one combined.
@@ -220,26 +228,46 @@ impl Comm {
 
 impl Comm {
     pub(crate) fn start_barrier(&self) -> Result<Request> {
-        self.start(site!("MPI_Ibarrier"), Call::Barrier)
+        self.start(site!("MPI_Ibarrier"), item::<u8>(), Call::Barrier)
     }
 
-    pub(crate) fn start_broadcast(&self, buffer: Buffer, root: usize) -> Result<Request> {
-        self.start(site!("MPI_Ibcast"), Call::Bcast { buffer, root: self.root(root)? })
+    pub(crate) fn start_broadcast(
+        &self,
+        buffer: Buffer,
+        item: &'static Shape,
+        root: usize,
+    ) -> Result<Request> {
+        self.start(site!("MPI_Ibcast"), item, Call::Bcast { buffer, root: self.root(root)? })
     }
 
-    pub(crate) fn start_all_reduce(&self, items: Buffer, op: Reduction) -> Result<Request> {
-        self.start(site!("MPI_Iallreduce"), in_place(items, op))
+    pub(crate) fn start_all_reduce(
+        &self,
+        items: Buffer,
+        item: &'static Shape,
+        op: Reduction,
+    ) -> Result<Request> {
+        self.start(site!("MPI_Iallreduce"), item, in_place(items, op))
     }
 
     #[inline(always)]
-    pub(crate) fn perform(&self, site: &'static Site, call: &Call) -> Result<()> {
+    pub(crate) fn perform(&self, site: &'static Site, item: &'static Shape, call: &Call) -> Result<()> {
         let _span = site.span();
-        self.in_turn(|comm| comm.collective(site.name(), call))
+        self.in_turn(|comm| {
+            let check = Check::collective(site.name(), comm, item, call);
+            let result = comm.collective(site.name(), call);
+            check.ended(result.is_ok());
+            result
+        })
     }
 
-    fn start(&self, site: &'static Site, call: Call) -> Result<Request> {
+    fn start(&self, site: &'static Site, item: &'static Shape, call: Call) -> Result<Request> {
         let _span = site.span();
-        self.in_turn(|comm| Ok(comm.start_collective(site.name(), call)))
+        self.in_turn(|comm| {
+            let check = Check::collective(site.name(), comm, item, &call);
+            let request = comm.start_collective(site.name(), call);
+            check.started(&request);
+            Ok(request)
+        })
     }
 
     /// `room` is as long as `items` on the root.
@@ -249,6 +277,7 @@ impl Comm {
         let (send, recv) = unsafe { (items.source(), room.sink()) };
         self.perform(
             site!("MPI_Reduce"),
+            item::<T>(),
             &Call::Reduce { send, recv, op: op.reduction(), root: self.root(root)? },
         )
     }
@@ -259,7 +288,7 @@ impl Comm {
         let call = unsafe {
             Call::Scan { send: value.source(), recv: result.sink(), op: op.reduction(), inclusive }
         };
-        self.perform(site, &call).map(|()| result)
+        self.perform(site, item::<T>(), &call).map(|()| result)
     }
 
     #[inline]

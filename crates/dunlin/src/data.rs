@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use dunlin_datatype::{Buffer, Builder, Layout};
+use dunlin_mpi::datatype::Predefined;
 
 /// How many layouts a thread keeps. A halo exchange uses a few again and again.
 const RECENT_LAYOUTS: usize = 16;
@@ -71,13 +72,17 @@ impl<M: sealed::MemoryMut + ?Sized> Sink for M {}
 pub(crate) mod sealed {
     use dunlin_datatype::Buffer;
 
-    pub trait Memory {
+    pub trait Items {
+        fn item(&self) -> &'static super::Shape;
+    }
+
+    pub trait Memory: Items {
         /// # Safety
         /// The buffer is only read, and only while `self` stays borrowed.
         unsafe fn source(&self) -> Buffer;
     }
 
-    pub trait MemoryMut {
+    pub trait MemoryMut: Items {
         /// # Safety
         /// The buffer is used only while `self` stays borrowed.
         unsafe fn sink(&mut self) -> Buffer;
@@ -86,6 +91,13 @@ pub(crate) mod sealed {
 
 macro_rules! memory {
     ($($memory:ty, |$this:ident| $slice:expr, $slice_mut:expr;)+) => {$(
+        impl<T: Data> sealed::Items for $memory {
+            #[inline(always)]
+            fn item(&self) -> &'static Shape {
+                item::<T>()
+            }
+        }
+
         impl<T: Data> sealed::Memory for $memory {
             #[inline(always)]
             unsafe fn source(&self) -> Buffer {
@@ -127,6 +139,8 @@ pub struct Shape {
 
 #[derive(Clone, Copy)]
 enum Parts {
+    /// `MPI_BYTE` stands for `u8`, in which any data may travel, and for a number that MPI has no name for.
+    Number(Predefined),
     Fields(&'static [(usize, Shape)]),
     Items(usize, &'static Shape),
 }
@@ -144,13 +158,28 @@ impl Shape {
         Self { packed, dense: dense && packed == extent, extent, parts: Parts::Fields(fields) }
     }
 
-    const fn plain(size: usize) -> Self {
-        Self { packed: size, dense: true, extent: size, parts: Parts::Fields(&[]) }
+    const fn number(size: usize, basic: Predefined) -> Self {
+        Self { packed: size, dense: true, extent: size, parts: Parts::Number(basic) }
     }
 
     const fn array(count: usize, item: &'static Shape) -> Self {
         let (packed, extent) = (count * item.packed, count * item.extent);
         Self { packed, dense: item.dense, extent, parts: Parts::Items(count, item) }
+    }
+
+    /// Calls `each` with every stretch of one basic type in `count` values, and its length.
+    pub(crate) fn for_each_stretch(
+        &self,
+        count: usize,
+        each: &mut dyn FnMut(Predefined, usize) -> crate::Result<()>,
+    ) -> crate::Result<()> {
+        match self.parts {
+            _ if self.packed == 0 => Ok(()),
+            Parts::Number(basic) => each(basic, count * self.packed / basic.size()),
+            Parts::Items(items, item) => item.for_each_stretch(count * items, each),
+            Parts::Fields(fields) => (0..count)
+                .try_for_each(|_| fields.iter().try_for_each(|(_, field)| field.for_each_stretch(1, each))),
+        }
     }
 
     fn layout(&self) -> Layout {
@@ -159,6 +188,7 @@ impl Shape {
         }
         let mut builder = Builder::new(0);
         match self.parts {
+            Parts::Number(_) => unreachable!("a number is dense"),
             Parts::Fields(fields) => fields
                 .iter()
                 .try_for_each(|(offset, field)| builder.push(*offset as isize, 1, &field.layout())),
@@ -170,14 +200,15 @@ impl Shape {
 }
 
 macro_rules! numbers {
-    ($($number:ty)+) => {$(
+    ($($number:ty: $basic:ident),+) => {$(
         // SAFETY: any bytes make a number.
         unsafe impl Data for $number {
-            const SHAPE: Shape = Shape::plain(size_of::<Self>());
+            const SHAPE: Shape = Shape::number(size_of::<Self>(), Predefined::$basic);
         }
     )+};
 }
-numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+numbers!(u8: Byte, u16: Uint16, u32: Uint32, u64: Uint64, u128: Byte, usize: Uint64, f32: Float, f64: Double);
+numbers!(i8: Int8, i16: Int16, i32: Int32, i64: Int64, i128: Integer16, isize: Int64);
 
 // SAFETY: an array is its items and nothing else.
 unsafe impl<T: Data, const N: usize> Data for [T; N] {
@@ -237,6 +268,11 @@ pub(crate) unsafe fn rows<T: Data>(first: *const T, count: usize, columns: usize
     });
     // A destructor may send as its thread ends.
     remembered.unwrap_or_else(|_| lend(&make()))
+}
+
+#[inline(always)]
+pub(crate) fn item<T: Data>() -> &'static Shape {
+    const { &T::SHAPE }
 }
 
 /// The bytes of one `T` in a message.

@@ -13,6 +13,8 @@ use dunlin_runtime::{self as runtime, Blocked};
 use parking_lot::{Condvar, Mutex};
 
 use crate::address::raw_tag;
+use crate::check::Check;
+use crate::data::item;
 use crate::data::sealed::{Memory, MemoryMut};
 use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Status, Tag};
@@ -50,7 +52,7 @@ impl Comm {
     /// Starts sending `items`.
     pub fn send_async<T: Data>(&self, items: Vec<T>, dest: impl Into<Dest>, tag: u32) -> Result<Transfer<T>> {
         // SAFETY: the flight keeps the vector until the request is over.
-        let request = self.start_send(unsafe { items.source() }, dest.into().0, raw_tag(tag))?;
+        let request = self.start_send(unsafe { items.source() }, item::<T>(), dest.into().0, raw_tag(tag))?;
         Ok(Transfer::new(request, items, false))
     }
 
@@ -62,7 +64,7 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<Transfer<T>> {
         // SAFETY: the flight keeps the vector until the request is over.
-        let request = self.start_recv(unsafe { room.sink() }, source.into().0, tag.into().0)?;
+        let request = self.start_recv(unsafe { room.sink() }, item::<T>(), source.into().0, tag.into().0)?;
         Ok(Transfer::new(request, room, true))
     }
 
@@ -75,7 +77,7 @@ impl Comm {
     /// Starts a [broadcast](Self::broadcast).
     pub fn broadcast_async<T: Data>(&self, mut items: Vec<T>, root: usize) -> Result<Transfer<T>> {
         // SAFETY: the flight keeps the vector until the request is over.
-        let request = self.start_broadcast(unsafe { items.sink() }, root)?;
+        let request = self.start_broadcast(unsafe { items.sink() }, item::<T>(), root)?;
         Ok(Transfer::new(request, items, false))
     }
 
@@ -83,7 +85,7 @@ impl Comm {
     pub fn all_reduce_async<T: Data>(&self, mut items: Vec<T>, op: impl Op<T>) -> Result<Transfer<T>> {
         let reduction = op.reduction();
         // SAFETY: the flight keeps the vector until the request is over.
-        let request = self.start_all_reduce(unsafe { items.sink() }, reduction)?;
+        let request = self.start_all_reduce(unsafe { items.sink() }, item::<T>(), reduction)?;
         Ok(Transfer::new(request, items, false))
     }
 }
@@ -152,7 +154,12 @@ impl<T: Data> Flight<T> {
     /// Whether the operation is over.
     fn advance(&mut self) -> bool {
         if let Stage::Started(request) = &self.stage {
-            let Some(completion) = request.as_ref().finish() else { return false };
+            let check = Check::completion("MPI_Test", [request]);
+            let Some(completion) = request.as_ref().finish() else {
+                check.found_pending();
+                return false;
+            };
+            check.ended(completion.error.is_none());
             self.stage = Stage::Complete(completion.into_result().map_err(crate::job::contain));
         }
         true

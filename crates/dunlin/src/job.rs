@@ -36,11 +36,11 @@ pub fn launch(ranks: usize) -> Result<&'static Comm> {
     Err(error!(Spawn, "cannot start the launcher: {cause}"))
 }
 
-/// Prints `message` and ends every rank. The job's exit status is `code`.
+/// Prints `message` and a backtrace, and ends every rank. The job's exit status is `code`.
 pub fn abort(code: i32, message: &str) -> ! {
     match dunlin_runtime::rank() {
-        Some(rank) => dunlin_runtime::abort(code, &format!("rank {rank}: {message}")),
-        None => dunlin_runtime::abort(code, message),
+        Some(rank) => dunlin_runtime::abort_with_backtrace(code, &format!("rank {rank}: {message}")),
+        None => dunlin_runtime::abort_with_backtrace(code, message),
     }
 }
 

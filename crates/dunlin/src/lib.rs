@@ -31,6 +31,7 @@
 extern crate self as dunlin;
 
 mod address;
+mod check;
 mod coll;
 mod comm;
 mod data;

@@ -6,8 +6,9 @@ use dunlin_mpi::{Request, ensure};
 use dunlin_observer::span;
 
 use crate::address::raw_tag;
+use crate::check::Check;
 use crate::data::sealed::MemoryMut;
-use crate::data::{packed_size, zeroed, zeroed_vec};
+use crate::data::{Shape, item, packed_size, zeroed, zeroed_vec};
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
 
 /// # Messages between two ranks
@@ -27,7 +28,7 @@ impl Comm {
     #[inline(always)]
     pub fn send(&self, data: &(impl Source + ?Sized), dest: impl Into<Dest>, tag: u32) -> Result<()> {
         // SAFETY: the send is over when the call returns.
-        self.send_buffer(unsafe { data.source() }, dest.into().0, raw_tag(tag))
+        self.send_buffer(unsafe { data.source() }, data.item(), dest.into().0, raw_tag(tag))
     }
 
     /// As [`send`](Self::send), but returns only once the receive has begun.
@@ -37,9 +38,10 @@ impl Comm {
         dest: impl Into<Dest>,
         tag: u32,
     ) -> Result<()> {
-        let _span = span!("MPI_Ssend");
+        let (dest, _span) = (dest.into().0, span!("MPI_Ssend"));
+        let _check = Check::send("MPI_Ssend", &self.raw, data.item(), dest);
         // SAFETY: the send is over when the call returns.
-        self.raw.send(&unsafe { data.source() }, dest.into().0, raw_tag(tag), SendMode::Synchronous)
+        self.raw.send(&unsafe { data.source() }, dest, raw_tag(tag), SendMode::Synchronous)
     }
 
     /// Receives a message of exactly one `T`.
@@ -59,7 +61,9 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<(Vec<T>, Status)> {
         let _span = span!("MPI_Mrecv");
-        let (message, found) = self.raw.mprobe(source.into().0, tag.into().0)?;
+        let (source, tag) = (source.into().0, tag.into().0);
+        let _check = Check::receive("MPI_Mrecv", item::<T>(), (source, tag));
+        let (message, found) = self.raw.mprobe(source, tag)?;
         // A message that cannot be used is received all the same, so that its sender goes on.
         let mut items = zeroed_vec::<T>(found.bytes / packed_size::<T>());
         // SAFETY: the receive is over when the call returns.
@@ -77,7 +81,7 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<Status> {
         // SAFETY: the receive is over when the call returns.
-        self.recv_buffer(unsafe { room.sink() }, source.into().0, tag.into().0)
+        self.recv_buffer(unsafe { room.sink() }, room.item(), source.into().0, tag.into().0)
     }
 
     /// Sends and receives at once, so that ranks in a ring cannot block each other.
@@ -94,6 +98,7 @@ impl Comm {
         // SAFETY: both halves are over when the call returns.
         let (out, into) = unsafe { (data.source(), room.sink()) };
         let (to, from) = ((dest.into().0, raw_tag(tag)), (source.into().0, raw_tag(tag)));
+        let _check = Check::send_receive(&self.raw, [data.item(), room.item()], to.0, from);
         self.raw.sendrecv(&out, to, &into, from)?.into_result().map(Status)
     }
 
@@ -115,27 +120,43 @@ impl Comm {
 /// more than a call does.
 impl Comm {
     #[inline(never)]
-    fn send_buffer(&self, data: Buffer, dest: i32, tag: i32) -> Result<()> {
+    fn send_buffer(&self, data: Buffer, item: &'static Shape, dest: i32, tag: i32) -> Result<()> {
         let _span = span!("MPI_Send");
+        let _check = Check::send("MPI_Send", &self.raw, item, dest);
         self.raw.send(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(never)]
-    fn recv_buffer(&self, room: Buffer, source: i32, tag: i32) -> Result<Status> {
+    fn recv_buffer(&self, room: Buffer, item: &'static Shape, source: i32, tag: i32) -> Result<Status> {
         let _span = span!("MPI_Recv");
+        let _check = Check::receive("MPI_Recv", item, (source, tag));
         self.raw.recv(&room, source, tag)?.into_result().map(Status)
     }
 
     #[inline(always)]
-    pub(crate) fn start_send(&self, data: Buffer, dest: i32, tag: i32) -> Result<Request> {
+    pub(crate) fn start_send(
+        &self,
+        data: Buffer,
+        item: &'static Shape,
+        dest: i32,
+        tag: i32,
+    ) -> Result<Request> {
         let _span = span!("MPI_Isend");
+        let _check = Check::send("MPI_Isend", &self.raw, item, dest);
         self.raw.isend(&data, dest, tag, SendMode::Standard)
     }
 
     #[inline(always)]
-    pub(crate) fn start_recv(&self, room: Buffer, source: i32, tag: i32) -> Result<Request> {
+    pub(crate) fn start_recv(
+        &self,
+        room: Buffer,
+        item: &'static Shape,
+        source: i32,
+        tag: i32,
+    ) -> Result<Request> {
         let _span = span!("MPI_Irecv");
-        self.raw.irecv(&room, source, tag)
+        let check = Check::receive("MPI_Irecv", item, (source, tag));
+        self.raw.irecv(&room, source, tag).inspect(|request| check.started(request))
     }
 }
 

@@ -10,6 +10,8 @@ use dunlin_runtime::abort_on_panic;
 use smallvec::SmallVec;
 
 use crate::address::raw_tag;
+use crate::check::Check;
+use crate::data::item;
 use crate::job::contain;
 use crate::op::Op;
 use crate::{Comm, Data, Dest, Origin, Result, Sink, Source, Status, Tag};
@@ -115,7 +117,8 @@ impl<'scope> Scope<'scope, '_> {
         tag: u32,
     ) -> Result<Pending<'scope>> {
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_send(unsafe { data.source() }, dest.into().0, raw_tag(tag))?;
+        let request =
+            self.comm.start_send(unsafe { data.source() }, data.item(), dest.into().0, raw_tag(tag))?;
         Ok(self.adopt(request, NonNull::dangling()))
     }
 
@@ -127,9 +130,10 @@ impl<'scope> Scope<'scope, '_> {
         source: impl Into<Origin>,
         tag: impl Into<Tag>,
     ) -> Result<Pending<'scope, B>> {
-        let mut room = NonNull::from(room);
+        let (item, mut room) = (room.item(), NonNull::from(room));
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_recv(unsafe { room.as_mut().sink() }, source.into().0, tag.into().0)?;
+        let request =
+            self.comm.start_recv(unsafe { room.as_mut().sink() }, item, source.into().0, tag.into().0)?;
         Ok(self.adopt(request, room))
     }
 
@@ -144,9 +148,9 @@ impl<'scope> Scope<'scope, '_> {
         data: &'scope mut B,
         root: usize,
     ) -> Result<Pending<'scope, B>> {
-        let mut data = NonNull::from(data);
+        let (item, mut data) = (data.item(), NonNull::from(data));
         // SAFETY: the scope completes the request before the borrow ends.
-        let request = self.comm.start_broadcast(unsafe { data.as_mut().sink() }, root)?;
+        let request = self.comm.start_broadcast(unsafe { data.as_mut().sink() }, item, root)?;
         Ok(self.adopt(request, data))
     }
 
@@ -159,7 +163,7 @@ impl<'scope> Scope<'scope, '_> {
         let items = NonNull::from(items);
         // SAFETY: the scope completes the request before the borrow ends.
         let buffer = unsafe { crate::data::buffer(items.cast::<T>().as_ptr(), items.len()) };
-        Ok(self.adopt(self.comm.start_all_reduce(buffer, op.reduction())?, items))
+        Ok(self.adopt(self.comm.start_all_reduce(buffer, item::<T>(), op.reduction())?, items))
     }
 
     #[inline(always)]
@@ -177,12 +181,14 @@ impl<'scope> Scope<'scope, '_> {
     fn wait_all(&self) -> Result<()> {
         let _span = span!("MPI_Waitall");
         let mut requests = self.requests.borrow_mut();
+        let check = Check::completion("MPI_Waitall", requests.iter().flatten());
         let failures = Requests(Held(&mut requests)).wait_all(|_, _| {});
         // A wildcard receive that a death has interrupted is still posted, and the scope's borrows end here.
         let settle = |(index, error): (usize, _)| {
             requests[index].take().map_or(Some(error), |request| request.wait("MPI_Waitall").error)
         };
         let errors: Vec<_> = failures.into_iter().filter_map(settle).collect();
+        check.ended(errors.is_empty());
         errors.into_iter().next().map_or(Ok(()), |error| Err(contain(error)))
     }
 
@@ -207,7 +213,10 @@ impl<'scope, B: ?Sized> Pending<'scope, B> {
         });
         // The scope no longer knows of the request, so nothing may unwind past it.
         let _span = span!("MPI_Wait");
-        let status = abort_on_panic(|| request.wait("MPI_Wait")).into_result().map_err(contain)?;
+        let check = Check::completion("MPI_Wait", [&request]);
+        let status = abort_on_panic(|| request.wait("MPI_Wait")).into_result();
+        check.ended(status.is_ok());
+        let status = status.map_err(contain)?;
         // SAFETY: the operation is over, so the exclusive borrow that it was given is free again.
         Ok((unsafe { &mut *self.memory.as_ptr() }, Status(status)))
     }
@@ -260,6 +269,7 @@ impl Drop for Unwinding<'_, '_, '_> {
     #[cold]
     fn drop(&mut self) {
         self.0.cancel();
+        Check::completion("MPI_Testall", self.0.requests.borrow().iter().flatten()).ended(false);
         let failures = Requests(Held(&mut self.0.requests.borrow_mut())).test_all(|_, _| {});
         if failures.is_none_or(|failures| !failures.is_empty()) {
             crate::job::abort_for_panic();

@@ -119,6 +119,12 @@ impl<T: Data, B> Strided<T, B> {
     }
 }
 
+impl<T: Data, B> sealed::Items for Strided<T, B> {
+    fn item(&self) -> &'static crate::data::Shape {
+        crate::data::item::<T>()
+    }
+}
+
 impl<T: Data, B> sealed::Memory for Strided<T, B> {
     unsafe fn source(&self) -> Buffer {
         // SAFETY: the caller keeps the view borrowed, and the view its items.

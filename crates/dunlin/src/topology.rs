@@ -61,7 +61,7 @@ impl Comm {
                 Ok(data::buffer(first.add(i), 1))
             })?
         };
-        self.perform(site!("MPI_Neighbor_alltoall"), &call).map(|()| received)
+        self.perform(site!("MPI_Neighbor_alltoall"), data::item::<T>(), &call).map(|()| received)
     }
 }
 

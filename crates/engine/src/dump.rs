@@ -23,7 +23,11 @@ impl<T: Transport> Engine<T> {
                 (Role::Unexpected, _) => continue,
             };
             let synchronous = role == Role::Send(Mode::Synchronous);
-            queue.add(Entry { synchronous, ..entry(&request.envelope(), peer, bytes) });
+            let is_short = |peer| bytes <= self.endpoints[peer].link.eager_limit;
+            let held = role == Role::Send(Mode::Standard)
+                && request.phase == Phase::Moving
+                && peer.is_some_and(is_short);
+            queue.add(Entry { synchronous, held, ..entry(&request.envelope(), peer, bytes) });
         }
         for (_, message) in self.unexpected.iter() {
             queues.unexpected.add(entry(&message.envelope(), Some(message.peer), message.len));
@@ -34,12 +38,15 @@ impl<T: Transport> Engine<T> {
         queues
     }
 
-    /// The program's messages that no receive has matched, and how many of its requests it has neither taken nor freed.
-    pub fn leftovers(&self) -> (Vec<Entry>, usize) {
-        let messages = self.unexpected.iter().map(|(_, it)| entry(&it.envelope(), Some(it.peer), it.len));
+    /// The program's messages that no receive has matched, with their signatures, and how many of its requests it has neither taken nor freed.
+    pub fn leftovers(&self) -> (Vec<(Entry, u32)>, usize) {
+        let messages = self
+            .unexpected
+            .iter()
+            .map(|(_, it)| (entry(&it.envelope(), Some(it.peer), it.len), it.envelope().signature));
         let live = self.requests.iter().filter(|(id, _)| *id != crate::RequestId::DONE && self.is_live(*id));
         let requests = live.filter(|(_, request)| entry(&request.envelope(), None, 0).point_to_point);
-        (messages.filter(|message| message.point_to_point).collect(), requests.count())
+        (messages.filter(|(message, _)| message.point_to_point).collect(), requests.count())
     }
 
     /// The peers whose polls would move something of this rank's: a message that is under way, parked packets, or an agreement.
@@ -58,5 +65,5 @@ impl<T: Transport> Engine<T> {
 fn entry(envelope: &Envelope, peer: Option<Peer>, bytes: usize) -> Entry {
     let Envelope { context, source, tag, .. } = *envelope;
     let (point_to_point, peer) = (context == context.lane(0), peer.map(|peer| peer.0));
-    Entry { context: context.0, point_to_point, peer, source, tag, bytes, synchronous: false }
+    Entry { context: context.0, point_to_point, peer, source, tag, bytes, ..Entry::default() }
 }

@@ -68,11 +68,18 @@ fn rust_type(param: &Param, large: bool) -> String {
 }
 
 /// The form of a collective, and the name of its blocking form.
-pub(crate) fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
+fn collective(call: &Call) -> Option<(&'static str, &'static str)> {
     (call.chapter == "coll").then(|| match call.name.strip_suffix("_init") {
         Some(blocking) => ("Persistent", blocking),
         None => call.name.strip_prefix('I').map_or(("Blocking", call.name), |rest| ("Nonblocking", rest)),
     })
+}
+
+/// An expression that converts a collective's arguments as its entry point does, and gives the call unperformed.
+pub(crate) fn described_collective(call: &Call) -> String {
+    let Entry { checks, mut arguments, .. } = Entry::new(call, false);
+    arguments[0] = "capi::check::Describing".into();
+    format!("capi::run(|| {{ {} {}({}) }})", checks.concat(), function(call), arguments.join(", "))
 }
 
 /// A profile shows the calls that communicate.
@@ -246,6 +253,10 @@ impl<'a> Entry<'a> {
             _ => {
                 self.require(name);
                 self.store(param, write);
+                if param.kind.name == "Comm" && self.call.name != "Comm_get_parent" {
+                    self.stores
+                        .push(format!("capi::comm::note_origin::<A>({name}, {:?});", self.call.c_name()));
+                }
             }
         }
     }

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dunlin_boot::protocol::Answer;
+use dunlin_observer::{Record, Report};
 use dunlin_report::{Rank, name_ranks};
 use serde::de::DeserializeOwned;
 
 /// A stack for each thread of a rank, as lines from the innermost frame outward.
 pub type Stacks = Vec<Vec<String>>;
+
+/// A rank's record so far, its command line, and where it would write the profile.
+pub(crate) type Profile = (Record, String, PathBuf);
 
 /// What all ranks said to one order.
 pub struct Answers<T> {
@@ -43,6 +48,17 @@ impl Answers<Rank> {
     pub fn into_text(self) -> String {
         let absent = self.absent.iter().map(|(why, ranks)| format!("{}: {why}\n", name_ranks(ranks)));
         dunlin_report::dump(&self.given.into_values().collect::<Vec<_>>()) + &absent.collect::<String>()
+    }
+}
+
+impl Answers<Profile> {
+    /// Writes the profile's files, and gives its text. A rank that has not answered appears with no time.
+    pub(crate) fn publish(mut self) -> String {
+        let Some((_, command, stem)) = self.given.values().next() else { return String::new() };
+        let (command, stem) = (command.clone(), stem.clone());
+        let ranks = self.given.len() + self.absent.values().map(Vec::len).sum::<usize>();
+        let record = |rank| self.given.remove(&rank).map(|(record, ..)| record).unwrap_or_default();
+        Report::new(command, &(0..ranks as u32).map(record).collect::<Vec<_>>()).publish(&stem)
     }
 }
 

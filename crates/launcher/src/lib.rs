@@ -34,6 +34,7 @@ pub use answers::{Answers, Stacks};
 pub use options::{FLAGS, Flag, Invocation, Options};
 pub use plan::REDIRECT_LIBRARY;
 pub use redirect::redirect_variables;
+pub use root::{Debugger, Process};
 
 /// A command that runs this very executable as the launcher. Give it `mpiexec`'s arguments.
 ///
@@ -54,7 +55,7 @@ pub fn run(options: Options) -> anyhow::Result<u8> {
     if options.report.instead_of_launch {
         return Ok(0);
     }
-    let root = root::Root::new(&plan, options.output, options.timeout)?;
+    let root = root::Root::new(&plan, options.output, options.timeout)?.debugged_by(options.debugger);
     agent::Agent::at_root(plan, root)?.run()
 }
 

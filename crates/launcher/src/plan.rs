@@ -25,6 +25,8 @@ pub const REDIRECT_LIBRARY: &str = "libdunlin_redirect.so";
 
 /// Begin the variables by which another launcher, or an outer job, would claim our ranks.
 const WITHHELD: [&str; 4] = ["PMI_", "PMIX_", "_DUNLIN_TICKET", "SLURM_STEP_NUM_TASKS"];
+/// How long the other hosts wait for a launcher that a debugger has stopped.
+const AT_BREAKPOINT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plan {
@@ -60,6 +62,12 @@ pub(crate) struct Plan {
     /// Whether a rank's nonzero exit status ends the job, and whether it becomes the job's.
     pub status_aborts: bool,
     pub status_counts: bool,
+    /// The rank that runs under gdb.
+    pub gdb: Option<u32>,
+    /// Whether the ranks wait in `MPI_Init` for a parallel debugger.
+    pub holds_ranks: bool,
+    /// Whether they record a profile.
+    pub profile: bool,
 }
 
 /// The ranks that read standard input.
@@ -123,11 +131,17 @@ impl Plan {
         let ports = if port == 0 { 0..1 } else { port..(port + count).min(1 << 16) };
         let (verbose, tolerates_failures) =
             (first.settings.runtime.verbose, first.settings.engine.fault_tolerance);
+        let first_profiles = first.settings.runtime.profile;
         let placement = Placement::new(options, settings.launcher)?;
 
         let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
         let slots = placement.hosts.iter().map(|host| host.slots).fold(0, u32::saturating_add);
         job.universe = options.universe.unwrap_or(slots).max(job.size);
+        ensure!(
+            options.gdb.is_none_or(|rank| rank < job.size),
+            "--gdb names a rank that the job does not have"
+        );
+        let holds_ranks = options.debugger.is_some_and(|debugger| debugger.is_waiting);
         if let Readers::Only(ranks) = &options.readers {
             ensure!(
                 ranks.iter().all(|rank| *rank < job.size),
@@ -170,11 +184,14 @@ impl Plan {
             fanout: if tolerates_failures { usize::MAX } else { settings.launch_fanout },
             tolerates_failures,
             launch_timeout: settings.launch_timeout,
-            host_timeout: settings.host_timeout,
+            host_timeout: if holds_ranks { AT_BREAKPOINT } else { settings.host_timeout },
             kill_grace: settings.kill_grace,
             timeout_signal: options.timeout_signal.unwrap_or(libc::SIGTERM),
             status_aborts: settings.nonzero_status == NonzeroStatus::Abort,
             status_counts: settings.nonzero_status != NonzeroStatus::Ignore,
+            gdb: options.gdb,
+            holds_ranks,
+            profile: first_profiles,
         };
         Ok((plan, warnings))
     }

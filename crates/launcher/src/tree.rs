@@ -65,6 +65,11 @@ pub enum Up {
         rank: u32,
         text: String,
     },
+    /// A process has called `MPI_Init`.
+    Process {
+        rank: u32,
+        process: crate::Process,
+    },
     Failed(Failure),
     /// These ranks are dead, in a job that tolerates that. The status counts only if no rank survives.
     Died {
@@ -102,6 +107,10 @@ pub enum Down {
     Order(Order),
     /// Pass this signal on.
     Signal(i32),
+    /// Let the ranks that wait for a parallel debugger go on.
+    Release,
+    /// Pass Ctrl-C on to the gdb that runs a rank.
+    Interrupt,
     /// End the job. With a signal, at once. With none it has failed: ranks get a moment to print their own errors,
     /// and spawned jobs that have disconnected go on.
     End(Option<i32>),

@@ -127,7 +127,6 @@ impl From<dunlin_coll::Error> for Error {
             Difference::Length([ours, theirs]) if theirs > ours => ErrorClass::Truncate,
             Difference::Length(_) | Difference::Counts => ErrorClass::Count,
             Difference::Operator => ErrorClass::Op,
-            Difference::Types => ErrorClass::Type,
         };
         Self::new(class, error)
     }

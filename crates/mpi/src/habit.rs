@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 #[cold]
 pub fn tolerate(habit: &'static str) {
     static REPORTED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
-    if dunlin_observer::Observer::Check.is_on() {
+    if dunlin_runtime::is_checked() {
         let site = dunlin_stack::CallSite::here();
         return dunlin_runtime::report_mistake(&format!("the standard forbids {habit}\n    in {site}"));
     }

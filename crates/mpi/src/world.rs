@@ -166,7 +166,7 @@ pub(crate) fn is_predefined(comm: &Comm) -> bool {
 
 pub(crate) fn start_runtime(abi: &'static str, level: ThreadLevel) -> Result<()> {
     let options = runtime::Options { abi, threads: level == ThreadLevel::Multiple };
-    runtime::set_namer(Comm::name_of);
+    runtime::set_namer(Comm::name_of, Comm::explain);
     runtime::start(options).map_err(|cause| error!(Other, "{cause}"))
 }
 

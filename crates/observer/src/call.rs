@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 
+use dunlin_sys::sanitizer;
+
 use crate::clock::{self, ticks};
 use crate::phases::Group;
 use crate::tally::{self, Thread};
-use crate::{Event, Message, Observer, Site, call_sites, trace};
+use crate::{Event, Message, Observer, Site, activity, call_sites, trace};
 
 /// A call is timed for itself once it has polled so often, or moves so many bytes.
 const MANY_POLLS: u32 = 64;
@@ -108,8 +110,10 @@ impl Drop for Span {
 pub(crate) fn open(site: &'static Site) -> Span {
     let is_traced = Observer::Trace.is_on() && trace::open(site.name());
     let is_profiled = Observer::Profile.is_on() && open_profiled(site);
-    let observers =
-        u8::from(is_traced) * Observer::Trace as u8 + u8::from(is_profiled) * Observer::Profile as u8;
+    let is_hidden = Observer::ThreadSanitizer.is_on() && sanitizer::enter();
+    let observers = u8::from(is_traced) * Observer::Trace as u8
+        + u8::from(is_profiled) * Observer::Profile as u8
+        + u8::from(is_hidden) * Observer::ThreadSanitizer as u8;
     Span { observers, not_send: std::marker::PhantomData }
 }
 
@@ -139,16 +143,18 @@ fn close(observers: u8) {
     if observers & Observer::Trace as u8 != 0 {
         trace::close();
     }
-    if observers & Observer::Profile as u8 == 0 {
-        return;
+    if observers & Observer::Profile as u8 != 0 {
+        with_call(|call, thread| {
+            let ends_phase = call.group.get().is_some_and(Group::count);
+            if call.weight.get() > 0 || ends_phase {
+                call.settle(thread);
+            }
+            call.site.set(None);
+        });
     }
-    with_call(|call, thread| {
-        let ends_phase = call.group.get().is_some_and(Group::count);
-        if call.weight.get() > 0 || ends_phase {
-            call.settle(thread);
-        }
-        call.site.set(None);
-    });
+    if observers & Observer::ThreadSanitizer as u8 != 0 {
+        sanitizer::leave();
+    }
 }
 
 #[cold]
@@ -232,6 +238,7 @@ impl Call {
             site.count_timed(thread, now);
         }
         [&self.weight, &self.spent, &self.blamed].into_iter().for_each(|cell| cell.set(0));
+        activity::add(now, spent);
         call_sites::add(site.name(), spent);
     }
 }

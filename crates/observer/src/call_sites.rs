@@ -24,7 +24,7 @@ pub(crate) fn add(name: &'static str, ticks: u64) {
     }
 }
 
-pub(crate) fn finish() -> Vec<(String, String, u64)> {
-    let all = std::mem::take(&mut *TICKS.lock());
+pub(crate) fn so_far() -> Vec<(String, String, u64)> {
+    let all = TICKS.lock().clone();
     all.into_iter().map(|((name, site), ticks)| (name.into(), site.to_string(), ticks)).collect()
 }

@@ -15,15 +15,11 @@ thread_local! {
 pub struct Exchange {
     /// For the envelopes of the call's sends, in their order.
     pub signatures: VecDeque<u32>,
-    /// Of a blocking collective: its team's context, and a hash of its types for the ranks to compare.
-    pub collective: Option<(u64, u64)>,
     /// The receives that have completed within the call, each with its request if it had one.
     pub received: Vec<(Message, Option<u32>)>,
+    /// Whether the call has entered a blocking collective.
+    pub has_met: bool,
     pub has_failed: bool,
-}
-
-pub fn start() {
-    Observer::Check.turn_on();
 }
 
 /// Begins a call, and tells whether it is the thread's outermost.
@@ -44,20 +40,20 @@ pub fn next_signature() -> u32 {
     with_innermost(|call| call.signatures.pop_front()).unwrap_or(0)
 }
 
-/// The hash of the types of a collective on `context`, or 0.
-pub fn collective_types(context: u64) -> u64 {
-    with_innermost(|call| call.collective.take_if(|(own, _)| *own == context)).map_or(0, |(_, types)| types)
-}
-
 /// Says that the call is about to return an error.
 pub fn fail() {
     with_innermost(|call| Some(std::mem::replace(&mut call.has_failed, true)));
 }
 
 pub(crate) fn handle(event: &Event<'_>) {
-    if let Event::Received { message, request } = *event {
-        with_innermost(|call| Some(*call.received.push_mut((message, request))));
-    }
+    match *event {
+        Event::Received { message, request } => with_innermost(|call| {
+            call.received.push((message, request));
+            None
+        }),
+        Event::Collective { .. } => with_innermost(|call| Some(std::mem::replace(&mut call.has_met, true))),
+        _ => None,
+    };
 }
 
 fn with_innermost<R>(action: impl FnOnce(&mut Exchange) -> Option<R>) -> Option<R> {

@@ -12,7 +12,9 @@ static ON: AtomicU8 = AtomicU8::new(0);
 pub enum Observer {
     Profile = 1,
     Trace = 2,
+    /// Calls are described to the checker: for `--check`, or for AddressSanitizer alone.
     Check = 4,
+    ThreadSanitizer = 8,
 }
 
 /// A point-to-point message of the program's, as one of its ends sees it.
@@ -59,7 +61,7 @@ impl Observer {
         ON.load(Relaxed) & self as u8 != 0
     }
 
-    pub(crate) fn turn_on(self) {
+    pub fn turn_on(self) {
         ON.fetch_or(self as u8, Relaxed);
     }
 

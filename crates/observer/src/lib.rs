@@ -8,6 +8,7 @@
 //! What could take long is never left to chance: from the moment that a call really waits, or turns out to move much
 //! data, it is timed for itself.
 
+mod activity;
 mod call;
 mod call_sites;
 mod clock;
@@ -26,7 +27,7 @@ pub mod trace;
 pub use call::Span;
 pub use hook::{Event, Message, Observer, collective, is_on, lingering, moving, observe, polled, sent};
 pub use phases::{Communicator, Ledger};
-pub use record::{Record, start, stop};
+pub use record::{Record, so_far, start, stop};
 pub use report::Report;
 pub use site::Site;
 

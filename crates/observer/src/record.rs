@@ -1,9 +1,11 @@
 //! Starting and ending a rank's recording, and what it yields.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::activity::{self, Activity};
 use crate::clock::{self, Origin};
 use crate::phases::{self, Communicator, Phases};
 use crate::{Observer, call_sites, site, tally};
@@ -26,6 +28,7 @@ pub struct Record {
     /// How many messages had a size of so many bits.
     pub(crate) sizes: Vec<u64>,
     pub(crate) communicators: Vec<(Communicator, Phases)>,
+    pub(crate) activity: Activity,
 }
 
 /// Of a call: how often, the bytes that it sent, and its time. Of a peer: the messages and bytes sent to it, and
@@ -42,27 +45,41 @@ pub fn start(ranks: usize) {
     ORIGIN.get_or_init(|| {
         clock::calibrate();
         tally::start(ranks);
+        let origin = Origin::now();
+        activity::start(origin.ticks);
         Observer::Profile.turn_on();
-        Origin::now()
+        origin
     });
 }
 
 /// Ends the recording, if there is one.
 pub fn stop() -> Option<Record> {
-    let origin = ORIGIN.get().filter(|_| Observer::Profile.turn_off())?;
+    Observer::Profile.turn_off().then(|| so_far(&[]))
+}
+
+/// What has been recorded, with the `unfinished` calls and their time. Any thread may ask.
+pub fn so_far(unfinished: &[(String, Duration)]) -> Record {
+    let Some(origin) = ORIGIN.get() else { return Record::default() };
     let (seconds, tick) = origin.elapsed();
     // Estimates may add up to more than there was, for a thread that makes nothing but quick calls.
     let tick = tick.min(seconds / site::owners_ticks() as f64);
-    let calls = site::finish();
-    Some(Record {
+    let (mut calls, mut activity) = (site::totals(), activity::so_far());
+    for (name, time) in unfinished {
+        let ticks = (time.as_secs_f64() / tick) as u64;
+        let totals = calls.entry(name.clone()).or_default();
+        (totals.count, totals.ticks) = (totals.count + 1, totals.ticks + ticks);
+        activity.add((seconds / tick) as u64, ticks);
+    }
+    Record {
         began: origin.date,
         seconds,
         tick,
         host: dunlin_sys::host_name().into(),
-        calls,
-        call_sites: call_sites::finish(),
+        calls: calls.into_iter().collect(),
+        activity,
+        call_sites: call_sites::so_far(),
         peers: tally::peers(),
         sizes: tally::sizes(),
         communicators: phases::of_all_groups(origin.ticks),
-    })
+    }
 }

@@ -9,6 +9,9 @@ use serde::Serialize;
 use crate::phases::{self, Communicator, Member};
 use crate::record::Record;
 
+/// The equal parts of the run that a rank's timeline has.
+pub(crate) const TIMELINE_STEPS: usize = 128;
+
 #[derive(Serialize)]
 pub struct Report {
     pub(crate) command: String,
@@ -36,6 +39,8 @@ pub(crate) struct Rank {
     /// The time that it waited for other ranks, and that they waited for it.
     pub waited: f64,
     pub awaited: f64,
+    /// The percentage of each step of the run that it spent in calls.
+    pub timeline: Vec<u8>,
 }
 
 #[derive(Default, Serialize)]
@@ -84,12 +89,15 @@ impl Report {
     /// `records` holds each rank's, in order.
     pub fn new(command: String, records: &[Record]) -> Self {
         let (communicators, pairs) = communicators_and_pairs(records);
-        let mut ranks: Vec<_> = (0..).zip(records).map(|(rank, record)| Rank::new(rank, record)).collect();
+        let seconds = records.iter().map(|record| record.seconds).fold(0.0, f64::max);
+        let dates = records.iter().filter(|record| record.seconds > 0.0).map(|record| record.began);
+        let began = dates.fold(f64::MAX, f64::min);
+        let mut ranks: Vec<_> =
+            (0..).zip(records).map(|(rank, record)| Rank::new(rank, record, began, seconds)).collect();
         for pair in pairs.iter().filter(|pair| pair.from != pair.to) {
             ranks[pair.from as usize].waited += pair.waited;
             ranks[pair.to as usize].awaited += pair.waited;
         }
-        let seconds = ranks.iter().map(|rank| rank.seconds).fold(0.0, f64::max);
         Self {
             command,
             seconds,
@@ -124,14 +132,19 @@ impl Rank {
         (self.seconds - self.seconds_in_calls).max(0.0)
     }
 
-    fn new(rank: u32, record: &Record) -> Self {
+    /// The job's `run` has lasted so many seconds from the date when it `began`.
+    fn new(rank: u32, record: &Record, began: f64, run: f64) -> Self {
+        let edge =
+            |step: usize| (began - record.began + run * step as f64 / TIMELINE_STEPS as f64) / record.tick;
+        let percent = |step| (100.0 * record.activity.share(edge(step), edge(step + 1))).round() as u8;
+        let timeline = (0..TIMELINE_STEPS).map(percent).collect();
         let calls: BTreeMap<_, _> = record
             .calls
             .iter()
             .map(|(name, totals)| (name.clone(), totals.ticks as f64 * record.tick))
             .collect();
         let (host, seconds, seconds_in_calls) = (record.host.clone(), record.seconds, calls.values().sum());
-        Self { rank, host, seconds, seconds_in_calls, calls, waited: 0.0, awaited: 0.0 }
+        Self { rank, host, seconds, seconds_in_calls, calls, waited: 0.0, awaited: 0.0, timeline }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The tally of one kind of call, and the choice of which of its calls to time.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -104,14 +105,14 @@ pub(crate) fn owners_ticks() -> u64 {
     CALLED.lock().iter().map(|site| site.tally.ticks.of_owner()).sum()
 }
 
-/// Brings the tallies up to date, and gives the totals by name. Several sites may share one.
-pub(crate) fn finish() -> Vec<(String, Totals)> {
-    let mut calls = std::collections::BTreeMap::<_, Totals>::new();
+/// The totals by name. Several sites may share one.
+pub(crate) fn totals() -> BTreeMap<String, Totals> {
+    let mut calls = BTreeMap::<_, Totals>::new();
     for site in CALLED.lock().iter() {
         let (sum, totals) = (calls.entry(site.name.into()).or_default(), site.tally.totals());
         sum.count += totals.count.saturating_sub(site.skips.load(Relaxed));
         sum.bytes += totals.bytes;
         sum.ticks += totals.ticks;
     }
-    calls.into_iter().collect()
+    calls
 }

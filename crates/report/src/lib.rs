@@ -62,7 +62,7 @@ pub struct Queue {
     pub entries: Vec<Entry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub context: u64,
     /// Whether it is one of the program's own, and not part of a collective or one-sided call.
@@ -75,6 +75,10 @@ pub struct Entry {
     /// Of the message, or of a posted receive's buffer.
     pub bytes: usize,
     pub synchronous: bool,
+    /// Whether it is a short send that waits only because its receiver's budget for unexpected data is spent.
+    pub held: bool,
+    /// Whether the peer belongs to a connected job, so that its number is no rank of this one.
+    pub other_job: bool,
 }
 
 impl Queues {

@@ -103,14 +103,20 @@ impl Voice<'_> {
 
     fn entry(&self, entry: &Entry, direction: &str) -> String {
         let peer = match (entry.peer, self.size) {
-            (Some(peer), Some(size)) if peer < size => match (peer + size - self.rank.rank) % size {
-                0 => "itself".into(),
-                ahead if ahead <= size / 2 => format!("its rank + {ahead}"),
-                ahead => format!("its rank - {}", size - ahead),
-            },
+            (Some(peer), Some(size)) if peer < size && !entry.other_job => {
+                match (peer + size - self.rank.rank) % size {
+                    0 => "itself".into(),
+                    ahead if ahead <= size / 2 => format!("its rank + {ahead}"),
+                    ahead => format!("its rank - {}", size - ahead),
+                }
+            }
             _ => peer(entry),
         };
-        let mode = if entry.synchronous { ", synchronously" } else { "" };
+        let mode = match (entry.synchronous, entry.held) {
+            (true, _) => ", synchronously",
+            (_, true) => ", since the receiver's unexpected_budget is spent",
+            _ => "",
+        };
         format!(
             "{} {direction} {peer} with {} on {}{mode}",
             bytes(entry.bytes),
@@ -166,6 +172,7 @@ pub fn numbers(numbers: &[u32]) -> String {
 
 fn peer(entry: &Entry) -> String {
     match entry.peer {
+        Some(_) if entry.other_job => "a rank of a connected job".into(),
         Some(peer) => format!("rank {peer}"),
         None if entry.source < 0 => "any rank".into(),
         None => format!("the communicator's rank {}", entry.source),
@@ -203,7 +210,7 @@ mod tests {
             source: peer as i32,
             tag,
             bytes,
-            synchronous: false,
+            ..Entry::default()
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use crate::inquiries::Inquiries;
 use crate::life::node;
 use crate::network::Watch;
 use crate::{Guard, Peer, boot, enter, job, lock, memory, orders, progress, task};
@@ -89,7 +90,7 @@ fn address(peer: Peer) -> io::Result<SocketAddr> {
 fn run(bell: &UnixDatagram) {
     lock::enrol_helper();
     let (mut control, mut network) = (boot().control(), Watch::new());
-    let mut next_look = None;
+    let (inquiries, mut next_look) = (Inquiries::open(), None);
     loop {
         while bell.recv(&mut [0]).is_ok() {}
         let is_look_due = next_look.take_if(|at| Instant::now() >= *at).is_some();
@@ -100,8 +101,10 @@ fn run(bell: &UnixDatagram) {
             next_look.get_or_insert_with(|| Instant::now() + TASK_TICK);
         }
         let limit = next_look.map(|at| at.saturating_duration_since(Instant::now()));
-        let watched: Vec<_> = [bell.as_fd()].into_iter().chain(control.map(AsFd::as_fd)).collect();
+        let questions = control.map(AsFd::as_fd).or(inquiries.as_ref().map(AsFd::as_fd));
+        let watched: Vec<_> = [bell.as_fd()].into_iter().chain(questions).collect();
         if network.wait(&watched, limit).get(1) == Some(&true) {
+            inquiries.iter().for_each(|inquiries| _ = inquiries.serve());
             // Without the launcher there are no more orders, and this process is about to be killed.
             control = control.filter(|control| orders::obey(control).is_ok());
         }

@@ -7,6 +7,7 @@ mod blocking;
 mod diagnosis;
 pub mod failure;
 mod helper;
+mod inquiries;
 mod life;
 mod lock;
 pub mod mail;
@@ -26,7 +27,7 @@ mod wait;
 pub use dunlin_engine::Peer;
 
 pub use self::blocking::{complete, recv, send};
-pub use self::diagnosis::{abort_with_backtrace, report_mistake};
+pub use self::diagnosis::{abort_with_backtrace, is_checked, report_mistake, report_note, set_sender_namer};
 pub use self::helper::summon;
 pub use self::life::{
     Error, Options, abort, boot, has_several_users, has_started, is_running, job, leave, rank, start, stop,

@@ -128,6 +128,7 @@ pub fn rank() -> Option<u32> {
 
 /// Ends the whole job, whether or not the runtime has started.
 pub fn abort(code: i32, message: &str) -> ! {
+    dunlin_sys::sanitizer::leave();
     if let Some(boot) = BOOT.get() {
         boot.abort(code, message);
     }
@@ -161,9 +162,7 @@ fn open(options: Options) -> Result<(), Error> {
     unsafe { lock::install(engine) };
     crate::profile::start();
     crate::timeline::start();
-    if settings.runtime.check {
-        dunlin_observer::exchange::start();
-    }
+    crate::diagnosis::start_checks();
     crate::diagnosis::watch_for_crashes();
     helper::start().map_err(|cause| Error(format!("cannot start the helper thread: {cause}")))
 }

@@ -21,8 +21,9 @@ static IS_DRAINED: AtomicBool = AtomicBool::new(false);
 /// Acts on the next directive, which has come.
 pub(crate) fn obey(control: &Control) -> Result<()> {
     match control.receive()? {
-        Directive::Order(Order::Dump) => control.answer(Order::Dump, &json!(state::snapshot())),
-        Directive::Order(Order::Stacks) => show_stacks(control),
+        Directive::Order(query @ (Order::Dump | Order::Stacks | Order::Profile)) => {
+            control.answer(query, &answer(query))
+        }
         Directive::Order(Order::Suspend) => suspend(control),
         Directive::Order(Order::Resume) => control.answer(Order::Resume, &Value::Null),
         Directive::Gone(ranks) => {
@@ -36,8 +37,13 @@ pub(crate) fn drained() {
     IS_DRAINED.store(true, Relaxed);
 }
 
-fn show_stacks(control: &Control) -> Result<()> {
-    control.answer(Order::Stacks, &json!(dunlin_stack::of_all_threads()))
+/// The answer to an order that only asks.
+pub(crate) fn answer(query: Order) -> Value {
+    match query {
+        Order::Stacks => json!(dunlin_stack::of_all_threads()),
+        Order::Profile => crate::profile::so_far(),
+        _ => json!(state::snapshot()),
+    }
 }
 
 /// Drains the network and keeps the engine, with every endpoint closed, until the order to resume.
@@ -51,7 +57,7 @@ fn suspend(control: &Control) -> Result<()> {
             Directive::Order(Order::Dump) => {
                 control.answer(Order::Dump, &json!({ "error": "the rank is suspended" }))?
             }
-            Directive::Order(Order::Stacks) => show_stacks(control)?,
+            Directive::Order(query) => control.answer(query, &answer(query))?,
             Directive::Gone(ranks) => handle_gone(&mut engine, &ranks),
         }
     }
@@ -94,8 +100,7 @@ fn drain(control: &Control) -> Result<(Guard, bool)> {
             continue;
         }
         match control.receive()? {
-            Directive::Order(Order::Dump) => control.answer(Order::Dump, &json!(state::snapshot()))?,
-            Directive::Order(Order::Stacks) => show_stacks(control)?,
+            Directive::Order(query) if query.is_query() => control.answer(query, &answer(query))?,
             Directive::Order(order) => is_resumed = order == Order::Resume,
             Directive::Gone(ranks) => handle_gone(&mut enter(), &ranks),
         }

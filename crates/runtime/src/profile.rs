@@ -39,9 +39,19 @@ pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
     else {
         return eprintln!("dunlin: there is no profile, since a rank has died");
     };
-    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
     eprint!(
         "{}",
-        Report::new(words.join(" "), &records).publish(dunlin_params::get().runtime.profile_path.as_ref())
+        Report::new(command(), &records).publish(dunlin_params::get().runtime.profile_path.as_ref())
     );
+}
+
+/// For the launcher, which writes the profile of a job that it ends: the record, the command line and the files' stem.
+pub(crate) fn so_far() -> serde_json::Value {
+    let stem = std::path::absolute(&dunlin_params::get().runtime.profile_path).unwrap_or_default();
+    let record = dunlin_observer::so_far(&crate::state::long_calls());
+    serde_json::json!((record, command(), stem.to_string_lossy()))
+}
+
+pub(crate) fn command() -> String {
+    std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>().join(" ")
 }

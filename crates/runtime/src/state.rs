@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use dunlin_engine::{Context, Peer};
 use dunlin_report::{Call, Rank};
@@ -12,16 +13,23 @@ use parking_lot::Mutex;
 use crate::life::node;
 use crate::{enter, job};
 
-/// The calls of the threads that sleep.
-static CALLS: Mutex<BTreeMap<u64, Call>> = Mutex::new(BTreeMap::new());
+/// The calls of the threads that sleep, and since when.
+static CALLS: Mutex<BTreeMap<u64, (Call, Instant)>> = Mutex::new(BTreeMap::new());
 static LISTINGS: AtomicU64 = AtomicU64::new(0);
 pub(crate) static NAMER: OnceLock<Namer> = OnceLock::new();
+static EXPLAINER: OnceLock<fn(&str) -> String> = OnceLock::new();
 
 /// Gives the name of a context's communicator, and the process that has a rank in it.
 pub type Namer = fn(Context, i32) -> Option<(String, Option<Peer>)>;
 
-pub fn set_namer(namer: Namer) {
+/// `explainer` adds to a report's text where its communicators were made.
+pub fn set_namer(namer: Namer, explainer: fn(&str) -> String) {
     NAMER.get_or_init(|| namer);
+    EXPLAINER.get_or_init(|| explainer);
+}
+
+pub(crate) fn explain(text: &str) -> String {
+    EXPLAINER.get().map_or_else(|| text.into(), |explainer| explainer(text))
 }
 
 /// Describes a call that waits.
@@ -46,19 +54,22 @@ pub(crate) struct Listing(u64);
 impl Listing {
     pub fn new(Blocked(call): Blocked) -> Self {
         let number = LISTINGS.fetch_add(1, Relaxed);
-        CALLS.lock().insert(number, call);
+        CALLS.lock().insert(number, (call, Instant::now()));
         Self(number)
     }
 
     /// Adds who made the call. It reads debug information, and only the calling thread can do it.
     pub fn find_caller(&self) {
         let caller = dunlin_stack::caller();
-        CALLS.lock().entry(self.0).and_modify(|call| call.caller = caller);
+        CALLS.lock().entry(self.0).and_modify(|(call, _)| call.caller = caller);
     }
 
     /// Whether the call is a collective that `peer` must make too.
     pub fn involves(&self, peer: Peer) -> bool {
-        CALLS.lock().get(&self.0).is_some_and(|call| call.among.iter().any(|ranks| ranks.contains(&peer.0)))
+        CALLS
+            .lock()
+            .get(&self.0)
+            .is_some_and(|(call, _)| call.among.iter().any(|ranks| ranks.contains(&peer.0)))
     }
 }
 
@@ -68,21 +79,29 @@ impl Drop for Listing {
     }
 }
 
+/// The calls that sleep, and for how long they have.
+pub(crate) fn long_calls() -> Vec<(String, Duration)> {
+    CALLS.lock().values().map(|(call, since)| (call.name.clone(), since.elapsed())).collect()
+}
+
 pub(crate) fn snapshot() -> Rank {
     let (mut queues, mut communicators) = (enter().dump(), BTreeMap::new());
     for entry in queues.entries_mut() {
         if let Some((name, source)) =
             NAMER.get().and_then(|namer| namer(Context(entry.context), entry.source))
         {
-            communicators.insert(entry.context, name);
+            communicators.entry(entry.context).or_insert_with(|| explain(&name));
             entry.peer = entry.peer.or(source.map(|peer| peer.0));
         }
+        entry.other_job = entry.peer.is_some_and(|peer| peer >= job().size);
     }
+    let mut calls: Vec<_> = CALLS.lock().values().map(|(call, _)| call.clone()).collect();
+    calls.iter_mut().for_each(|call| call.detail = explain(&call.detail));
     Rank {
         rank: job().rank,
         host: dunlin_sys::host_name().into(),
         pid: std::process::id(),
-        calls: CALLS.lock().values().cloned().collect(),
+        calls,
         waiting: node().own().is_waiting(),
         queues,
         communicators,

@@ -48,8 +48,8 @@ pub use self::array::{Array, Error, fence, quiet, reclaim};
 #[inline(never)]
 fn fail(routine: &str, message: fmt::Arguments) -> ! {
     match setup::my_pe() {
-        ..0 => dunlin_runtime::abort(1, &format!("{routine}: {message}")),
-        pe => dunlin_runtime::abort(1, &format!("PE {pe}: {routine}: {message}")),
+        ..0 => dunlin_runtime::abort_with_backtrace(1, &format!("{routine}: {message}")),
+        pe => dunlin_runtime::abort_with_backtrace(1, &format!("PE {pe}: {routine}: {message}")),
     }
 }
 

@@ -86,7 +86,8 @@ fn resolve(address: usize, place: &Place) -> Vec<Frame> {
         let Some(name) = symbol.name().map(|name| format!("{name:#}")) else { return };
         let path = name.trim_start_matches(['<', '&']);
         let file = symbol.filename().map(|file| file.to_string_lossy());
-        frames.push(if object::is_linked_statically() && path.starts_with("dunlin") {
+        let is_ours = path.starts_with("dunlin") || file.as_deref().is_some_and(is_own_source);
+        frames.push(if object::is_linked_statically() && is_ours {
             Frame { owner: Owner::Dunlin, text: INSIDE.into() }
         } else {
             let is_rusts = RUST_LIBRARIES.iter().any(|start| path.starts_with(start))
@@ -102,6 +103,15 @@ fn resolve(address: usize, place: &Place) -> Vec<Frame> {
         frames.push(Frame { owner: Owner::Program, text: offset(address, place) });
     }
     frames
+}
+
+/// Whether a file is in one of Dunlin's crates. With line tables alone, an inlined function's name does not tell.
+fn is_own_source(file: &str) -> bool {
+    let Some((crates, own)) = env!("CARGO_MANIFEST_DIR").rsplit_once('/') else { return false };
+    // In a registry's folder, other people's crates lie beside ours.
+    let family = if own.starts_with("dunlin") { "/dunlin" } else { "/" };
+    let within = file.strip_prefix(crates).and_then(|rest| rest.strip_prefix(family)?.split_once('/'));
+    within.is_some_and(|(_, path)| path.starts_with("src/"))
 }
 
 /// What `addr2line` needs to find the line later. It is the same in every rank.

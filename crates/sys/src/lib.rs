@@ -7,8 +7,10 @@ pub mod futex;
 mod host;
 pub mod memory;
 pub mod process;
+pub mod sanitizer;
 pub mod thread;
 pub mod topology;
+pub mod valgrind;
 
 pub use copy::{
     Chooser, CopyKernel, UNCACHED, copy, copy_once, end_streaming, prefetch, prefetch_for_write, stream,

@@ -59,7 +59,10 @@ pub fn spawn_unsignalled(name: &str, body: impl FnOnce() + Send + 'static) -> io
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let thread = Builder::new().name(name.into()).spawn(|| {
+            crate::sanitizer::enter();
+            let _reachable = std::hint::black_box(Box::new(crate::valgrind::thread_storage()));
             body();
+            crate::sanitizer::leave();
             OURS.fetch_sub(1, SeqCst);
         });
         OURS.fetch_add(thread.is_ok().into(), SeqCst);

@@ -112,3 +112,41 @@ fn a_revocation_ends_waits_and_the_ranks_go_on_in_a_new_communicator(world: &Com
     assert!(comm.is_revoked() && comm.failed_ranks().is_empty());
     comm.shrink()?.barrier()
 }
+
+/// Runs another test of this executable under `--check`, and gives all that it printed.
+fn checked(test: &str) -> (bool, String) {
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        again.args(["--include-ignored", "--nocapture", test]).env("DUNLIN_CHECK", "1").output().unwrap();
+    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+#[dunlin::test(ranks = 2)]
+fn mistyped_data_arrives_unless_it_is_checked(world: &Comm) -> Result<()> {
+    if world.rank() == 0 {
+        world.send(&1i32, 1, 0)?;
+        world.send(&(1u16, 2i64), 1, 0)?;
+        return world.broadcast(&mut [7i8], 0);
+    }
+    assert_eq!(world.recv::<f32>(0, 0)?.0.to_bits(), 1);
+    world.scope(|scope| scope.recv(Box::leak(Box::new((0u16, 0f64))), 0, 0).map(drop))?;
+    world.broadcast(&mut [0u8], 0)?;
+    Ok(())
+}
+
+#[test]
+fn the_checker_names_both_sides_of_a_mistyped_message() {
+    let (has_passed, text) = checked("mistyped_data_arrives");
+    for words in
+        ["sends MPI_INT32_T", "receives MPI_FLOAT", "from byte 2 on", "receives MPI_DOUBLE", "(failure.rs:"]
+    {
+        assert!(!has_passed && text.contains(words), "{text}");
+    }
+    assert!(!text.contains("MPI_Bcast"), "{text}");
+}
+
+#[test]
+fn correct_programs_draw_no_report() {
+    let (has_passed, text) = checked("coll::");
+    assert!(has_passed && !text.contains("check:"), "{text}");
+}

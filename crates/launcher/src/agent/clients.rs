@@ -60,6 +60,9 @@ pub(super) struct Shared {
     /// How many ranks have started the library.
     started: usize,
     joined: bool,
+    /// The clients that wait for a parallel debugger, with their ranks, until it has let them go.
+    held: Vec<(u64, u32)>,
+    is_released: bool,
     /// The process without a launcher that started this agent: its connection, and whether it has finalized.
     singleton: Option<(u64, bool)>,
 }
@@ -283,7 +286,7 @@ impl Node {
 
     fn serve(&mut self, id: u64, request: Request) -> Result<()> {
         match (request, self.clients[&id].slot) {
-            (Request::Join { rank }, None) => self.join(id, rank)?,
+            (Request::Join { rank }, None) => self.greet(id, rank)?,
             (Request::Ask(Question::Detach), None) => {
                 let pid = self.clients[&id].pid;
                 let is_asker = |slot: &&mut Slot| slot.task.as_ref().is_some_and(|task| task.pid == pid);
@@ -338,6 +341,29 @@ impl Node {
 
     fn generation(&self, index: usize) -> u32 {
         self.slots[index].process.as_ref().map_or(0, |process| process.generation)
+    }
+
+    /// Tells the root of a process that claims a rank, and welcomes it unless a debugger is to see it first.
+    fn greet(&mut self, id: u64, rank: u32) -> Result<()> {
+        let (host, pid) = (self.plan.host_of(self.agent).into(), self.clients[&id].pid.as_raw_pid());
+        let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default().into();
+        self.ups.push(Up::Process { rank, process: crate::Process { host, executable, pid } });
+        if self.plan.holds_ranks && !self.shared.is_released {
+            self.shared.held.push((id, rank));
+            return Ok(());
+        }
+        self.join(id, rank)
+    }
+
+    pub(super) fn release_ranks(&mut self) {
+        self.shared.is_released = true;
+        for (id, rank) in std::mem::take(&mut self.shared.held) {
+            if self.clients.contains_key(&id)
+                && let Err(error) = self.join(id, rank)
+            {
+                self.reply(id, &Reply::Refused(format!("{error:#}")));
+            }
+        }
     }
 
     fn join(&mut self, id: u64, rank: u32) -> Result<()> {

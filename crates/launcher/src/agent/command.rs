@@ -37,6 +37,8 @@ pub(super) struct Template<'a> {
     program: &'a Program,
     executable: PathBuf,
     environment: Environment,
+    /// The rank to debug, if it runs this program, and gdb's executable.
+    gdb: Option<(u32, PathBuf)>,
 }
 
 impl<'a> Template<'a> {
@@ -61,15 +63,22 @@ impl<'a> Template<'a> {
             environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }
         ensure!(program.directory.is_dir(), "there is no directory {}", program.directory.display());
-        Ok(Self { program, executable: find(program, &environment)?, environment })
+        let gdb = plan.gdb.filter(|rank| program.ranks.contains(rank)).map(|rank| {
+            let found = find("gdb".as_ref(), program, &environment);
+            found.map(|gdb| (rank, gdb)).map_err(|_| anyhow::anyhow!("--gdb needs gdb, which is not in PATH"))
+        });
+        let executable = find(program.words[0].as_ref(), program, &environment)?;
+        Ok(Self { program, executable, gdb: gdb.transpose()?, environment })
     }
 
     pub(super) fn command(&self, job: &Job, ticket: &Ticket) -> Result<Command> {
-        let mut command = Command::new(&self.executable);
-        command
-            .arg0(&self.program.words[0])
-            .args(&self.program.words[1..])
-            .current_dir(&self.program.directory);
+        let gdb = self.gdb.as_ref().filter(|(rank, _)| *rank == ticket.rank).map(|(_, gdb)| gdb);
+        let mut command = Command::new(gdb.unwrap_or(&self.executable));
+        match gdb {
+            Some(_) => command.args(["-quiet", "-return-child-result", "--args"]).arg(&self.executable),
+            None => command.arg0(&self.program.words[0]),
+        };
+        command.args(&self.program.words[1..]).current_dir(&self.program.directory);
         command.env_clear().envs(&self.environment).env(TICKET, ticket.to_string());
         let rank = ticket.rank;
         let (local, local_size) = (job.nodes.local_index(rank), job.nodes.size_of(job.nodes.node_of(rank)));
@@ -102,8 +111,7 @@ impl<'a> Template<'a> {
 }
 
 /// As in other launchers, and unlike in a shell, a bare name is also looked for in the directory.
-fn find(program: &Program, environment: &Environment) -> std::io::Result<PathBuf> {
-    let name = Path::new(&program.words[0]);
+fn find(name: &Path, program: &Program, environment: &Environment) -> std::io::Result<PathBuf> {
     let mut folders = Vec::new();
     if !name.as_os_str().as_encoded_bytes().contains(&b'/') {
         let path = environment.get(OsStr::new("PATH")).cloned().or_else(|| std::env::var_os("PATH"));

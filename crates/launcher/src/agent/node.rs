@@ -184,6 +184,12 @@ impl Node {
     pub(super) fn obey(&mut self, down: Down) {
         match down {
             Down::Signal(signal) => self.slots.iter().for_each(|slot| slot.signal(signal)),
+            Down::Release => self.release_ranks(),
+            Down::Interrupt => {
+                let tasks = self.slots.iter().take(self.ranks).filter_map(|slot| slot.task.as_ref());
+                let debuggers = tasks.filter(|task| Some(task.source.rank) == self.plan.gdb);
+                debuggers.for_each(|gdb| signals::send(gdb.pid.as_raw_pid(), libc::SIGINT));
+            }
             Down::End(signal) => {
                 self.ending = true;
                 self.ends_detached |= signal.is_some();
@@ -337,7 +343,7 @@ impl Node {
             self.drain(index);
             self.slots[index].signal(SIGKILL);
             self.slots[index].task = None;
-            [Order::Dump, Order::Stacks, Order::Suspend, Order::Resume]
+            [Order::Dump, Order::Stacks, Order::Profile, Order::Suspend, Order::Resume]
                 .into_iter()
                 .for_each(|order| self.excuse(index, order));
         }

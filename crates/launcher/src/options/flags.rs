@@ -95,6 +95,7 @@ flags! {
     "profile", "Report where the time went, as text, JSON and a web page", |p| p.push_setting(false, "profile", "true");
     "trace" <FILE>, "Write a timeline of all ranks to this file, for Perfetto", |p| p.trace()?;
     "check" | "check_mpi" | "check-mpi", "Report mistakes in the program's use of MPI, with their source lines", |p| p.push_setting(false, "check", "true");
+    "gdb" <RANK>, "Run this rank under gdb, which gets standard input and Ctrl-C", |p| p.gdb()?;
     "initial-errhandler" <HANDLER>, "Start with mpi_errors_are_fatal, mpi_errors_abort or mpi_errors_return", |p| p.parameter()?;
     "memory-alloc-kinds" <KINDS>, "Ask for these kinds of memory, such as system,mpi:alloc_mem", |p| p.parameter()?;
     "usize" <COUNT>, "Give MPI_UNIVERSE_SIZE this value", |p| p.universe()?;
@@ -217,7 +218,7 @@ pub(super) const NO_RESTART: &str =
     "no rank is restarted; with --with-ft ulfm the program can spawn replacements";
 pub(super) const USE_NUMACTL: &str = "run the program under numactl";
 pub(super) const START_THE_TOOL: &str =
-    "start the tool as the program, as in `mpiexec -n 2 xterm -e gdb ./a.out`";
+    "use --gdb RANK, or start the tool as the program, as in `mpiexec -n 2 xterm -e gdb ./a.out`";
 
 /// Flags that would change the outcome, and that we cannot honour.
 const REFUSED: &[(&[&str], &str)] = &[
@@ -227,7 +228,7 @@ const REFUSED: &[(&[&str], &str)] = &[
     ),
     (&["continuous", "max-restarts"], NO_RESTART),
     (&["preload-files"], NO_COPYING),
-    (&["xterm", "debug", "debugger", "tv", "gdb", "gdba", "gdb-args", "gtool", "gtoolfile"], START_THE_TOOL),
+    (&["xterm", "debug", "debugger", "tv", "gdba", "gdb-args", "gtool", "gtoolfile"], START_THE_TOOL),
     (&["stop-on-exec", "stop-in-init", "stop-in-app"], START_THE_TOOL),
     (
         &["aps", "mps", "trace-imbalance", "trace_imbalance", "trace-pt2pt", "trace-collectives"],

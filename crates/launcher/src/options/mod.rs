@@ -51,6 +51,10 @@ pub struct Options {
     pub(crate) readers: Readers,
     pub(crate) timeout: Option<Duration>,
     pub(crate) timeout_signal: Option<i32>,
+    /// The rank to run under gdb.
+    pub(crate) gdb: Option<u32>,
+    /// Set by an executable that has the interface for one.
+    pub debugger: Option<crate::Debugger>,
     pub(crate) universe: Option<u32>,
     pub(crate) gpus_per_rank: Option<u32>,
     /// Where Dunlin is on the other hosts, if not where it is here.

@@ -262,6 +262,15 @@ impl Parser {
         Ok(())
     }
 
+    pub(super) fn gdb(&mut self) -> Result<()> {
+        // Intel MPI's `-gdb` takes no value, so the next word may be anything.
+        let Ok(rank) = self.text()?.trim().parse() else {
+            anyhow::bail!("name one rank to debug, as in --gdb 0")
+        };
+        (self.options.gdb, self.options.readers) = (Some(rank), Readers::Only([rank].into()));
+        Ok(())
+    }
+
     pub(super) fn timeout(&mut self) -> Result<()> {
         let any_time = dunlin_params::find("kill_grace").expect("it is declared");
         let text = self.text()?;

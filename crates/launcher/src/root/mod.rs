@@ -1,5 +1,6 @@
 //! The root of the tree: the one place that sees the whole job, and speaks to the user.
 
+mod acquisition;
 mod departures;
 mod lines;
 mod orders;
@@ -17,12 +18,14 @@ use libc::{SIGCONT, SIGSTOP, SIGTSTP};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
+use self::acquisition::Acquisition;
+pub use self::acquisition::{Debugger, Process};
 use self::departures::Departures;
 use self::orders::Orders;
 pub(crate) use self::printer::Layout;
 use self::printer::Printer;
 use self::reports::Reports;
-use crate::answers::{Answers, Stacks};
+use crate::answers::{Answers, Profile, Stacks};
 use crate::link::CHUNK;
 use crate::plan::Plan;
 use crate::signals;
@@ -49,6 +52,10 @@ pub(crate) struct Root {
     input: Input,
     orders: Orders,
     reports: Reports,
+    acquisition: Option<Acquisition>,
+    /// Whether a rank runs under gdb, to which Ctrl-C then belongs.
+    has_gdb: bool,
+    has_profile: bool,
     /// While the ranks are asked where they are: when to stop waiting, and the signal that then ends them.
     postponed_end: Option<(Instant, i32)>,
     names: HashMap<String, String>,
@@ -136,6 +143,9 @@ impl Root {
             input: Input { stdin: std::io::stdin(), agents, asking: 0, not_before: None },
             orders: Orders::new(plan.job.size),
             reports: Reports::default(),
+            acquisition: None,
+            has_gdb: plan.gdb.is_some(),
+            has_profile: plan.profile,
             postponed_end: None,
             names: HashMap::new(),
             parents: None,
@@ -157,8 +167,13 @@ impl Root {
         })
     }
 
-    pub(crate) fn spawned_by(self, parents: Parents) -> Self {
+    pub(crate) fn spawned_by(mut self, parents: Parents) -> Self {
+        self.printer.speak_for(&format!("spawned job {:.8} ({})", self.summary.job, self.summary.command));
         Self { parents: Some(parents), ..self }
+    }
+
+    pub(crate) fn debugged_by(self, debugger: Option<Debugger>) -> Self {
+        Self { acquisition: debugger.map(|debugger| Acquisition::new(debugger, self.summary.ranks)), ..self }
     }
 
     /// Whether all is printed and nothing runs, or the user has insisted.
@@ -231,7 +246,9 @@ impl Root {
     }
 
     pub(crate) fn handle_signal(&mut self, signal: i32) {
-        if signals::ENDING.contains(&signal) {
+        if signal == libc::SIGINT && self.has_gdb && !self.ending {
+            self.downs.push(Down::Interrupt);
+        } else if signals::ENDING.contains(&signal) {
             self.leaving |= std::mem::replace(&mut self.interrupted, true);
             let message = format!("ending the job on {}", signals::describe(signal));
             if signal == libc::SIGTERM && self.parents.is_none() {
@@ -276,7 +293,15 @@ impl Root {
             Up::Output { source, stream, bytes } => self.printer.print(source, stream, bytes),
             Up::InputWanted => self.input.asking += 1,
             Up::Joined => self.joined = true,
-            Up::Absent { rank } => _ = self.absent.get_or_insert(rank),
+            Up::Process { rank, process } => {
+                if let Some(acquisition) = &mut self.acquisition {
+                    acquisition.record(rank, process, &mut self.downs);
+                }
+            }
+            Up::Absent { rank } => {
+                self.absent.get_or_insert(rank);
+                self.acquisition.iter_mut().for_each(|acquisition| acquisition.release(&mut self.downs));
+            }
             Up::Running(running) => {
                 self.outside = self.outside.saturating_add_signed(if running { -1 } else { 1 })
             }
@@ -376,18 +401,24 @@ impl Root {
         self.status.get_or_insert(status);
         self.printer.say(message);
         self.postponed_end = Some((Instant::now() + patience, signal));
-        [Order::Dump, Order::Stacks].into_iter().for_each(|order| self.orders.enqueue(None, order));
+        let orders =
+            self.has_profile.then_some(Order::Profile).into_iter().chain([Order::Dump, Order::Stacks]);
+        orders.for_each(|order| self.orders.enqueue(None, order));
     }
 
     fn show_state(&mut self, order: Order, answers: Vec<Answer>) {
-        let (heading, text) = if order == Order::Dump {
-            (
+        let (heading, text) = match order {
+            Order::Profile => {
+                ("the profile so far", Answers::<Profile>::parse(answers).map(|all| all.publish()))
+            }
+            Order::Dump => (
                 "the ranks' calls",
-                Answers::<dunlin_report::Rank>::parse(answers).map(|states| states.into_text()),
-            )
-        } else {
-            self.downs.extend(self.postponed_end.take().map(|(_, signal)| Down::End(Some(signal))));
-            ("the ranks' stacks", Answers::<Stacks>::parse(answers).map(|stacks| stacks.into_text()))
+                Answers::<dunlin_report::Rank>::parse(answers).map(|all| all.into_text()),
+            ),
+            _ => {
+                self.downs.extend(self.postponed_end.take().map(|(_, signal)| Down::End(Some(signal))));
+                ("the ranks' stacks", Answers::<Stacks>::parse(answers).map(|all| all.into_text()))
+            }
         };
         let text = text.unwrap_or_else(|error| format!("{error:#}"));
         if !text.is_empty() {

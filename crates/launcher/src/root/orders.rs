@@ -93,7 +93,9 @@ impl Orders {
             && let Some((asker, order)) = self.waiting.pop_front()
         {
             let refusal = match (order, self.suspended) {
-                (Order::Dump | Order::Stacks | Order::Suspend, true) => "the job is suspended",
+                (Order::Dump | Order::Stacks | Order::Profile | Order::Suspend, true) => {
+                    "the job is suspended"
+                }
                 (Order::Resume, false) => "the job is not suspended",
                 (Order::Suspend, false) if !all_started => "not every rank has called MPI_Init",
                 _ => {

@@ -39,6 +39,8 @@ pub(crate) struct Layout {
 }
 
 pub(super) struct Printer {
+    /// Goes before each of the launcher's own messages.
+    subject: String,
     /// By file. Standard error uses the entry of standard output if they are the same file.
     lines: HashMap<Target, Lines>,
     one_file: bool,
@@ -77,6 +79,7 @@ impl Printer {
         let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let shared = Shared { backlog: 0.into(), files: Mutex::default(), error: Mutex::default(), wakeup };
         Ok(Self {
+            subject: String::new(),
             lines: HashMap::new(),
             one_file: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
             out: Out { layout, nodes: plan.job.nodes.clone(), hosts, shared: Arc::new(shared), queue: None },
@@ -106,8 +109,17 @@ impl Printer {
     /// Prints a message of the launcher's own, unless it is empty.
     pub(super) fn say(&mut self, message: &str) {
         if !message.is_empty() {
-            self.print(LAUNCHER, Stream::Stderr, format!("dunlin: {}\n", message.trim_end()).into());
+            self.print(
+                LAUNCHER,
+                Stream::Stderr,
+                format!("dunlin: {}{}\n", self.subject, message.trim_end()).into(),
+            );
         }
+    }
+
+    /// Names the job in all that is said from now on.
+    pub(super) fn speak_for(&mut self, job: &str) {
+        self.subject = format!("{job}: ");
     }
 
     pub(super) fn watch<'a>(&'a self, watch: &mut Watch<'a>) {

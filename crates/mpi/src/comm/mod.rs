@@ -9,6 +9,7 @@ mod fault;
 mod hardware;
 mod hints;
 mod link;
+mod origin;
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -49,6 +50,8 @@ pub struct Comm {
     topology: OnceLock<Arc<Topology>>,
     /// This rank's sources and destinations in the topology, from the first neighbourhood collective on.
     pub(crate) links: OnceLock<Box<(Links, Links)>>,
+    /// The program's call that made it.
+    origin: OnceLock<(&'static str, dunlin_stack::CallSite)>,
 }
 
 /// What only an intercommunicator has.
@@ -255,6 +258,7 @@ impl Comm {
             send_buffer: SendBuffer::default(),
             topology: OnceLock::new(),
             links: OnceLock::new(),
+            origin: OnceLock::new(),
         });
         let other = LIVE.lock().insert(context, Arc::downgrade(&comm));
         if let Some(other) = other.and_then(|other| other.upgrade()) {

@@ -21,11 +21,11 @@ pub enum Topology {
 }
 
 /// For each neighbour that exists: the index of its block in a neighbourhood collective, and its rank.
-pub(crate) type Links = Vec<(usize, usize)>;
+pub type Links = Vec<(usize, usize)>;
 
 impl Topology {
     /// The sources and the destinations of `rank`, each in the order in which their messages match.
-    pub(crate) fn links(&self, rank: usize) -> (Links, Links) {
+    pub fn links(&self, rank: usize) -> (Links, Links) {
         let of =
             |neighbors: &[Neighbor]| neighbors.iter().map(|neighbor| neighbor.rank).enumerate().collect();
         match self {

@@ -65,6 +65,23 @@ impl Win {
         self.comm.group()
     }
 
+    /// The window's own duplicate of the communicator that it was made on.
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    pub fn disp_unit_of(&self, rank: usize) -> usize {
+        self.member(rank).target.tag()
+    }
+
+    /// Completes the operations on `rank` at this end, in an epoch of any kind. Tells whether it could: none can be
+    /// completed before its target's post.
+    pub fn settle(&self, call: &'static str, rank: usize) -> Result<bool> {
+        let Some(member) = self.opened(rank as i32) else { return Ok(false) };
+        self.operations.quiet_locally(Some(member.target.peer()), || self.blocked_on(call, rank))?;
+        Ok(true)
+    }
+
     pub fn flavor(&self) -> Flavor {
         self.flavor
     }

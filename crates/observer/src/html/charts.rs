@@ -1,6 +1,6 @@
 //! The page's pictures, as SVG.
 
-use crate::report::{Pair, Report};
+use crate::report::{Pair, Report, TIMELINE_STEPS};
 use crate::text::{bytes, seconds};
 
 /// The most cells along a heat map, and bars of the chart. Larger jobs are shown in groups of ranks.
@@ -34,9 +34,14 @@ const WAITS: HeatMap = HeatMap {
     round_up: |amount| round_up(amount, &[1.0, 3.0]),
 };
 
-pub(super) fn all(report: &Report) -> [String; 3] {
-    let groups = Groups::of(report.ranks.len());
-    [time_chart(report, groups), TRAFFIC.draw(&report.pairs, groups), WAITS.draw(&report.pairs, groups)]
+pub(super) fn all(report: &Report) -> [String; 4] {
+    let groups = Groups::of(report.ranks.len(), CELLS);
+    [
+        time_chart(report, groups),
+        timeline(report),
+        TRAFFIC.draw(&report.pairs, groups),
+        WAITS.draw(&report.pairs, groups),
+    ]
 }
 
 /// The ranks, in as many groups as a plot can show.
@@ -48,8 +53,8 @@ struct Groups {
 }
 
 impl Groups {
-    fn of(ranks: usize) -> Self {
-        let each = ranks.div_ceil(CELLS);
+    fn of(ranks: usize, most: usize) -> Self {
+        let each = ranks.div_ceil(most);
         Self { ranks, each, count: ranks.div_ceil(each) }
     }
 
@@ -188,6 +193,61 @@ fn time_chart(report: &Report, groups: Groups) -> String {
     }
     put!(out, "</g>{}</svg><p class=legend>", groups.axis("rank", size));
     PARTS.iter().for_each(|(class, meaning)| put!(out, "<span><i class={class}></i>{meaning}</span> "));
+    out + "</p></section>"
+}
+
+/// A row for each group of ranks, shaded by the share of each step of the run that they spent in calls.
+fn timeline(report: &Report) -> String {
+    const TITLE: &str = "Timeline";
+    const HINT: &str = "A pale stretch amid strong ones is a rank that keeps the others waiting.";
+    const ROWS: usize = 32;
+    let groups = Groups::of(report.ranks.len(), ROWS);
+    let size @ [width, height] = [2.3 * SIDE, (20.0 * groups.count as f64).clamp(40.0, 0.6 * SIDE)];
+    let (step, row) = (width / TIMELINE_STEPS as f64, height / groups.count as f64);
+    let mut out = format!(
+        "<section class='wide traffic'><h2>{TITLE}</h2><p class=hint>{HINT}</p>{}\
+         <rect class=ground width={width} height={height} /><g class=cells transform='scale({step} {row})'>",
+        svg(TITLE, size)
+    );
+    for (group, ranks) in report.ranks.chunks(groups.each).enumerate() {
+        let sum = |step: usize| ranks.iter().map(|rank| usize::from(rank.timeline[step])).sum::<usize>();
+        let levels: Vec<_> =
+            (0..TIMELINE_STEPS).map(|step| (sum(step) * SHADES).div_ceil(100 * ranks.len())).collect();
+        let mut x = 0;
+        for run in levels.chunk_by(|a, b| a == b) {
+            if run[0] > 0 {
+                put!(
+                    out,
+                    "<rect class=s{} x={x} y={group} width={} height=.9 />",
+                    SHADES - run[0],
+                    run.len()
+                );
+            }
+            x += run.len();
+        }
+    }
+    out += "</g>";
+    groups
+        .labels(height)
+        .for_each(|(y, rank)| put!(out, "<text class=left x=-6 y={:.1}>{rank}</text>", y + 3.0));
+    let gap = round_up(report.seconds.max(1e-6) / 8.0, &[1.0, 2.0, 5.0]);
+    for time in (0..8).map(|mark| f64::from(mark) * gap).filter(|time| *time < 0.97 * report.seconds) {
+        put!(
+            out,
+            "<text x={:.1} y={}>{}</text>",
+            width * time / report.seconds,
+            height + 16.0,
+            seconds(time)
+        );
+    }
+    put!(
+        out,
+        "<text transform=rotate(-90) x={} y=-38>rank</text></svg><p class=legend>In calls for up to",
+        -height / 2.0
+    );
+    (1..=SHADES).for_each(|level| {
+        put!(out, " <span><i class=s{}></i>{}%</span>", SHADES - level, 100 * level / SHADES)
+    });
     out + "</p></section>"
 }
 

@@ -22,12 +22,18 @@ const SPARE_BYTES: usize = 32 << 20;
 /// Otherwise the spares of all its ranks may take this fraction of what is free.
 const SPARE_SHARE: u64 = 16;
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { slots: [const { Vec::new() }; _], spares: VecDeque::new(), limit: SPARE_BYTES });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    slots: [const { Vec::new() }; _],
+    slot_blocks: Vec::new(),
+    spares: VecDeque::new(),
+    limit: SPARE_BYTES,
+});
 
 struct Pool {
-    /// The free slots, by the logarithm of their size. Their blocks stay for good.
+    /// The free slots, by the logarithm of their size.
     slots: [Vec<(usize, Location)>; LARGEST_SLOT.ilog2() as usize + 1],
+    /// The blocks that are cut into slots. They stay for good.
+    slot_blocks: Vec<Block>,
     /// Freed blocks, the oldest first.
     spares: VecDeque<Block>,
     /// How many bytes they may hold.
@@ -115,7 +121,8 @@ impl Drop for Allocation {
 impl Pool {
     fn take_slot(&mut self, class: usize) -> Result<(usize, Location), Error> {
         if self.slots[class].is_empty() {
-            let block: &Block = Box::leak(Box::new(self.new_block(SLOT_BLOCK)?));
+            let block = self.new_block(SLOT_BLOCK)?;
+            let block = self.slot_blocks.push_mut(block);
             // SAFETY: the block stays for good.
             std::mem::forget(unsafe { copy_on_fork(block) });
             let (first, extent) = (block.as_ptr().expose_provenance(), block.extent());

@@ -33,6 +33,40 @@ static void aborts(void) {
     MPI_Abort(MPI_COMM_WORLD, 7); /* abort */
 }
 
+static void errs_apart(void) {
+    MPI_Comm half;
+    MPI_Comm_split(MPI_COMM_WORLD, 0, 0, &half); /* split */
+    MPI_Send(&rank, 1, MPI_INT, 99, 0, half);
+}
+
+static void waits_apart(void) {
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy); /* dup */
+    MPI_Recv(&rank, 1, MPI_INT, rank, 0, copy, MPI_STATUS_IGNORE);
+}
+
+/* Rank 1 computes, and rank 0 sends it more than its budget. */
+static void floods(void) {
+    static char bytes[1000];
+    puts("ready");
+    while (rank == 0) MPI_Send(bytes, sizeof bytes, MPI_CHAR, 1, 0, MPI_COMM_WORLD);
+    for (;;) pause();
+}
+
+static void spawns(void) {
+    MPI_Comm children;
+    char self[4096] = {0};
+    CHECK(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
+    MPI_Comm_spawn(self, (char *[]){"orphaned", NULL}, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
+    MPI_Barrier(children), MPI_Barrier(children);
+}
+
+static void orphaned(void) {
+    MPI_Comm parents;
+    MPI_Comm_get_parent(&parents), MPI_Barrier(parents);
+    errs();
+}
+
 static void leaves(void) {
     static int value;
     MPI_Request request;
@@ -56,6 +90,11 @@ int main(int argc, char **argv) {
     CASE(frees_twice);
     CASE(errs);
     CASE(aborts);
+    CASE(errs_apart);
+    CASE(waits_apart);
+    CASE(floods);
+    CASE(spawns);
+    CASE(orphaned);
     CASE(leaves);
     CASE(stands);
     END_CASES();

@@ -28,6 +28,82 @@ static void collective_types(void) {
     MPI_Bcast(in, 1, rank ? MPI_FLOAT : MPI_INT, 0, WORLD); /* broadcast */
 }
 
+static void gathered_types(void) {
+    int counts[] = {1, 2}, places[] = {0, 4};
+    if (rank == 0) MPI_Igatherv(out, 1, MPI_INT, in, counts, places, MPI_INT, 0, WORLD, &requests[0]); /* root */
+    else MPI_Igatherv(out, 2, MPI_FLOAT, NULL, NULL, NULL, MPI_INT, 0, WORLD, &requests[0]); /* leaf */
+    MPI_Wait(&requests[0], IGNORE);
+}
+
+static void overlapping_blocks(void) {
+    int counts[] = {2, 2}, places[] = {0, 1};
+    MPI_Allgatherv(out, 2, MPI_INT, in, counts, places, MPI_INT, WORLD); /* blocks */
+}
+
+static void changed_collective(void) {
+    MPI_Allreduce_init(out, in, 4, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &requests[0]); /* planned */
+    MPI_Start(&requests[0]);
+    out[0]++;
+    MPI_Wait(&requests[0], IGNORE);
+    MPI_Request_free(&requests[0]);
+}
+
+static void operators(void) {
+    MPI_Allreduce(out, in, 4, MPI_CHAR, MPI_SUM, WORLD); /* sum of text */
+}
+
+static void partitions(MPI_Datatype type, int count, int is_changed) {
+    if (rank == 0) MPI_Psend_init(out, 2, 2, MPI_INT, 1, 0, WORLD, MPI_INFO_NULL, &requests[0]); /* parts sent */
+    else MPI_Precv_init(in, 1, count, type, 0, 0, WORLD, MPI_INFO_NULL, &requests[0]); /* parts received */
+    for (int round = 0; round < 2; round++) {
+        MPI_Start(&requests[0]);
+        if (rank == 0) out[0]++, MPI_Pready(0, requests[0]), out[2]++, MPI_Pready_range(1, 1, requests[0]);
+        out[1] += is_changed;
+        MPI_Wait(&requests[0], IGNORE);
+    }
+    MPI_Request_free(&requests[0]);
+}
+
+static void partition_types(void) { partitions(MPI_FLOAT, 4, 0); }
+static void partition_lengths(void) { partitions(MPI_INT, 5, 0); }
+static void changed_partition(void) { partitions(MPI_INT, 4, 1); }
+
+static void file_types(void) {
+    MPI_File file;
+    MPI_File_open(MPI_COMM_SELF, "/dev/zero", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
+    MPI_File_set_view(file, 0, MPI_INT, MPI_UNSIGNED, "native", MPI_INFO_NULL); /* view */
+    MPI_File_read_at(file, 0, in, 2, MPI_FLOAT, IGNORE); /* read */
+    MPI_File_close(&file);
+}
+
+static void sessions(void) {
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create(WORLD, group, &comm); /* foreign group */
+    MPI_Comm_free(&comm);
+    MPI_Comm_create_from_group(group, "mistakes", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Issend(out, 1, MPI_INT, other, 0, comm, &requests[0]), MPI_Irecv(in, 1, MPI_INT, other, 0, WORLD, &requests[1]);
+    MPI_Recv(in + 1, 1, MPI_INT, other, 0, comm, IGNORE), MPI_Send(out, 1, MPI_INT, other, 0, WORLD);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE); /* foreign request */
+    MPI_Comm_free(&comm), MPI_Group_free(&group), MPI_Session_finalize(&session);
+}
+
+/* On three ranks. With `in_turn`, the second sender waits for word that the first message has come. */
+static void wildcards(int in_turn) {
+    if (rank == 2 && in_turn) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, IGNORE);
+    if (rank > 0) MPI_Send(out, 1, MPI_INT, 0, 0, WORLD);
+    if (rank > 0) return;
+    MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, IGNORE); /* wildcard */
+    if (in_turn) MPI_Send(NULL, 0, MPI_INT, 2, 0, WORLD);
+    MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, IGNORE);
+}
+
+static void race(void) { wildcards(0); }
+static void no_race(void) { wildcards(1); }
+
 static void changes(void) {
     MPI_Isend(out, 4, MPI_INT, other, 0, WORLD, &requests[0]); /* changed send */
     out[3]++;
@@ -58,15 +134,10 @@ static void leaks(void) {
     MPI_Comm_dup(WORLD, &comm); /* leaked communicator */
     MPI_Type_contiguous(2, MPI_INT, &type); /* leaked datatype */
     MPI_Irecv(in, 1, MPI_INT, other, 0, WORLD, &requests[0]); /* leaked request */
-}
-
-static void window_types(void) {
-    MPI_Win win;
-    MPI_Win_create(in, sizeof in, 1, MPI_INFO_NULL, WORLD, &win);
-    MPI_Win_fence(0, win);
-    MPI_Put(out, 1, MPI_INT, other, 0, 1, MPI_FLOAT, win); /* put */
-    MPI_Win_fence(0, win);
-    MPI_Win_free(&win);
+    static char room[1000];
+    MPI_Buffer_attach(room, sizeof room);
+    MPI_Bsend(out, 1, MPI_INT, other, 1, WORLD); /* lost message */
+    MPI_Probe(other, 1, WORLD, IGNORE);
 }
 
 static void habit(void) {
@@ -106,6 +177,7 @@ static void correct(void) {
     MPI_Allreduce(MPI_IN_PLACE, in, 4, MPI_INT, MPI_SUM, WORLD);
     MPI_Reduce(out, rank ? out : in, 4, MPI_INT, MPI_SUM, 0, WORLD);
     MPI_Type_free(&column);
+    partitions(MPI_INT32_T, 4, 0);
 }
 
 int main(int argc, char **argv) {
@@ -114,12 +186,22 @@ int main(int argc, char **argv) {
     CASE(types);
     CASE(persistent_types);
     CASE(collective_types);
+    CASE(gathered_types);
+    CASE(overlapping_blocks);
+    CASE(changed_collective);
+    CASE(operators);
+    CASE(partition_types);
+    CASE(partition_lengths);
+    CASE(changed_partition);
+    CASE(file_types);
+    CASE(sessions);
+    CASE(race);
+    CASE(no_race);
     CASE(changes);
     CASE(overlaps);
     CASE(aliases);
     CASE(unmapped);
     CASE(leaks);
-    CASE(window_types);
     CASE(habit);
     CASE(threads);
     CASE(correct);

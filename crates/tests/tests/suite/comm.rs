@@ -88,7 +88,7 @@ fn a_job_that_has_disconnected_outlives_the_others_failure() {
     let folder = scratch();
     let file = folder.path().join("go");
     let mut jobs = jobs.map(|(job, how, survivors)| (job.arg(how).arg(&file).spawn(), survivors));
-    jobs.iter_mut().for_each(|(job, _)| job.wait_for("dunlin: rank", 1));
+    jobs.iter_mut().for_each(|(job, _)| job.wait_for(": rank ", 1));
     std::fs::write(file, "").unwrap();
     for (job, survivors) in jobs {
         let outcome = job.wait();

@@ -308,9 +308,13 @@ impl Tcp {
             match stream.socket.delivery(self.settings.timeout) {
                 Delivery::Acknowledged => stream.is_watched = false,
                 Delivery::Pending => self.watched.push(id),
-                Delivery::CutOff(silence) => {
-                    self.lose(id, &format!("its host has not answered for {} s", silence.as_secs()))
-                }
+                Delivery::CutOff(silence) => self.lose(
+                    id,
+                    &format!(
+                        "its host has not answered for {} s: the link is cut, or the host is down",
+                        silence.as_secs()
+                    ),
+                ),
             }
         }
     }

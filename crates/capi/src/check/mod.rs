@@ -1,41 +1,29 @@
 //! Describing a C call to the checker. An argument that is not valid is passed over, since the call itself refuses it.
 
+mod collectives;
+mod messages;
+mod windows;
+
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use dunlin_check::{Call, Data};
+use dunlin_check::{Call, Data, Signature};
+pub use dunlin_mpi::ObjectKind;
 use dunlin_mpi::datatype::Datatype;
+use dunlin_mpi::io::File;
 use dunlin_mpi::request::{RequestRef, State};
-use dunlin_mpi::{Comm, PROC_NULL, Request, RequestId};
+use dunlin_mpi::win::Win;
+use dunlin_mpi::{Comm, Group, Request, RequestId};
 use dunlin_observer::{Observer, Site, Span};
 
-pub use dunlin_mpi::ObjectKind;
-
+pub use self::collectives::{Datatypes, Describing};
+pub use self::windows::{Operation, Synchronisation};
 use crate::abi::Word;
-use crate::arg::{self, Kind, ToArg};
+use crate::arg::{self, FromArg, Kind, ToArg};
 use crate::{Abi, handle, kind};
 
 /// The name of a buffer argument, and its address, count and datatype.
 pub type RawData = (&'static str, [i64; 3]);
-
-/// Which ranks of a collective use its send buffer and its receive buffer, and whether for a block of every rank.
-pub struct Shape([(Ranks, bool); 2]);
-
-#[derive(Clone, Copy)]
-enum Ranks {
-    All,
-    Root,
-    Others,
-}
-
-pub const BCAST: Shape = Shape([(Ranks::Root, false), (Ranks::Others, false)]);
-pub const REDUCE: Shape = Shape([(Ranks::All, false), (Ranks::Root, false)]);
-pub const ALLREDUCE: Shape = Shape([(Ranks::All, false), (Ranks::All, false)]);
-pub const SCAN: Shape = ALLREDUCE;
-pub const GATHER: Shape = Shape([(Ranks::All, false), (Ranks::Root, true)]);
-pub const SCATTER: Shape = Shape([(Ranks::Root, true), (Ranks::All, false)]);
-pub const ALLGATHER: Shape = Shape([(Ranks::All, false), (Ranks::All, true)]);
-pub const ALLTOALL: Shape = Shape([(Ranks::All, true), (Ranks::All, true)]);
 
 /// Reads what a call has left in its arguments.
 type Epilogue = Box<dyn FnOnce(&mut Call)>;
@@ -100,62 +88,9 @@ impl<A: Abi> Entry<A> {
         CALLS.with(|calls| calls.borrow_mut().push((self.call, self.epilogues)));
     }
 
-    pub unsafe fn sends(mut self, raw: RawData, dest: i64, comm: i64) -> Self {
-        // SAFETY: the C caller lends this memory.
-        if let Some((data, peer)) = unsafe { data::<A>(raw, 1) }.zip(peer::<A>(dest, comm)) {
-            self.call.sends(data, peer);
-        }
-        self
-    }
-
-    pub unsafe fn receives(mut self, raw: RawData, source: Option<i64>) -> Self {
-        // SAFETY: the C caller lends this memory.
-        if let Some(data) = unsafe { data::<A>(raw, 1) }.filter(|_| source.is_none_or(is_somebody::<A>)) {
-            self.call.receives(data, None);
-        }
-        self
-    }
-
-    pub unsafe fn replaces(mut self, raw: RawData, dest: i64, comm: i64) -> Self {
-        // SAFETY: the C caller lends this memory.
-        if let Some(data) = unsafe { data::<A>(raw, 1) } {
-            self.call.receives(data, peer::<A>(dest, comm));
-        }
-        self
-    }
-
-    pub unsafe fn collective(
-        mut self,
-        shape: Shape,
-        send: RawData,
-        recv: RawData,
-        root: i64,
-        comm: i64,
-    ) -> Self {
-        let Some(comm) = communicator::<A>(comm).filter(|comm| !comm.is_inter()) else { return self };
-        let is_root = root == comm.rank() as i64;
-        let used = |raw: RawData, (ranks, has_all_blocks): (Ranks, bool)| {
-            let is_used = match ranks {
-                Ranks::All => true,
-                Ranks::Root => is_root,
-                Ranks::Others => !is_root,
-            };
-            // SAFETY: the C caller lends this memory.
-            is_used.then(|| unsafe { data::<A>(raw, if has_all_blocks { comm.size() } else { 1 }) }).flatten()
-        };
-        self.call.collective(comm, used(send, shape.0[0]), used(recv, shape.0[1]));
-        self
-    }
-
-    pub unsafe fn accesses(self, origin: RawData, count: i64, datatype: i64, target: i64) -> Self {
-        let datatype = arg::read::<A, kind::Datatype, &Datatype>(datatype, "").ok();
-        // SAFETY: the C caller lends this memory.
-        if let Some((origin, datatype)) = unsafe { data::<A>(origin, 1) }.zip(datatype)
-            && count > 0
-            && is_somebody::<A>(target)
-        {
-            self.call.accesses(&origin, datatype);
-        }
+    /// The call takes an object that belongs to a session or to the world model.
+    pub fn involves<K: Grouped>(mut self, handle: i64) -> Self {
+        K::group::<A>(handle).into_iter().for_each(|group| self.call.involves(group));
         self
     }
 
@@ -172,6 +107,14 @@ impl<A: Abi> Entry<A> {
         })
     }
 
+    pub unsafe fn involves_requests(mut self, first: *const A::Handle, count: i64) -> Self {
+        // SAFETY: the C caller gave so many handles.
+        unsafe { requests::<A>(first, count) }
+            .into_iter()
+            .for_each(|(_, handle)| self.call.takes_request(handle));
+        self
+    }
+
     pub unsafe fn starts(mut self, first: *const A::Handle, count: i64) -> Self {
         // SAFETY: the C caller gave so many handles.
         unsafe { requests::<A>(first, count) }.into_iter().for_each(|(_, handle)| self.call.starts(handle));
@@ -184,19 +127,20 @@ impl<A: Abi> Entry<A> {
         self
     }
 
-    pub unsafe fn completes(self, first: *const A::Handle, count: i64) -> Self {
-        let request = |handle| arg::read::<A, kind::Request, RequestRef>(handle, "").ok();
+    pub unsafe fn completes(mut self, first: *const A::Handle, count: i64) -> Self {
+        let request = object::<A, kind::Request, RequestRef>;
         let with_transfer = |(index, handle)| (index, handle, request(handle).and_then(RequestRef::transfer));
         // SAFETY: the C caller gave so many handles.
         let before: Vec<_> = unsafe { requests::<A>(first, count) }.into_iter().map(with_transfer).collect();
+        before.iter().for_each(|(_, handle, _)| self.call.may_complete(*handle));
         self.then(move |call| {
-            for (index, handle, transfer) in before {
+            for (number, (index, handle, transfer)) in before.into_iter().enumerate() {
                 // SAFETY: as above.
                 let is_gone = unsafe { load(first.add(index)) } != Some(handle);
                 let is_inactive =
                     |request: RequestRef| request.is_persistent() && request.state() == State::Inactive;
                 if is_gone || request(handle).is_some_and(is_inactive) {
-                    call.completed(handle, transfer.map(RequestId::to_raw), is_gone);
+                    call.completed(number, transfer.map(RequestId::to_raw), is_gone);
                 }
             }
         })
@@ -220,6 +164,7 @@ impl<A: Abi> Entry<A> {
     }
 
     pub fn finalizes(self) -> Self {
+        self.call.finalizes();
         self.then(|call| call.finalized())
     }
 
@@ -229,31 +174,43 @@ impl<A: Abi> Entry<A> {
     }
 }
 
-/// The memory of so many `blocks`. There is none for `MPI_IN_PLACE`.
-unsafe fn data<A: Abi>(
-    (argument, [address, count, datatype]): RawData,
-    blocks: usize,
-) -> Option<Data<'static>> {
+/// A kind of handle whose objects have a group.
+pub trait Grouped {
+    fn group<A: Abi>(handle: i64) -> Option<&'static Group>;
+}
+
+macro_rules! grouped {
+    ($($kind:ident => $group:expr,)+) => {$(
+        impl Grouped for kind::$kind {
+            fn group<A: Abi>(handle: i64) -> Option<&'static Group> {
+                object::<A, Self, &'static $kind>(handle).map($group)
+            }
+        }
+    )+};
+}
+
+grouped! {
+    Comm => Comm::group,
+    Win => Win::group,
+    File => File::group,
+    Group => std::convert::identity,
+}
+
+/// There is none for `MPI_IN_PLACE`.
+unsafe fn data<A: Abi>((argument, [address, count, datatype]): RawData) -> Option<Data> {
     // SAFETY: the C caller lends this memory.
     unsafe {
         let converted: Option<(*mut u8, usize, &'static Datatype)> =
             arg::data::<A, _, false>(address, count, datatype, &[""; 3]).ok()?;
         let (address, count, datatype) = converted?;
-        let buffer = crate::datatype::buffer(address, count.checked_mul(blocks)?, datatype).ok()?;
-        Some(Data { argument, buffer, datatype })
+        let buffer = crate::datatype::buffer(address, count, datatype).ok()?;
+        Some(Data { argument, buffer, signature: Signature::of(datatype) })
     }
 }
 
-fn communicator<A: Abi>(handle: i64) -> Option<&'static Comm> {
-    arg::read::<A, kind::Comm, _>(handle, "").ok()
-}
-
-fn peer<A: Abi>(rank: i64, comm: i64) -> Option<dunlin_runtime::Peer> {
-    communicator::<A>(comm)?.peers().get(usize::try_from(rank).ok()?)
-}
-
-fn is_somebody<A: Abi>(rank: i64) -> bool {
-    arg::decode::<A, kind::Rank>(rank).is_some_and(|rank| rank != i64::from(PROC_NULL))
+/// An argument, if it is valid.
+fn object<A: Abi, K: Kind, T: FromArg<K>>(raw: i64) -> Option<T> {
+    arg::read::<A, K, T>(raw, "").ok()
 }
 
 /// The handles that are not null, each with its index.
