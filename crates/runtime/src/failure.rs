@@ -37,11 +37,6 @@ pub fn has_died(peer: Peer) -> bool {
 /// Agrees on `flag` with the survivors of a communicator.
 pub fn agree(context: Context, flag: u32, why: &dyn Fn() -> Blocked) -> Decision {
     let number = enter().start_agreement(context, flag);
-    decision(context, number, why)
-}
-
-/// Waits for the agreement with this number.
-pub fn decision(context: Context, number: u64, why: &dyn Fn() -> Blocked) -> Decision {
     wait(why, || take_decision(context, number))
 }
 

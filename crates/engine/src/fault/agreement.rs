@@ -13,8 +13,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::Peer;
 use crate::tree::Tree;
+use crate::{Context, Peer};
 
 /// What an agreement has come to. It is the same for all survivors, but for the flag of an intercommunicator.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,9 @@ pub struct Decision {
     pub failed: Vec<usize>,
     /// One of those whose failure some voter had not acknowledged.
     pub unacknowledged: Option<Peer>,
+    /// For a communicator of the others. A root that died may have decided otherwise and sent messages on its own
+    /// result, so this depends on who has failed.
+    pub context: Context,
 }
 
 /// The votes of some members, combined.

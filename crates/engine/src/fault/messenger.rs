@@ -51,6 +51,8 @@ impl<T: Transport> Engine<T> {
         let scope = self.scope(context);
         let Ballot { flags, failed, acknowledged } = scope.agreement.decisions.remove(&number)?;
         let decision = Decision {
+            context: context
+                .derive([u64::MAX, number].into_iter().chain(failed.iter().map(|&place| place.into()))),
             flag: flags[usize::from(scope.roll.sources.start > 0)],
             failed: failed.iter().map(|&place| place as usize).collect(),
             unacknowledged: failed.difference(&acknowledged).next().map(|&place| scope.peer(place)),

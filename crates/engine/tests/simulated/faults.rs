@@ -70,8 +70,8 @@ fn survivors_agree_on_the_value_and_the_group_and_nothing_hangs() {
         let program = async |rank: Rank<'_>| {
             let mut random = fastrand::Rng::with_seed(seed << 8 | u64::from(rank.peer().0));
             let (mut members, mut history) = (Members::range(Peer(0), size), Vec::new());
-            for round in 0..ROUNDS {
-                let context = Context::predefined(round as u32);
+            let mut context = Context(0);
+            for _ in 0..ROUNDS {
                 open(rank, context, &members);
                 exchange(rank, context, &members, &mut random).await;
                 let decision = agree(rank, context, !(1 << (rank.peer().0 % 32))).await;
@@ -82,6 +82,7 @@ fn survivors_agree_on_the_value_and_the_group_and_nothing_hangs() {
                 );
                 rank.with(|engine| engine.close_scope(context));
                 members = members.select((0..members.len()).filter(|place| !decision.failed.contains(place)));
+                context = decision.context;
                 history.push((decision, members.clone()));
             }
             history

@@ -50,7 +50,7 @@ impl Comm {
 
     /// Starts to [`agree`](Self::agree). The value is given to `store` before the request completes.
     pub fn start_agree(self: &Arc<Self>, flag: u32, store: impl FnOnce(u32) + Send + 'static) -> Request {
-        self.start_agreement("MPIX_Comm_iagree", flag, move |_, _, decision| {
+        self.start_agreement("MPIX_Comm_iagree", flag, move |_, decision| {
             store(decision.flag);
             verdict(&decision)
         })
@@ -58,18 +58,12 @@ impl Comm {
 
     /// A communicator of the survivors, in their order. They all get the same, whoever fails meanwhile.
     pub fn shrink(&self) -> Result<Arc<Comm>> {
-        let number = runtime::enter().start_agreement(self.context, 0);
-        self.without(
-            number,
-            &failure::decision(self.context, number, &|| self.blocked_with_all("MPIX_Comm_shrink")),
-        )
+        self.without(&failure::agree(self.context, 0, &|| self.blocked_with_all("MPIX_Comm_shrink")))
     }
 
     /// Starts to [`shrink`](Self::shrink). The result is given to `store` before the request completes.
     pub fn start_shrink(self: &Arc<Self>, store: impl FnOnce(Arc<Comm>) + Send + 'static) -> Request {
-        self.start_agreement("MPIX_Comm_ishrink", 0, |comm, number, decision| {
-            comm.without(number, &decision).map(store)
-        })
+        self.start_agreement("MPIX_Comm_ishrink", 0, |comm, decision| comm.without(&decision).map(store))
     }
 
     /// Where the job goes on without it, ends just this process if the communicator has no other.
@@ -116,7 +110,7 @@ impl Comm {
         self: &Arc<Self>,
         call: &'static str,
         flag: u32,
-        conclude: impl FnOnce(&Comm, u64, Decision) -> Result<()> + Send + 'static,
+        conclude: impl FnOnce(&Comm, Decision) -> Result<()> + Send + 'static,
     ) -> Request {
         let (comm, number) = (self.clone(), runtime::enter().start_agreement(self.context, flag));
         self.spawn(call, async move {
@@ -126,12 +120,12 @@ impl Comm {
                 decision.is_some()
             })
             .await;
-            conclude(&comm, number, decision.expect("it has been waited for"))
+            conclude(&comm, decision.expect("it has been waited for"))
         })
     }
 
-    /// What is left after the agreement with this number.
-    fn without(&self, number: u64, Decision { failed, .. }: &Decision) -> Result<Arc<Comm>> {
+    /// What is left after an agreement.
+    fn without(&self, Decision { failed, context, .. }: &Decision) -> Result<Arc<Comm>> {
         let survivors = |group: &Group, first: usize| {
             let ranks = (0..group.size()).filter(|rank| failed.binary_search(&(first + rank)).is_err());
             group.derive(group.members().select(ranks))
@@ -146,8 +140,7 @@ impl Comm {
             ProcFailed,
             "the whole remote group has failed"
         );
-        // Survivors may have counted different numbers of ordinary children, but not of agreements.
-        Ok(self.child(self.context.derive([number]), group, rank, remote))
+        Ok(self.child(*context, group, rank, remote))
     }
 
     #[cold]
