@@ -29,8 +29,7 @@ fn messages_windows_and_openshmem_work_on_verbs() {
         .map(|name| (name, Program::new(name).wrapper("oshcc").flag("-DFEW_TYPES")));
     for (name, program) in of_mpi.chain(of_shmem) {
         for library in [debian(), version_2()] {
-            let fewer: &[_] = if name == "p2p/order.c" { &["all", "500"] } else { &[] };
-            guest.job(format!("{name} on {library}"), on_verbs(&library, &program).args(fewer));
+            guest.job(format!("{name} on {library}"), on_verbs(&library, &program));
         }
     }
     guest.run().values().for_each(|outcome| _ = outcome.assert_no_stderr());
