@@ -2,7 +2,10 @@
 
 use std::marker::PhantomData;
 
+use dunlin_mpi::datatype::Predefined;
+
 use crate::arg::Kind;
+use crate::kind;
 
 /// Stands in [`Abi::VALUES`] for a constant that the ABI lacks.
 pub const ABSENT: i64 = i64::MIN;
@@ -33,6 +36,13 @@ pub trait Abi: Sized + 'static {
     #[inline]
     fn guess_id<K: Kind>(handle: i64) -> u32 {
         guess_integer::<Self, K>(handle)
+    }
+
+    /// The id and the size of a predefined datatype that holds data and has no gaps. It may miss a rare one.
+    #[inline(always)]
+    fn dense(datatype: i64) -> Option<(u32, usize)> {
+        let Dense { handle, id, size } = Guesses::<Self, kind::Datatype>::DENSE[usize::from(datatype as u8)];
+        (i64::from(handle) == datatype).then_some((id.into(), size.into()))
     }
 
     /// Stores the length and the cancelled flag in the private part of a status.
@@ -100,6 +110,31 @@ impl<A: Abi, K: Kind> Guesses<A, K> {
             row += 1;
         }
         ids
+    };
+}
+
+#[derive(Clone, Copy)]
+struct Dense {
+    handle: i32,
+    id: u8,
+    size: u8,
+}
+
+impl<A: Abi> Guesses<A, kind::Datatype> {
+    /// By the low byte of the handle. An unused entry has a handle with another low byte, which no lookup can match.
+    const DENSE: &[Dense; 256] = &{
+        let mut types = [Dense { handle: 0, id: 0, size: 0 }; 256];
+        types[0].handle = 1;
+        let mut index = 0;
+        while index < Predefined::ALL.len() {
+            let (id, size) = (index as u8 + 1, Predefined::ALL[index].size_without_gaps());
+            let handle = A::VALUES[kind::Datatype::SET.start + index + 1];
+            if size > 0 && handle > 0 && handle <= i32::MAX as i64 {
+                types[handle as u8 as usize] = Dense { handle: handle as i32, id, size };
+            }
+            index += 1;
+        }
+        types
     };
 }
 

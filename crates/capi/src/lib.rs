@@ -47,7 +47,8 @@
 //!
 //! After `=` the table may name another function, with generic arguments: `A` is the ABI, and `LARGE` tells
 //! whether this is the large-count form. The table marks the calls whose
-//! speed counts most as `fast`; mark their functions `#[inline(always)]`.
+//! speed counts most as `fast`; mark their functions `#[inline(always)]`. Such an entry point has a second copy for the
+//! arguments that [`arg::FromArg::common`] takes.
 //!
 //! # Safety
 //!

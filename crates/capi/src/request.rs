@@ -91,6 +91,11 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
     }
 
     #[inline(always)]
+    fn transfer(&self, index: usize) -> Option<RequestId> {
+        transfer::<A>(self.0.raw(index))
+    }
+
+    #[inline(always)]
     fn release_transfer(&mut self, index: usize) {
         self.0.clear(index);
     }
@@ -101,12 +106,17 @@ impl<A: Abi, const COMPLETES: bool> RequestList for List<A, COMPLETES> {
     }
 }
 
+#[inline(always)]
+fn transfer<A: Abi>(handle: i64) -> Option<RequestId> {
+    let offset = handle.wrapping_sub(handle::encode::<A, kind::Request>(TRANSFERS));
+    (0..TRANSFERS.into()).contains(&offset).then_some(RequestId::from_raw(offset as u32))
+}
+
 /// The request behind a handle, if that takes no call to find.
 #[inline(always)]
 fn lookup<A: Abi>(handle: i64) -> Option<RequestRef<'static>> {
-    let offset = handle.wrapping_sub(handle::encode::<A, kind::Request>(TRANSFERS));
-    if (0..TRANSFERS.into()).contains(&offset) {
-        return Some(RequestRef::Transfer(RequestId::from_raw(offset as u32)));
+    if let Some(id) = transfer::<A>(handle) {
+        return Some(RequestRef::Transfer(id));
     }
     Some(kind::Request::table().get_quickly(handle::issued_id::<kind::Request>(handle)?)?.0.as_ref())
 }
@@ -121,6 +131,14 @@ fn release<A: Abi>(requests: &Requests<A>, index: usize) {
 
 #[inline(always)]
 pub fn wait<A: Abi>(handle: Requests<A>) -> Result<Completion> {
+    // The commonest kind has its own copy of the wait, which the compiler then knows the kind in.
+    if let Some(id) = transfer::<A>(handle.raw(0)) {
+        let completion = RequestRef::Transfer(id).wait("MPI_Wait");
+        if !completion.stays_pending() {
+            handle.clear(0);
+        }
+        return Ok(completion);
+    }
     let Some(request) = handle.get::<Option<RequestRef>>(0)? else { return Ok(Completion::EMPTY) };
     let completion = request.wait("MPI_Wait");
     if !request.is_persistent() && !completion.stays_pending() {

@@ -1,5 +1,6 @@
 //! The collective state of a communicator, a window or an OpenSHMEM team.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -158,9 +159,17 @@ impl Team {
 
     /// Performs `call` if that takes less time than making a request for it would. If not, it may have begun,
     /// and must be [performed](Self::perform).
-    #[inline(never)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_perform(&self, ticket: &Ticket, call: &Call) -> Option<Result> {
-        self.attempt(ticket, call, Briefly)
+        #[inline(never)]
+        fn longer(team: &Team, ticket: &Ticket, call: &Call, wait: Briefly) -> Option<Result> {
+            team.attempt(ticket, call, wait)
+        }
+        let has_given_up = Cell::new(false);
+        match self.router.attempt::<true>(ticket.turn, self.router.prepare(call), Briefly(&has_given_up)) {
+            None if !has_given_up.get() => longer(self, ticket, call, Briefly(&has_given_up)),
+            result => result,
+        }
     }
 
     /// Performs `call`, as its future is polled. The future must be polled to its end.

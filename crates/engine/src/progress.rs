@@ -24,6 +24,14 @@ impl<T: Transport> Engine<T> {
             | (self.endpoints.has_pending_work && self.retry_pending_work())
     }
 
+    /// Whether a poll would have nothing to do, and no message is waiting for a receive.
+    #[inline(always)]
+    pub fn is_idle(&mut self) -> bool {
+        self.unexpected.is_empty()
+            && !self.endpoints.has_pending_work
+            && !self.endpoints.transport.has_input()
+    }
+
     /// Grows whenever a packet or transfer moves, the epochs' own aside.
     #[inline]
     pub fn activity(&self) -> u64 {
@@ -109,7 +117,14 @@ impl<T: Transport> Engine<T> {
                 Some(Packet { peer, head, payload }) => {
                     was_inline = true;
                     // SAFETY: a payload stays in place until the next poll.
-                    self.handle_in_batch(peer, head, unsafe { &*payload })
+                    match unsafe { &*payload } {
+                        // This copy of the handler needs no call, and no test of the length.
+                        data if data.len() <= Link::SHORT => self.handle_in_batch(peer, head, data),
+                        data => {
+                            let [first, second, third] = head.words;
+                            self.handle_longer(peer, head.kind, (first, second), third, data)
+                        }
+                    }
                 }
                 None if was_inline => break,
                 None => match self.poll_and_handle() {
@@ -138,6 +153,18 @@ impl<T: Transport> Engine<T> {
                 ControlFlow::Continue(())
             }
         })
+    }
+
+    #[inline(never)]
+    fn handle_longer(
+        &mut self,
+        peer: Peer,
+        kind: u8,
+        (first, second): (u64, u64),
+        third: u64,
+        data: &[u8],
+    ) -> ControlFlow<()> {
+        self.handle_in_batch(peer, Head { kind, words: [first, second, third] }, data)
     }
 
     #[inline(always)]

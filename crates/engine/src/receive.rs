@@ -102,6 +102,21 @@ impl<T: Transport> Engine<T> {
         self.probe(pattern).map(Ok).or_else(|| self.obstacle(pattern).map(Err))
     }
 
+    /// Follows a fruitless [`probe`](Self::probe): looks at the next packet, and leaves it with the transport. The receive
+    /// that follows then takes it from there, as if there had been no probe.
+    #[inline(always)]
+    pub fn probe_input(&self, pattern: Pattern) -> Option<Status> {
+        let Packet { peer, head, payload } = self.endpoints.transport.peek()?;
+        let is_free = head.kind == wire::EAGER
+            && !self.requests.has_posted()
+            && !self.special.may_hold(pattern.context);
+        let envelope = wire::envelope(&head);
+        (is_free
+            && Key::from(&pattern).accepts(Key::from(&envelope))
+            && self.endpoints.would_admit(peer, &head))
+        .then(|| Status::of(&envelope, payload.len(), payload.len()))
+    }
+
     /// [`claim`](Self::claim), or else the [obstacle](Self::obstacle) to waiting for a message.
     #[inline(always)]
     pub fn claim_or_fail(&mut self, pattern: Pattern) -> Option<Result<(MessageId, Status), Outcome>> {

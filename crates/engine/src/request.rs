@@ -223,7 +223,6 @@ impl Requests {
     #[inline(always)]
     pub fn post(&mut self, pattern: Key, buffer: Buffer) -> RequestId {
         RequestId(self.posted.push(
-            pattern,
             #[inline(always)]
             |request| {
                 request.start(Role::Receive, buffer);

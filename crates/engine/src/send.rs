@@ -183,7 +183,7 @@ impl<T: Transport> Engine<T> {
     /// Sends the rest of a streamed message.
     fn stream(&mut self, id: RequestId, pace: Pace) -> Result<(), Busy> {
         let Request { ref buffer, peer, len, .. } = self.requests[id];
-        let piece = self.endpoints[peer].piece(len);
+        let piece = self.endpoints.piece(peer, buffer);
         while let offset = self.endpoints[peer].streamed
             && offset < len
         {

@@ -114,8 +114,12 @@ impl<'a> Eager<'a> {
     /// Of an `EAGER` or `SYNC` packet.
     #[inline(always)]
     pub fn decode(peer: Peer, head: &Head, data: &'a [u8]) -> Self {
-        let ([context, address, last], is_sync) = (head.words, head.kind == SYNC);
-        let (signature, waiting) = if is_sync { (0, (last >> 32) as u32) } else { ((last >> 32) as u32, 0) };
+        let [context, address, last] = head.words;
+        let (mut signature, mut waiting) = ((last >> 32) as u32, 0);
+        if head.kind == SYNC {
+            std::hint::cold_path();
+            std::mem::swap(&mut signature, &mut waiting);
+        }
         Self {
             peer,
             key: matching::Key::from_words(context, address),

@@ -35,20 +35,16 @@ fn observation(call: &Call, params: &str) -> String {
     )
 }
 
-/// Compiles a call's body a second time, for when no observer is on, no GPU driver is loaded and its datatypes are
-/// predefined and dense. The compiler drops what those rule out, and any other call jumps to the `general` copy with its
-/// registers intact.
+/// Compiles a call a second time, for when no observer is on, no GPU driver is loaded and its arguments are common ones.
+/// The compiler drops what those rule out, and any other call jumps to the `general` copy with its registers intact.
 fn specialised(call: &Call, params: &str, general: &str) -> String {
-    let body = Entry::new(call, true).body();
-    let all = join(&call.params, ", ", |param| param.name.into());
-    let datatypes = call
-        .params
-        .iter()
-        .filter(|param| param.kind.name == "Datatype" && !param.is_indirect() && !param.lazy);
-    let is_derived = join(datatypes, "", |param| format!(" || !arg::is_dense::<A>({}.into())", param.name));
+    let (all, entry) = (join(&call.params, ", ", |param| param.name.into()), Entry::new(call, true));
+    let leave = format!("{{ std::hint::cold_path(); return general({all}); }}");
+    let guards = join(&entry.guards, "", |guard| format!("let {guard} else {leave};\n"));
     format!(
         "#[inline(never)] unsafe extern \"C\" fn general({params}) -> i32 {{ unsafe {{\n{general}\n}} }}
-         if (capi::observer::is_on() | capi::may_have_gpu()){is_derived} {{ return general({all}); }}\n{body}"
+         if capi::observer::is_on() | capi::may_have_gpu() {leave}\n{guards}{}",
+        entry.body()
     )
 }
 
@@ -119,8 +115,9 @@ fn infallible(call: &Call) -> String {
 /// The parts of a function's body.
 struct Entry<'a> {
     call: &'a Call,
-    /// Whether this is the [specialised] copy, whose buffers are known to lie in host memory.
-    is_on_host: bool,
+    /// Whether this is the copy for common arguments, and if so the patterns that convert them.
+    is_specialised: bool,
+    guards: Vec<String>,
     checks: Vec<String>,
     arguments: Vec<String>,
     results: Vec<String>,
@@ -128,17 +125,17 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(call: &'a Call, is_on_host: bool) -> Self {
-        let mut entry =
-            Self { call, is_on_host, checks: vec![], arguments: vec![], results: vec![], stores: vec![] };
+    fn new(call: &'a Call, is_specialised: bool) -> Self {
+        let [guards, checks, arguments, results, stores] = Default::default();
+        let mut entry = Self { call, is_specialised, guards, checks, arguments, results, stores };
         if let Some((form, _)) = collective(call) {
             entry.arguments.push(format!("capi::coll::{form}({:?})", call.c_name()));
         }
         let mut params = &call.params[..];
         while let [param, rest @ ..] = params {
             params = rest;
-            if let Some((data, rest)) = data(call, is_on_host, param, rest) {
-                entry.pass(param, data);
+            if let Some((data, common, rest)) = data(call, param, rest) {
+                entry.pass_either(param, data, &common);
                 params = rest;
             } else if param.name == "info" && collective(call).is_some() {
                 entry
@@ -167,7 +164,7 @@ impl<'a> Entry<'a> {
             format!("arg::write_null::<A, kind::{}>({name});", kind.name)
         });
         let moves_data = nulls.is_empty() && moves_data(self.call);
-        let run = if moves_data && !self.is_on_host { "run_moving_data" } else { "run" };
+        let run = if moves_data && !self.is_specialised { "run_moving_data" } else { "run" };
         format!(
             "match capi::{run}(#[inline(always)] || {{\n{checks}\nlet {results} = {function}({arguments})?;\n{stores}\nOk(()) }}) {{ Ok(()) => 0, Err(error) => {{ {nulls} {raise} }} }}"
         )
@@ -226,10 +223,20 @@ impl<'a> Entry<'a> {
             }
             _ if param.is_stored && *direction == Direction::InOut => format!("Ok::<_, capi::Error>({name})"),
             _ if param.is_array() || param.is_stored => return self.add_array(param),
-            _ if !param.is_indirect() && self.is_on_host && kind.name == "Datatype" => {
-                format!("arg::read_datatype::<A, _, true>({name}.into(), {name:?})")
+            _ if !param.is_indirect() => {
+                let common = match *name {
+                    "source" => format!("arg::common_or::<A>({name}, row::ANY_SOURCE)"),
+                    "tag" | "recvtag" if self.call.param("source").is_some() => {
+                        format!("arg::common_or::<A>({name}, row::ANY_TAG)")
+                    }
+                    _ => format!("arg::common{of_kind}({name}.into())"),
+                };
+                return self.pass_either(
+                    param,
+                    format!("arg::read{of_kind}({name}.into(), {name:?})"),
+                    &common,
+                );
             }
-            _ if !param.is_indirect() => format!("arg::read{of_kind}({name}.into(), {name:?})"),
             _ => return self.add_pointer(param),
         };
         self.pass(param, argument);
@@ -317,6 +324,15 @@ impl<'a> Entry<'a> {
         self.arguments.push(if param.lazy { format!("|| {conversion}") } else { format!("{conversion}?") });
     }
 
+    /// Like [`pass`](Self::pass). The copy for common arguments uses `common` instead, which gives an `Option`.
+    fn pass_either(&mut self, param: &Param, conversion: String, common: &str) {
+        if !self.is_specialised || param.lazy {
+            return self.pass(param, conversion);
+        }
+        self.guards.push(format!("Some(common_{}) = {common}", param.name));
+        self.arguments.push(format!("common_{}", param.name));
+    }
+
     fn require(&mut self, pointer: &str) {
         self.checks.push(format!("arg::check_pointer({pointer}, {pointer:?})?;"));
     }
@@ -334,21 +350,16 @@ pub(crate) fn described<'a>(buffer: &Param, rest: &'a [Param]) -> Option<(&'a Pa
     (kinds == ["Buffer", "Count", "Datatype"] && !count.is_array()).then_some((count, datatype))
 }
 
-/// A buffer with its count and datatype is one argument. Returns its conversion and the other parameters.
-fn data<'a>(
-    call: &Call,
-    is_on_host: bool,
-    buffer: &Param,
-    rest: &'a [Param],
-) -> Option<(String, &'a [Param])> {
+/// A buffer with its count and datatype is one argument. Returns its general and its common conversion, and the other
+/// parameters.
+fn data<'a>(call: &Call, buffer: &Param, rest: &'a [Param]) -> Option<(String, String, &'a [Param])> {
     let (count, datatype) = described(buffer, rest).filter(|(count, _)| count.lazy == buffer.lazy)?;
     let names @ [buffer, count, datatype] = [buffer.name, count.name, datatype.name];
     let is_message = call.chapter == "p2p" || call.name.to_lowercase().contains("bcast");
     let convert = if is_message { "message" } else { "data" };
     Some((
-        format!(
-            "arg::{convert}::<A, _, {is_on_host}>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"
-        ),
+        format!("arg::{convert}::<A, _>({buffer}, {count}.into(), {datatype}.into(), &{names:?})"),
+        format!("arg::common_data::<A, _>({buffer}, {count}.into(), {datatype}.into())"),
         &rest[2..],
     ))
 }

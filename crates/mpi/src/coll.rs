@@ -99,14 +99,14 @@ impl Comm {
     }
 }
 
-/// A user's operator need not expect to run while the program does.
+/// Below `MPI_THREAD_MULTIPLE`, a user's operator need not expect to run on another thread while the program does.
 fn threads_for(call: &Call) -> Threads {
     match call {
         Call::Reduce { op, .. }
         | Call::Allreduce { op, .. }
         | Call::ReduceScatter { op, .. }
         | Call::Scan { op, .. }
-            if matches!(op, Reduction::User { .. }) =>
+            if matches!(op, Reduction::User { .. }) && !dunlin_runtime::has_threads() =>
         {
             Threads::Program
         }

@@ -27,7 +27,7 @@ pub mod trace;
 pub use call::Span;
 pub use hook::{Event, Message, Observer, collective, is_on, lingering, moving, observe, polled, sent};
 pub use phases::{Communicator, Ledger};
-pub use record::{Record, so_far, start, stop};
+pub use record::{Copying, Record, so_far, start, stop};
 pub use report::Report;
 pub use site::Site;
 

@@ -29,6 +29,23 @@ pub struct Record {
     pub(crate) sizes: Vec<u64>,
     pub(crate) communicators: Vec<(Communicator, Phases)>,
     pub(crate) activity: Activity,
+    /// The engine's owner fills it in.
+    pub copies: Vec<Copying>,
+}
+
+/// The way that was found quickest for the long messages of one class between two ranks of a node. The words are those of
+/// the parameters that force it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Copying {
+    pub from: u32,
+    pub to: u32,
+    /// The messages have more than half as many bytes.
+    pub most: u64,
+    pub gaps: bool,
+    pub write: String,
+    pub read: String,
+    pub copies: String,
+    pub piece: String,
 }
 
 /// Of a call: how often, the bytes that it sent, and its time. Of a peer: the messages and bytes sent to it, and
@@ -81,5 +98,6 @@ pub fn so_far(unfinished: &[(String, Duration)]) -> Record {
         peers: tally::peers(),
         sizes: tally::sizes(),
         communicators: phases::of_all_groups(origin.ticks),
+        copies: Vec::new(),
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::phases::{self, Communicator, Member};
-use crate::record::Record;
+use crate::record::{Copying, Record};
 
 /// The equal parts of the run that a rank's timeline has.
 pub(crate) const TIMELINE_STEPS: usize = 128;
@@ -26,6 +26,7 @@ pub struct Report {
     pub(crate) communicators: Vec<Collectives>,
     pub(crate) pairs: Vec<Pair>,
     pub(crate) sizes: Vec<Sizes>,
+    pub(crate) copies: Vec<Copying>,
 }
 
 #[derive(Serialize)]
@@ -107,6 +108,7 @@ impl Report {
             communicators,
             pairs,
             sizes: sizes(records),
+            copies: records.iter().flat_map(|record| record.copies.clone()).collect(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::record::Copying;
 use crate::report::{Call, CallSite, Pair, Rank, Report, Sizes};
 use crate::text::{bytes, count, percent, seconds};
 
@@ -71,6 +72,11 @@ impl Report {
                 self.collective_rows(most),
             ),
             table("Message sizes", &["size", "messages"], self.sizes.iter().map(size_row).collect()),
+            table(
+                "How long messages are copied within a node",
+                &["size up to", "copies", "write", "read", "piece", "pairs of ranks"],
+                self.copy_rows(most),
+            ),
         ]
         .into_iter()
         .filter(|table| !table.rows.is_empty())
@@ -115,6 +121,19 @@ impl Report {
             Row { cells, weight: pair.waited }
         };
         pairs.into_iter().take(most).map(row).collect()
+    }
+
+    /// The pairs that chose alike share a row. The longest messages come first.
+    fn copy_rows(&self, most: usize) -> Vec<Row> {
+        let mut ways = BTreeMap::<_, u64>::new();
+        for Copying { most, gaps, copies, write, read, piece, .. } in &self.copies {
+            *ways.entry((*most, *gaps, [copies, write, read, piece].map(String::clone))).or_default() += 1;
+        }
+        let row = |((longest, has_gaps, way), pairs): ((u64, bool, [String; 4]), u64)| {
+            let size = bytes(longest) + if has_gaps { ", with gaps" } else { "" };
+            Row { cells: [size].into_iter().chain(way).chain([count(pairs)]).collect(), weight: pairs as f64 }
+        };
+        ways.into_iter().rev().take(most).map(row).collect()
     }
 
     /// Communicators of one name and size, such as the rows of a grid, share a row.

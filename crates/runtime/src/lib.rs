@@ -34,7 +34,7 @@ pub use self::life::{
 };
 pub use self::lock::{Guard, enter};
 pub use self::progress::{Bell, has_sleepers, progress, stir, wake, wake_all};
-pub use self::stall::{Outside, expect_outside};
+pub use self::stall::{Outside, expect_outside, has_threads};
 pub use self::state::{Blocked, Namer, set_namer};
 pub use self::task::{Task, Threads, abort_on_panic, block_on, spawn, until};
 pub use self::wait::{

@@ -1,7 +1,8 @@
 //! Beginning a job's profile, and bringing the ranks' records together at its end.
 
 use dunlin_engine::{Context, Peer};
-use dunlin_observer::{Communicator, Record, Report};
+use dunlin_observer::{Communicator, Copying, Record, Report};
+use dunlin_transport::shm::Choice;
 
 use crate::state::NAMER;
 use crate::{Blocked, job, mail};
@@ -23,9 +24,27 @@ pub(crate) fn start() {
     }
 }
 
+fn copies() -> Vec<Copying> {
+    let describe = |(from, Choice { longest, has_gaps, write, read, copies, piece }): (Peer, _)| {
+        let [write, read, copies, piece] = [write, read, copies, piece].map(String::from);
+        Copying {
+            from: from.0,
+            to: job().rank,
+            most: longest as u64,
+            gaps: has_gaps,
+            write,
+            read,
+            copies,
+            piece,
+        }
+    };
+    crate::enter().transport().shm().choices().into_iter().map(describe).collect()
+}
+
 /// Collective over the job. Rank 0 makes the report.
 pub(crate) fn finish(why: impl Fn() -> Blocked + Copy) {
-    let Some(own) = dunlin_observer::stop() else { return };
+    let Some(mut own) = dunlin_observer::stop() else { return };
+    own.copies = copies();
     if job().rank != 0 {
         let json = serde_json::to_vec(&own).expect("a record has only plain values");
         return mail::send(Peer(0), mail::PROFILE, &json, why);

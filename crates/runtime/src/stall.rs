@@ -52,6 +52,11 @@ pub(crate) fn allow_threads() {
     THREADS_ALLOWED.store(true, Relaxed);
 }
 
+/// Whether the program has asked for `MPI_THREAD_MULTIPLE` or its like.
+pub fn has_threads() -> bool {
+    THREADS_ALLOWED.load(Relaxed)
+}
+
 /// Called by a thread that is about to sleep, just after it found that it must still wait.
 pub(crate) fn blocked(listing: &Listing, idle_for: Duration) {
     let is_blocked = idle_for >= dunlin_params::get().runtime.stall_time;

@@ -25,9 +25,9 @@ struct Links {
     older: *mut Links,
 }
 
-/// Decided before the first allocation, and without one.
+/// Whether Memcheck runs this process. It is decided before the first allocation, and without one.
 #[inline]
-fn is_running() -> bool {
+pub fn is_running() -> bool {
     static IS_RUNNING: OnceLock<bool> = OnceLock::new();
     *IS_RUNNING.get_or_init(|| {
         // SAFETY: the result is null or a C string.

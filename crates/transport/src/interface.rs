@@ -57,6 +57,12 @@ pub trait Transport {
         None
     }
 
+    /// The packet that the next [`poll_inline`](Self::poll_inline) will give, if that is at hand. It stays where it is.
+    #[inline]
+    fn peek(&self) -> Option<Packet> {
+        None
+    }
+
     /// Like [`poll`](Self::poll), for a caller that expects its next packet from `peer`.
     #[inline]
     fn poll_from(&mut self, _peer: Peer) -> Option<Event> {
@@ -66,6 +72,12 @@ pub trait Transport {
     /// Stores `data`, which has at least [`Link::LONG`] bytes and usually is the payload last polled, at `offset` in `buffer`.
     fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
         buffer.unpack_with(CopyKernel::for_whole(buffer.len()), offset, data);
+    }
+
+    /// The longest piece in which `peer` now wants the message in `buffer`, if it has a wish. [`Link::fragment`] still holds.
+    #[inline]
+    fn piece(&mut self, _peer: Peer, _buffer: &Buffer) -> Option<usize> {
+        None
     }
 
     /// Says where the payload of the packet from `peer` with this head belongs. A transport that would copy it
@@ -209,6 +221,8 @@ pub enum Bulk {
 pub enum Presence {
     /// It polls, or a get is impossible: ask it for packets.
     Present,
+    /// It polls, and it is quickest if it puts one half while the receiver gets the other.
+    Sharing,
     /// It runs outside the library, and may be back in a moment: ask again.
     Expected,
     /// It stays away, or a get is quicker anyway.

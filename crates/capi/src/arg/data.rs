@@ -20,37 +20,21 @@ pub trait FromData: Sized {
     unsafe fn from_data(address: *mut u8, count: usize, datatype: Self::Datatype) -> Result<Self>;
 }
 
-/// Whether a datatype is predefined and has no gaps.
+/// [`data`] for [common](super::common) arguments.
 #[inline(always)]
-pub fn is_dense<A: Abi>(datatype: i64) -> bool {
-    handle::predefined_id::<A, kind::Datatype>(datatype).and_then(Predefined::dense_size).is_some()
-}
-
-/// Converts a datatype, in a call whose buffers may be known to lie `ON_HOST`.
-#[inline(always)]
-pub fn read_datatype<A: Abi, T: FromArg<kind::Datatype>, const ON_HOST: bool>(
-    raw: i64,
-    name: &'static str,
-) -> Result<T> {
-    struct OnHost<T>(T);
-
-    impl<T: FromArg<kind::Datatype>> FromArg<kind::Datatype> for OnHost<T> {
-        #[inline(always)]
-        fn none() -> Option<Self> {
-            T::none().map(Self)
-        }
-
-        #[inline(always)]
-        fn from_arg(value: i64) -> Result<Self> {
-            T::from_arg_on_host(value).map(Self)
-        }
+pub unsafe fn common_data<A: Abi, T: FromData>(address: i64, count: i64, datatype: i64) -> Option<T> {
+    let in_place = none_of::<A, kind::Buffer>();
+    if address <= in_place.unwrap_or(0).max(0) {
+        return T::in_place().filter(|_| Some(address) == in_place);
     }
-    if ON_HOST { read::<A, _, OnHost<T>>(raw, name).map(|it| it.0) } else { read::<A, _, T>(raw, name) }
+    let (count, datatype) = (usize::try_from(count).ok()?, T::Datatype::common::<A>(datatype)?);
+    // SAFETY: the C caller lends this memory for as long as the operation lasts.
+    unsafe { T::from_data(address as *mut u8, count, datatype) }.ok()
 }
 
 /// Converts three arguments, whose names are given in order.
 #[inline(always)]
-pub unsafe fn data<A: Abi, T: FromData, const ON_HOST: bool>(
+pub unsafe fn data<A: Abi, T: FromData>(
     address: i64,
     count: i64,
     datatype: i64,
@@ -63,14 +47,14 @@ pub unsafe fn data<A: Abi, T: FromData, const ON_HOST: bool>(
     }
     let address = read::<A, kind::Buffer, _>(address, names[0])?;
     let count = read::<A, kind::Count, _>(count, names[1])?;
-    let datatype = read_datatype::<A, _, ON_HOST>(datatype, names[2])?;
+    let datatype = read::<A, kind::Datatype, _>(datatype, names[2])?;
     // SAFETY: the C caller lends this memory for as long as the operation lasts.
     unsafe { T::from_data(address, count, datatype) }
 }
 
 /// As [`data`], for a message or a broadcast. If that is empty, MPICH does not look at the datatype.
 #[inline(always)]
-pub unsafe fn message<A: Abi, T: FromData, const ON_HOST: bool>(
+pub unsafe fn message<A: Abi, T: FromData>(
     address: i64,
     count: i64,
     datatype: i64,
@@ -80,7 +64,7 @@ pub unsafe fn message<A: Abi, T: FromData, const ON_HOST: bool>(
     #[inline(never)]
     fn or_byte<A: Abi, T: FromData>(datatype: i64, names: &'static [&'static str; 3]) -> i64 {
         // SAFETY: no memory is lent.
-        let empty = unsafe { data::<A, T, false>(0, 0, datatype, names) };
+        let empty = unsafe { data::<A, T>(0, 0, datatype, names) };
         if !empty.is_err_and(|error| error.class() == ErrorClass::Type) {
             return datatype;
         }
@@ -88,9 +72,9 @@ pub unsafe fn message<A: Abi, T: FromData, const ON_HOST: bool>(
         handle::encode::<A, kind::Datatype>(Predefined::Byte as u32)
     }
     let datatype =
-        if is_dense::<A>(datatype) || count != 0 { datatype } else { or_byte::<A, T>(datatype, names) };
+        if count != 0 || A::dense(datatype).is_some() { datatype } else { or_byte::<A, T>(datatype, names) };
     // SAFETY: the caller's promise is passed on.
-    unsafe { data::<A, T, ON_HOST>(address, count, datatype, names) }
+    unsafe { data::<A, T>(address, count, datatype, names) }
 }
 
 impl<D: FromArg<kind::Datatype>> FromData for (*mut u8, usize, D) {

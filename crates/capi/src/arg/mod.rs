@@ -13,7 +13,7 @@ use dunlin_mpi::{Error, ErrorClass, Result};
 
 pub use self::array::{Array, ArrayOut, Requests, is_weighted};
 pub use self::callback::Callback;
-pub use self::data::{FromData, data, is_dense, message, read_datatype};
+pub use self::data::{FromData, common_data, data, message};
 pub use self::number::{decode, encode};
 pub use self::status::{
     Field, FromStatus, StatusRef, Statuses, ToStatus, check_status, is_status, status, write_status,
@@ -63,10 +63,11 @@ pub trait FromArg<K: Kind>: Sized {
     /// wrong: the name and the value of the argument are put before it.
     fn from_arg(value: i64) -> Result<Self>;
 
-    /// The same, in a call whose buffers are known to lie in host memory.
+    /// What [`read`] gives for an ABI's value that is common, and cheap to convert. It may refuse any value, and may
+    /// assume that the call's buffers lie in host memory.
     #[inline(always)]
-    fn from_arg_on_host(value: i64) -> Result<Self> {
-        Self::from_arg(value)
+    fn common<A: Abi>(raw: i64) -> Option<Self> {
+        if K::RULE == Rule::Open && raw < 0 { None } else { Self::from_arg(decode::<A, K>(raw)?).ok() }
     }
 }
 
@@ -98,6 +99,25 @@ pub fn read<A: Abi, K: Kind, T: FromArg<K>>(raw: i64, name: &'static str) -> Res
         Some(Err(why)) => Err(refuse::<A, K>(raw, name, Some(why))),
         None => Err(refuse::<A, K>(raw, name, None)),
     }
+}
+
+/// [`read`] for the copy of a `fast` entry point that takes only [common](FromArg::common) arguments.
+#[inline(always)]
+pub fn common<A: Abi, K: Kind, T: FromArg<K>>(raw: i64) -> Option<T> {
+    T::none().filter(|_| Some(raw) == none_of::<A, K>()).or_else(
+        #[inline(always)]
+        || T::common::<A>(raw),
+    )
+}
+
+/// [`common`] for the source or tag of a receive, which may also be the wildcard in this row.
+#[inline(always)]
+pub fn common_or<A: Abi>(raw: i32, wildcard: usize) -> Option<i32> {
+    if raw >= 0 {
+        return Some(raw);
+    }
+    std::hint::cold_path();
+    (i64::from(raw) == A::VALUES[wildcard]).then_some(values::STANDARD[wildcard] as i32)
 }
 
 /// Stores an output. A number that does not fit becomes `MPI_UNDEFINED`.
@@ -151,6 +171,11 @@ impl<K: Kind, T: FromArg<K>> FromArg<K> for Option<T> {
     #[inline]
     fn from_arg(value: i64) -> Result<Self> {
         T::from_arg(value).map(Some)
+    }
+
+    #[inline(always)]
+    fn common<A: Abi>(raw: i64) -> Option<Self> {
+        T::common::<A>(raw).map(Some)
     }
 }
 

@@ -78,6 +78,11 @@ macro_rules! integers {
             fn from_arg(value: i64) -> Result<Self> {
                 Self::try_from(value).map_err(|_| out_of_range(K::CLASS, value))
             }
+
+            #[inline(always)]
+            fn common<A: Abi>(raw: i64) -> Option<Self> {
+                Self::try_from(decode::<A, K>((raw >= 0).then_some(raw)?)?).ok()
+            }
         }
 
         impl<K: Integer> ToArg<K> for $integer {

@@ -201,7 +201,7 @@ unsafe fn data<A: Abi>((argument, [address, count, datatype]): RawData) -> Optio
     // SAFETY: the C caller lends this memory.
     unsafe {
         let converted: Option<(*mut u8, usize, &'static Datatype)> =
-            arg::data::<A, _, false>(address, count, datatype, &[""; 3]).ok()?;
+            arg::data::<A, _>(address, count, datatype, &[""; 3]).ok()?;
         let (address, count, datatype) = converted?;
         let buffer = crate::datatype::buffer(address, count, datatype).ok()?;
         Some(Data { argument, buffer, signature: Signature::of(datatype) })

@@ -8,7 +8,7 @@ use dunlin_mpi::datatype::{Datatype, Predefined};
 use dunlin_mpi::op::Op;
 
 use crate::arg::{FromArg, FromData};
-use crate::{datatype, kind};
+use crate::{Abi, datatype, kind};
 
 /// Like [`datatype::Item`], with what blocks and operators need besides the size.
 #[derive(Clone, Copy)]
@@ -27,15 +27,15 @@ impl FromArg<kind::Datatype> for Item {
         if dunlin_gpu::is_loaded() {
             return FromArg::<kind::Datatype>::from_arg(id).map(Self::Other);
         }
-        Self::from_arg_on_host(id)
-    }
-
-    #[inline(always)]
-    fn from_arg_on_host(id: i64) -> Result<Self> {
         match Predefined::dense_size(id as u32) {
             Some(size) => Ok(Self::Dense { id: id as u32, size }),
             None => FromArg::<kind::Datatype>::from_arg(id).map(Self::Other),
         }
+    }
+
+    #[inline(always)]
+    fn common<A: Abi>(raw: i64) -> Option<Self> {
+        A::dense(raw).map(|(id, size)| Self::Dense { id, size })
     }
 }
 

@@ -44,16 +44,23 @@ impl FromArg<kind::Datatype> for Item {
         if dunlin_gpu::is_loaded() {
             return FromArg::<kind::Datatype>::from_arg(id).map(Self::Other);
         }
-        Self::from_arg_on_host(id)
-    }
-
-    #[inline(always)]
-    fn from_arg_on_host(id: i64) -> Result<Self> {
         match Predefined::dense_size(id as u32) {
             Some(size) => Ok(Self::Dense(size)),
             None => FromArg::<kind::Datatype>::from_arg(id).map(Self::Other),
         }
     }
+
+    #[inline(always)]
+    fn common<A: Abi>(raw: i64) -> Option<Self> {
+        A::dense(raw).map(|(_, size)| Self::Dense(size))
+    }
+}
+
+/// [`Abi::dense`] where handles are addresses.
+#[inline(always)]
+pub fn dense_by_id<A: Abi>(datatype: i64) -> Option<(u32, usize)> {
+    let id = crate::handle::predefined_id::<A, kind::Datatype>(datatype)?;
+    Some((id, Predefined::dense_size(id)?))
 }
 
 impl FromData for Buffer {

@@ -96,6 +96,12 @@ macro_rules! object {
                 let object = <$crate::kind::$kind as $crate::handle::Stored>::table().get(id as u32)?;
                 Ok(object)
             }
+
+            #[inline(always)]
+            fn common<A: $crate::Abi>(raw: i64) -> Option<Self> {
+                let object = $crate::handle::find_quickly::<A, $crate::kind::$kind>(raw)?;
+                Some(object)
+            }
         }
     };
 }
@@ -116,16 +122,25 @@ pub fn decode<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
     decode_quickly::<A, K>(handle).or_else(|| search::<A, K>(handle))
 }
 
+/// The object of a handle, if that takes no call to find.
+#[inline(always)]
+pub fn find_quickly<A: Abi, K: Stored>(handle: i64) -> Option<&'static K::Object> {
+    K::table().get_quickly(decode_quickly::<A, K>(handle)?)
+}
+
 /// Like [`decode`], but it may miss a rare predefined handle.
 #[inline(always)]
 fn decode_quickly<A: Abi, K: Kind>(handle: i64) -> Option<u32> {
     // The commonest handles are tried first.
     if K::SET == kind::Comm::SET && handle == A::handle::<K>(row::COMM_WORLD) {
         Some((row::COMM_WORLD - K::SET.start) as u32)
-    } else if K::SET == kind::Datatype::SET {
+    } else if K::SET == kind::Datatype::SET || K::SET == kind::Op::SET {
         predefined_id::<A, K>(handle).or_else(|| issued_id::<K>(handle))
+    } else if let Some(id) = issued_id::<K>(handle) {
+        Some(id)
     } else {
-        issued_id::<K>(handle).or_else(|| predefined_id::<A, K>(handle))
+        std::hint::cold_path();
+        predefined_id::<A, K>(handle)
     }
 }
 

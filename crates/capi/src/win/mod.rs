@@ -37,18 +37,15 @@ impl FromArg<kind::Datatype> for Scalar {
     }
 
     #[inline(always)]
-    fn from_arg_on_host(id: i64) -> Result<Self> {
-        Ok(Self { id, is_on_host: true })
+    fn common<A: Abi>(raw: i64) -> Option<Self> {
+        A::dense(raw).map(|(id, _)| Self { id: id.into(), is_on_host: true })
     }
 }
 
 impl Scalar {
     #[inline(always)]
     fn element(self) -> Option<Element> {
-        Predefined::from_id(self.id as u32)
-            .filter(|&named| named != Predefined::Packed)?
-            .element()
-            .filter(|element| element.is_integer())
+        Predefined::from_id(self.id as u32).filter(|&named| named != Predefined::Packed)?.element()
     }
 
     fn datatype(self) -> Result<&'static Datatype> {
@@ -269,20 +266,42 @@ pub unsafe fn fetch_and_op(
     op: &Op,
     win: &Win,
 ) -> Result<()> {
-    if let (Some(element), &Op::Predefined(operator)) = (datatype.element(), op)
-        && datatype.is_on_host
-        && !(origin.is_null() || result.is_null())
-    {
-        // SAFETY: the C caller's buffers.
-        let buffers = ManuallyDrop::new(unsafe {
-            (Buffer::bytes(origin, element.size()), Buffer::bytes(result, element.size()))
-        });
-        if win.try_fetch_and_op(operator, element, [&buffers.0, &buffers.1], rank, disp).is_some() {
-            return Ok(());
+    // No atomic instruction cares about the sign.
+    // SAFETY: the C caller's buffers.
+    let attempt = unsafe {
+        match datatype.element().filter(|_| datatype.is_on_host) {
+            Some(Element::I64 | Element::U64) => {
+                try_fetch(Element::U64, [origin, result], rank, disp, op, win)
+            }
+            Some(Element::I32 | Element::U32) => {
+                try_fetch(Element::U32, [origin, result], rank, disp, op, win)
+            }
+            _ => None,
         }
+    };
+    if attempt.is_some() {
+        return Ok(());
     }
+    std::hint::cold_path();
     // SAFETY: the C caller's buffers.
     unsafe { fetch_with_kernel(origin, result, datatype.datatype()?, rank, disp, op, win) }
+}
+
+#[inline(always)]
+unsafe fn try_fetch(
+    element: Element,
+    [origin, result]: [*mut u8; 2],
+    rank: i32,
+    disp: usize,
+    op: &Op,
+    win: &Win,
+) -> Option<()> {
+    let (&Op::Predefined(operator), false) = (op, origin.is_null() || result.is_null()) else { return None };
+    // SAFETY: the C caller's buffers.
+    let buffers = ManuallyDrop::new(unsafe {
+        (Buffer::bytes(origin, element.size()), Buffer::bytes(result, element.size()))
+    });
+    win.try_fetch_and_op(operator, element, [&buffers.0, &buffers.1], rank, disp)
 }
 
 #[inline(never)]

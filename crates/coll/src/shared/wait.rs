@@ -1,5 +1,7 @@
 //! How long a caller waits for a step. The waiting itself is the runtime's.
 
+use std::cell::Cell;
+
 use dunlin_runtime::Blocked;
 use dunlin_runtime::{spin_briefly, spin_for_running_peers};
 
@@ -25,9 +27,10 @@ pub(crate) trait Wait: Copy {
 #[derive(Clone, Copy)]
 pub(crate) struct ToTheEnd<'a>(pub &'a dyn Fn() -> Blocked);
 
-/// The start of a nonblocking call, which waits for less time than making a request would take.
+/// The start of a nonblocking call, which waits for less time than making a request would take. The cell tells that it
+/// has spent that time.
 #[derive(Clone, Copy)]
-pub(crate) struct Briefly;
+pub(crate) struct Briefly<'a>(pub &'a Cell<bool>);
 
 /// A simulated rank, which shares its thread with those that it would wait for.
 #[cfg(test)]
@@ -52,10 +55,12 @@ impl Wait for ToTheEnd<'_> {
     }
 }
 
-impl Wait for Briefly {
+impl Wait for Briefly<'_> {
     #[inline(always)]
     fn until<R>(self, _: &Watch, ready: impl FnMut() -> Option<R>) -> Option<R> {
-        spin_briefly(ready)
+        let value = spin_briefly(ready);
+        self.0.set(value.is_none());
+        value
     }
 }
 

@@ -6,6 +6,7 @@ mod sequencer;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Index, IndexMut};
 
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
 use dunlin_transport::{Head, PeerMap, Refusal, Region};
 
@@ -105,13 +106,6 @@ impl Counters {
 }
 
 impl Endpoint {
-    /// The size of the nearly equal pieces that a message of `len` bytes travels in.
-    #[inline]
-    pub fn piece(&self, len: usize) -> usize {
-        let longest = (len / self.link.overlap).max(MIN_PIECE).min(self.link.fragment);
-        len.div_ceil(len.div_ceil(longest).max(1)).max(1).next_multiple_of(64).min(self.link.fragment)
-    }
-
     #[inline]
     pub fn has_failed(&self) -> bool {
         self.state == State::Failed
@@ -169,6 +163,15 @@ impl<T: Transport> Endpoints<T> {
             self.add(peer);
         }
         &mut self.table[peer]
+    }
+
+    /// The size of the nearly equal pieces in which the message in `buffer` travels to `peer`.
+    #[inline]
+    pub fn piece(&mut self, peer: Peer, buffer: &Buffer) -> usize {
+        let (Link { overlap, fragment, .. }, len) = (self.table[peer].link, buffer.len());
+        let longest =
+            self.transport.piece(peer, buffer).unwrap_or((len / overlap).max(MIN_PIECE)).min(fragment);
+        len.div_ceil(len.div_ceil(longest).max(1)).max(1).next_multiple_of(64).min(fragment)
     }
 
     /// The one inline send: has `send` put a whole message of `len` bytes in one packet if nothing stands in its way, and
@@ -282,6 +285,14 @@ impl<T: Transport> Endpoints<T> {
     pub fn count_unordered_received(&mut self, peer: Peer, len: usize) {
         self.connect(peer).unordered.1 += 1;
         self.counters.count_received(len);
+    }
+
+    /// Whether [`admit`](Self::admit) would count a packet, whose sender is not gone.
+    #[inline(always)]
+    pub fn would_admit(&self, peer: Peer, head: &Head) -> bool {
+        let is_next =
+            |endpoint: &Endpoint| endpoint.sequencer.is_next_alone(head) && endpoint.state == State::Open;
+        self.table.get(peer).is_some_and(is_next)
     }
 
     /// Counts an ordered packet if it is the next from its peer, has no credit riding on it, and none has overtaken it.

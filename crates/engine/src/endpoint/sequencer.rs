@@ -19,10 +19,16 @@ impl Sequencer {
         self.count
     }
 
-    /// Counts a packet if it is the next, no credit rides on it, and no early one waits behind it.
+    /// Whether a packet is the next, no credit rides on it, and no early one waits behind it.
+    #[inline(always)]
+    pub fn is_next_alone(&self, head: &Head) -> bool {
+        head.words[2] as u32 == wire::sequence(self.count) && self.early.is_empty()
+    }
+
+    /// Counts a packet if it [is the next](Self::is_next_alone).
     #[inline(always)]
     pub fn admit_alone(&mut self, head: &Head) -> bool {
-        let is_next = head.words[2] as u32 == wire::sequence(self.count) && self.early.is_empty();
+        let is_next = self.is_next_alone(head);
         if is_next {
             self.count += 1;
         }

@@ -3,6 +3,9 @@
 //! Both queues are hash tables of first-in, first-out lists. A receive is filed under its pattern, and an arrival goes
 //! to the oldest of at most four heads: one for each *shape*, which says whether source and tag are wildcards. A message
 //! is filed under its pattern of each shape that the program has searched for.
+//!
+//! Most receives are matched in the order of posting. So they wait in a plain list, and are filed only once an arrival
+//! has passed them over. Every receive that is filed is older than all in the list.
 
 mod storage;
 mod table;
@@ -107,14 +110,14 @@ impl From<&Envelope> for Key {
 pub(crate) struct Posted<R> {
     pub pool: Table<R, 1>,
     len: usize,
-    /// How many of the receives have a wildcard, and how many have each shape but the first.
-    wildcards: usize,
+    /// How many of the receives are filed, and how many of those have each shape.
+    filed: usize,
     by_shape: [usize; SHAPES],
 }
 
 impl<R: Filed> Posted<R> {
     pub fn new(initial: usize, increment: usize) -> Self {
-        Self { pool: Table::new(initial, increment), len: 0, wildcards: 0, by_shape: [0; _] }
+        Self { pool: Table::new(initial, increment), len: 0, filed: 0, by_shape: [0; _] }
     }
 
     #[inline(always)]
@@ -126,15 +129,11 @@ impl<R: Filed> Posted<R> {
         self.len
     }
 
-    /// Queues a new entry, to which `fill` gives the key `key`, and returns its place.
+    /// Queues a new entry, to which `fill` gives its key, and returns its place.
     #[inline(always)]
-    pub fn push(&mut self, key: Key, fill: impl FnOnce(&mut R)) -> u32 {
-        if !key.is_exact() {
-            self.wildcards += 1;
-            self.by_shape[key.shape()] += 1;
-        }
+    pub fn push(&mut self, fill: impl FnOnce(&mut R)) -> u32 {
         self.len += 1;
-        self.pool.push(key, fill)
+        self.pool.push_listed(fill)
     }
 
     /// Takes the oldest receive that accepts the envelope with this key out of the queue.
@@ -142,44 +141,72 @@ impl<R: Filed> Posted<R> {
     pub fn pop_match(&mut self, key: Key) -> Option<u32> {
         if self.len == 0 {
             return None;
-        } else if self.wildcards > 0 {
-            std::hint::cold_path();
-            return self.pop_among_wildcards(key);
+        } else if self.filed == 0
+            && let Some(place) = self.pool.pop_listed(|oldest| oldest.key() == key)
+        {
+            self.len -= 1;
+            return Some(place);
         }
-        let place = self.pool.find(0, key)?;
-        self.pool.unfile(0, place, key);
-        self.len -= 1;
-        Some(place)
+        std::hint::cold_path();
+        self.search(key)
     }
 
-    #[inline]
     pub fn remove(&mut self, place: u32) {
-        let key = self.pool[place].key();
-        self.pool.unfile(0, place, key);
-        self.len -= 1;
-        if !key.is_exact() {
-            self.wildcards -= 1;
-            self.by_shape[key.shape()] -= 1;
-        }
+        self.file_until(|_| false);
+        self.unfile(place);
     }
 
     /// The queue's places, oldest first. It sorts them.
     pub fn places(&self) -> Vec<u32> {
-        self.pool.filed_in(0)
+        let mut places = self.pool.filed_in(0);
+        places.extend(self.pool.listed());
+        places
     }
 
     #[inline(never)]
-    fn pop_among_wildcards(&mut self, key: Key) -> Option<u32> {
-        let mut oldest = if self.len > self.wildcards { self.pool.find(0, key) } else { None };
-        for shape in 1..SHAPES {
-            if self.by_shape[shape] > 0
-                && let Some(place) = self.pool.find(0, key.widen(shape))
-                && oldest.is_none_or(|other| self.pool.serial(place) < self.pool.serial(other))
-            {
-                oldest = Some(place);
+    fn search(&mut self, key: Key) -> Option<u32> {
+        let mut oldest = if self.by_shape[0] > 0 { self.pool.find(0, key) } else { None };
+        if self.filed > self.by_shape[0] {
+            for shape in 1..SHAPES {
+                if self.by_shape[shape] > 0
+                    && let Some(place) = self.pool.find(0, key.widen(shape))
+                    && oldest.is_none_or(|other| self.pool.serial(place) < self.pool.serial(other))
+                {
+                    oldest = Some(place);
+                }
             }
         }
-        oldest.inspect(|&place| self.remove(place))
+        match oldest {
+            Some(place) => self.unfile(place),
+            None if self.len > self.filed => return self.file_until(|pattern| pattern.accepts(key)),
+            None => {}
+        }
+        oldest
+    }
+
+    /// Files receives from the list up to the first whose pattern `is_wanted`, which leaves the queue.
+    #[inline(never)]
+    fn file_until(&mut self, is_wanted: impl Fn(Key) -> bool) -> Option<u32> {
+        loop {
+            let place = self.pool.pop_listed(|_| true)?;
+            let pattern = self.pool[place].key();
+            if is_wanted(pattern) {
+                self.len -= 1;
+                return Some(place);
+            }
+            self.filed += 1;
+            self.by_shape[pattern.shape()] += 1;
+            self.pool.file_as_newest(place, pattern);
+        }
+    }
+
+    #[inline(always)]
+    fn unfile(&mut self, place: u32) {
+        let pattern = self.pool[place].key();
+        self.pool.unfile(0, place, pattern);
+        self.len -= 1;
+        self.filed -= 1;
+        self.by_shape[pattern.shape()] -= 1;
     }
 }
 
@@ -236,7 +263,7 @@ mod tests {
                         unexpected.dequeue(message);
                         unexpected.take(message);
                     } else {
-                        receives.push((posted.push(key, |entry| *entry = key), key));
+                        receives.push((posted.push(|entry| *entry = key), key));
                     }
                 } else {
                     let found = posted.pop_match(Key::from(&envelope));

@@ -1,4 +1,4 @@
-//! A pool of entries with hash indexes over some of them. The entries under one key keep their order.
+//! A pool of entries with hash indexes over some of them, and a list of others. The entries under one key keep their order.
 
 use std::ops::{Index, IndexMut};
 
@@ -22,6 +22,8 @@ pub(crate) struct Table<T, const INDEXES: usize> {
     nodes: Vec<Node<T, INDEXES>>,
     /// The first free node. Each names the next as its `newer` in index 0.
     free: u32,
+    /// The newest entry of a list that is in no index. The first node names the oldest as its `newer`.
+    last_listed: u32,
     /// Turns a hash into a bucket. There are at least twice as many buckets as nodes.
     shift: u32,
     buckets: Vec<[Bucket; INDEXES]>,
@@ -53,7 +55,15 @@ struct Links {
 impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
     pub fn new(initial: usize, increment: usize) -> Self {
         let nodes = vec![Node::vacant(NONE)];
-        let mut table = Self { nodes, free: NONE, shift: 0, buckets: Vec::new(), serial: 0, increment };
+        let mut table = Self {
+            nodes,
+            free: NONE,
+            last_listed: NONE,
+            shift: 0,
+            buckets: Vec::new(),
+            serial: 0,
+            increment,
+        };
         table.grow(initial);
         table
     }
@@ -64,12 +74,9 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
         if self.free == NONE {
             self.grow(self.increment);
         }
-        let (place, serial) = (self.free, self.serial + 1);
-        let node = self.linked(place);
-        let next = node.links[0].newer;
-        node.serial = serial;
-        fill(&mut node.value);
-        (self.free, self.serial) = (next, serial);
+        let place = self.free;
+        self.free = self.linked(place).links[0].newer;
+        fill(&mut self.linked(place).value);
         place
     }
 
@@ -77,8 +84,53 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
     #[inline(always)]
     pub fn push(&mut self, key: Key, fill: impl FnOnce(&mut T)) -> u32 {
         let place = self.allocate(fill);
-        self.append(0, place, key);
+        self.file_as_newest(place, key);
         place
+    }
+
+    /// Allocates an entry at the end of the list.
+    #[inline(always)]
+    pub fn push_listed(&mut self, fill: impl FnOnce(&mut T)) -> u32 {
+        if self.free == NONE {
+            self.grow(self.increment);
+        }
+        let (place, nodes) = (self.free, self.nodes.as_mut_ptr());
+        let last = std::mem::replace(&mut self.last_listed, place);
+        // SAFETY: as in `linked`. A free place is not the list's last.
+        let (last, node) = unsafe { (&mut *nodes.add(last as usize), &mut *nodes.add(place as usize)) };
+        self.free = std::mem::replace(&mut node.links[0].newer, NONE);
+        last.links[0].newer = place;
+        fill(&mut node.value);
+        place
+    }
+
+    /// Takes the oldest entry off the list, if it `is_wanted`.
+    #[inline(always)]
+    pub fn pop_listed(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<u32> {
+        let place = self.linked(NONE).links[0].newer;
+        let node = self.linked(place);
+        if place == NONE || !is_wanted(&node.value) {
+            return None;
+        }
+        let next = node.links[0].newer;
+        self.linked(NONE).links[0].newer = next;
+        if next == NONE {
+            self.last_listed = NONE;
+        }
+        Some(place)
+    }
+
+    /// The places in the list, oldest first.
+    pub fn listed(&self) -> impl Iterator<Item = u32> {
+        self.chain(0, self.nodes[NONE as usize].links[0].newer)
+    }
+
+    /// Files an entry under `key` in index 0, with the next [serial](Self::serial).
+    #[inline(always)]
+    pub fn file_as_newest(&mut self, place: u32, key: Key) {
+        self.serial += 1;
+        self.nodes[place as usize].serial = self.serial;
+        self.append(0, place, key);
     }
 
     /// Gives back a place that is in no index, and returns what is left in it.
@@ -99,7 +151,7 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
         (0..).zip(self.nodes.iter().map(|node| &node.value))
     }
 
-    /// Grows from each allocation to the next.
+    /// Grows from each entry that is filed to the next.
     #[inline(always)]
     pub fn serial(&self, place: u32) -> u64 {
         self.nodes[place as usize].serial
@@ -157,9 +209,8 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
 
     /// The places in an index, oldest first.
     pub fn filed_in(&self, index: usize) -> Vec<u32> {
-        let next = |&place: &u32| Some(self.nodes[place as usize].links[index].newer);
-        let list = |oldest| std::iter::successors(Some(oldest), next).take_while(|&place| place != NONE);
-        let mut places: Vec<_> = self.buckets.iter().flat_map(|bucket| list(bucket[index].oldest)).collect();
+        let mut places: Vec<_> =
+            self.buckets.iter().flat_map(|bucket| self.chain(index, bucket[index].oldest)).collect();
         places.sort_unstable_by_key(|&place| self.serial(place));
         places
     }
@@ -167,6 +218,11 @@ impl<T: Filed, const INDEXES: usize> Table<T, INDEXES> {
     /// Files `places`, in their order, in an index that has none of them.
     pub fn file_all(&mut self, index: usize, places: &[u32]) {
         places.iter().for_each(|&place| self.file(index, place, self[place].key().widen(index)));
+    }
+
+    fn chain(&self, index: usize, oldest: u32) -> impl Iterator<Item = u32> {
+        let next = move |&place: &u32| Some(self.nodes[place as usize].links[index].newer);
+        std::iter::successors(Some(oldest), next).take_while(|&place| place != NONE)
     }
 
     #[inline(always)]

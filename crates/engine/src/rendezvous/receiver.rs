@@ -150,6 +150,11 @@ impl Rendezvous {
             Method::Undecided { polls } => {
                 match endpoints.transport.presence(want.peer, &want.key, want.range.len, polls) {
                     Presence::Present => want.method = Method::Copy,
+                    Presence::Sharing => {
+                        let mut back = Want { method: Method::Put { failures: 0 }, ..*want };
+                        (want.range, want.method) = (back.range.advance(back.range.len / 2), Method::Get);
+                        self.pursue(endpoints, requests, back);
+                    }
                     Presence::Absent => want.method = Method::Get,
                     Presence::Expected => {
                         want.method = Method::Undecided { polls: polls + 1 };

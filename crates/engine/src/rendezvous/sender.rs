@@ -123,7 +123,7 @@ impl Rendezvous {
         for _ in 0..self.settings.send_pipeline_depth {
             let Some(mut rest) = endpoints.outbox(peer).ranges.front().copied() else { break };
             let buffer = &requests[rest.send].buffer;
-            let range = rest.advance(endpoints[peer].piece(buffer.len()).min(LONGEST_FRAG));
+            let range = rest.advance(endpoints.piece(peer, buffer).min(LONGEST_FRAG));
             let payload = Payload { buffer, offset: range.offset, len: range.len };
             endpoints.send_unordered(peer, range.head(wire::FRAG), payload, Pace::Now)?;
             let ranges = &mut endpoints.outbox(peer).ranges;

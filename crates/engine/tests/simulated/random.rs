@@ -114,7 +114,11 @@ impl Shared {
                     let mut room = vec![0xee; *room];
                     // SAFETY: `room` is kept until the receive is over.
                     let buffer = unsafe { Buffer::bytes(room.as_mut_ptr(), room.len()) };
+                    let probed =
+                        rank.with(|engine| engine.probe(*pattern).or_else(|| engine.probe_input(*pattern)));
                     let status = rank.recv(*pattern, &buffer, *attempts).await;
+                    let message = |status: Status| (status.source, status.tag, status.sent);
+                    assert!(probed.is_none_or(|probed| message(probed) == message(status)));
                     self.check(status, &room, expected);
                 }
                 Step::Wait => {

@@ -60,6 +60,11 @@ impl Abi for OpenMpi {
         // SAFETY: the C caller's handle was not made at run time, so it is the address of a `Predefined`.
         unsafe { (handle as *const u32).read_unaligned() }
     }
+
+    #[inline(always)]
+    fn dense(datatype: i64) -> Option<(u32, usize)> {
+        dunlin_capi::datatype::dense_by_id::<Self>(datatype)
+    }
 }
 
 /// The size in bytes of Open MPI's predefined objects of each kind, which an executable reserves for its copies.

@@ -145,9 +145,7 @@ impl Predefined {
             let mut sizes = [0; Predefined::ALL.len() + 1];
             let mut id = 1;
             while id < sizes.len() {
-                let named = Predefined::ALL[id - 1];
-                let padded = matches!(named.members(), Some((a, b)) if a.size() != b.size());
-                sizes[id] = if padded { 0 } else { named.size() as u8 };
+                sizes[id] = Predefined::ALL[id - 1].size_without_gaps();
                 id += 1;
             }
             sizes
@@ -160,6 +158,11 @@ impl Predefined {
         static ALL: LazyLock<Vec<Arc<Datatype>>> =
             LazyLock::new(|| Predefined::ALL.iter().map(|&named| Arc::new(Datatype::named(named))).collect());
         &ALL[self as usize - 1]
+    }
+
+    /// [`size`](Self::size), or 0 for a pair with padding.
+    pub const fn size_without_gaps(self) -> u8 {
+        if matches!(self.members(), Some((a, b)) if a.size() != b.size()) { 0 } else { self.size() as u8 }
     }
 
     /// The bytes of data in one item.

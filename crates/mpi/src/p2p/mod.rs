@@ -92,7 +92,8 @@ impl Comm {
         }
         let mode = self.engine_mode(mode);
         if dunlin_observer::is_on() {
-            return Ok(observed::start_send(route, buffer.clone(), mode, pace));
+            let Envelope { context, source, tag, .. } = envelope;
+            return Ok(observed::start_send(peer, context, (source, tag), buffer.clone(), (mode, pace)));
         }
         Ok(runtime::enter().start_send(peer, envelope, buffer, mode, pace))
     }

@@ -15,10 +15,18 @@ pub(super) fn sign(Route { peer, envelope }: Route, bytes: usize) -> Route {
     Route { peer, envelope }
 }
 
-/// Starts a send while an observer is on. It is apart so that the inlined send's signature stays a constant.
+/// Starts a send while an observer is on. It is apart so that the inlined send's signature stays a constant, and takes the
+/// envelope in pieces so that this stays in registers.
 #[cold]
 #[inline(never)]
-pub(super) fn start_send(route: Route, buffer: Buffer, mode: Mode, pace: Pace) -> RequestId {
+pub(super) fn start_send(
+    peer: Peer,
+    context: Context,
+    (source, tag): (i32, i32),
+    buffer: Buffer,
+    (mode, pace): (Mode, Pace),
+) -> RequestId {
+    let route = Route { peer, envelope: Envelope { context, source, tag, signature: 0 } };
     let Route { peer, envelope } = sign(route, buffer.len());
     dunlin_runtime::enter().start_send(peer, envelope, &buffer, mode, pace)
 }

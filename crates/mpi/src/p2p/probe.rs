@@ -36,10 +36,15 @@ impl Comm {
     pub fn probe(&self, source: i32, tag: i32) -> Result<Status> {
         let Some(pattern) = self.pattern(source, tag)? else { return Ok(Status::NO_PROC) };
         let why = || self.blocked_probing("MPI_Probe", source, tag);
+        // A poll would move the message to the unexpected queue, so one that is about to come is awaited without polling.
+        runtime::spin_briefly(
+            #[inline(always)]
+            || (!runtime::enter().is_idle()).then_some(()),
+        );
         let probed = runtime::wait_for_input(
             &why,
             #[inline(always)]
-            |engine| engine.probe_or_fail(pattern),
+            |engine| engine.probe_or_fail(pattern).or_else(|| engine.probe_input(pattern).map(Ok)),
         );
         probed.map(found).map_err(Error::of_obstacle)
     }

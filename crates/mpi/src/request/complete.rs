@@ -2,7 +2,7 @@
 
 use dunlin_runtime::{self as runtime, Blocked, Engine};
 
-use super::{RequestRef, State};
+use super::{RequestId, RequestRef, State};
 use crate::{Completion, Error, Status};
 
 /// An array of requests, some of them null, in whatever form the caller keeps them.
@@ -14,6 +14,12 @@ pub trait RequestList {
 
     /// It may be called under the engine's lock.
     fn get(&self, index: usize) -> Option<RequestRef<'_>>;
+
+    /// What [`get`](Self::get) gives, if that is a send or receive which is not persistent.
+    #[inline(always)]
+    fn transfer(&self, index: usize) -> Option<RequestId> {
+        if let RequestRef::Transfer(id) = self.get(index)? { Some(id) } else { None }
+    }
 
     /// Makes null a request that is over.
     fn release(&mut self, index: usize);
@@ -114,7 +120,26 @@ impl<L: RequestList> Requests<L> {
     /// [`RequestRef::attempt`], which also makes null a request that is over.
     #[inline(always)]
     fn attempt(&mut self, index: usize, engine: &mut Engine) -> Option<Option<Status>> {
-        let Some(request) = self.0.get(index) else { return Some(Some(Status::EMPTY)) };
+        // The commonest kind has its own copy of the attempt, which the compiler then knows the kind in.
+        match self.0.transfer(index) {
+            Some(id) => self.attempt_with(index, |_| Some(RequestRef::Transfer(id)), engine),
+            None => self.attempt_with(
+                index,
+                #[inline(always)]
+                |list| list.get(index),
+                engine,
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn attempt_with(
+        &mut self,
+        index: usize,
+        get: impl FnOnce(&L) -> Option<RequestRef<'_>>,
+        engine: &mut Engine,
+    ) -> Option<Option<Status>> {
+        let Some(request) = get(&self.0) else { return Some(Some(Status::EMPTY)) };
         if !L::COMPLETES {
             return Some(None);
         }
@@ -211,6 +236,12 @@ impl<L: RequestList> Requests<L> {
     fn find(&self, start: usize, mut wanted: impl FnMut(State) -> bool) -> Option<usize> {
         let mut engine = runtime::enter();
         for index in start..self.0.count() {
+            if let Some(id) = self.0.transfer(index) {
+                if wanted(if engine.is_pending(id) { State::Pending } else { State::Done }) {
+                    return Some(index);
+                }
+                continue;
+            }
             let Some(request) = self.0.get(index) else { continue };
             let state = match request.state_in(&engine) {
                 Some(state) => state,

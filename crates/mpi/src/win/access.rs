@@ -55,12 +55,12 @@ impl<'a> Remote<'a> {
 impl Win {
     #[inline(always)]
     pub fn put(&self, origin: &Buffer, remote: Remote) -> Result<Started> {
-        self.perform(remote, origin.len(), Operation::Put(origin))
+        self.transfer(origin, remote, origin.len(), true)
     }
 
     #[inline(always)]
     pub fn get(&self, origin: &Buffer, remote: Remote) -> Result<Started> {
-        self.perform(remote, remote.fitting(origin)?, Operation::Get(origin))
+        self.transfer(origin, remote, remote.fitting(origin)?, false)
     }
 
     /// Combines `origin` into the target, and stores the earlier values in any `result`. With `MPI_NO_OP`,
@@ -149,13 +149,41 @@ impl Win {
     /// Starts an operation on the first `len` bytes of `remote`.
     #[inline(always)]
     fn perform(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Result<Started> {
-        if let Some((target, place)) = self.locate(remote, len)
-            && target.try_mapped(place, operation).is_some()
-        {
+        match self.try_mapped(remote, len, operation) {
+            Some(()) => Ok(Started::DONE),
+            None => self.perform_otherwise(remote, len, operation),
+        }
+    }
+
+    /// [`perform`](Self::perform) for a put or get, whose arguments stay in registers while the memory is mapped.
+    #[inline(always)]
+    fn transfer(&self, origin: &Buffer, remote: Remote, len: usize, is_put: bool) -> Result<Started> {
+        #[inline(always)]
+        fn operation(origin: &Buffer, is_put: bool) -> Operation<&Buffer> {
+            if is_put { Operation::Put(origin) } else { Operation::Get(origin) }
+        }
+        #[inline(never)]
+        fn otherwise(
+            win: &Win,
+            origin: Buffer,
+            at: (i32, usize),
+            place: Place,
+            len: usize,
+            is_put: bool,
+        ) -> Result<Started> {
+            win.perform_otherwise(Remote { rank: at.0, disp: at.1, place }, len, operation(&origin, is_put))
+        }
+        if self.try_mapped(remote, len, operation(origin, is_put)).is_some() {
             return Ok(Started::DONE);
         }
-        let Remote { rank, disp, place } = remote;
-        self.perform_otherwise(Remote { rank, disp, place }, len, operation)
+        std::hint::cold_path();
+        otherwise(self, origin.clone(), (remote.rank, remote.disp), remote.place.moved(0), len, is_put)
+    }
+
+    #[inline(always)]
+    fn try_mapped(&self, remote: Remote, len: usize, operation: Operation<&Buffer>) -> Option<()> {
+        let (target, place) = self.locate(remote, len)?;
+        target.try_mapped(place, operation)
     }
 
     /// The first `len` bytes of `remote`, if its member is open and no observer needs telling.

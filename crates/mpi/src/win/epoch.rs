@@ -148,7 +148,10 @@ impl Win {
         };
         if needs_post {
             let post = *opening.post.get_or_insert_with(|| self.expect(rank, POSTED));
-            if runtime::test(|| runtime::enter().take(post)).is_none() {
+            // A post that is on its way comes sooner than an operation is deferred.
+            let look = || runtime::test_for_input(|engine| engine.take(post));
+            let posted = if opening.deferred.is_empty() { runtime::spin_briefly(look) } else { look() };
+            if posted.is_none() {
                 return Ok(Entry::AwaitingPost(opening));
             }
             self.check_post(&mut opening)?;

@@ -7,7 +7,12 @@ super::choice! {
 
 super::choice! {
     /// How often a message above the eager limit is copied while its sender waits.
-    pub enum Copies { Auto = "auto", Two = "two", One = "one" }
+    pub enum Copies { Auto = "auto", Two = "two", One = "one", Halves = "halves" }
+}
+
+super::choice! {
+    /// The length of the pieces that a long message is cut into.
+    pub enum Piece { Auto = "auto", Short = "8k", Medium = "16k", Long = "32k" }
 }
 
 super::settings! {
@@ -36,7 +41,7 @@ super::settings! {
         /// How many buffers of 32 KiB a rank contributes to those that change hands with long messages, and how
         /// many it holds at most. On a node with mailboxes, half as many.
         parcels: usize = 32, range(0, 64), scope(Job), level(Developer);
-        /// Lets a receiver read a large message through the kernel.
+        /// Lets ranks copy a large message between their buffers through the kernel.
         kernel_copy: bool = true;
         /// Lets a sender store long payloads past the caches, where that is found to be quicker.
         past_cache: bool = true;
@@ -44,7 +49,10 @@ super::settings! {
         write: Kernel = Kernel::Auto, scope(Job), level(Developer);
         /// Forces the way in which receivers copy long payloads. By default the quickest is measured.
         read: Kernel = Kernel::Auto, level(Developer);
-        /// Forces one copy or two for a message above the eager limit whose sender waits. By default the quicker is measured.
+        /// Forces two copies, one by the receiver, or one by both ends for half each, for a message above the eager limit whose
+        /// sender waits. By default the quickest is measured.
         copies: Copies = Copies::Auto, level(Developer);
+        /// Forces the length of the pieces in which long messages come. By default the quickest is measured.
+        piece: Piece = Piece::Auto, level(Developer);
     }
 }

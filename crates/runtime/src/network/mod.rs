@@ -169,6 +169,16 @@ impl Transport for Network {
         self.shm.poll_inline()
     }
 
+    #[inline(always)]
+    fn peek(&self) -> Option<Packet> {
+        self.shm.peek()
+    }
+
+    #[inline]
+    fn piece(&mut self, peer: Peer, buffer: &Buffer) -> Option<usize> {
+        self.shm.piece(peer, buffer)
+    }
+
     fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
         // It tells its own payloads from others by their address.
         self.shm.unpack(buffer, offset, data);

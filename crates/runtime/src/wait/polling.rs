@@ -40,11 +40,13 @@ fn succeed() {
 #[inline(always)]
 fn step(engine: Guard) -> bool {
     // A rank that holds a sender back may test too seldom for a count to tell that it is stuck.
-    let is_look_due = node().own().count_test().is_multiple_of(TESTS_PER_LOOK) | engine.holds_senders();
+    let (node, holds_senders) = (node(), engine.holds_senders());
+    let is_look_due = node.own().count_test().is_multiple_of(TESTS_PER_LOOK) || holds_senders;
     let moved = progress_with(engine);
     if moved {
         FRUITLESS_TESTS.store(0, Relaxed);
-    } else if is_look_due | node().is_oversubscribed() {
+    } else if is_look_due || node.is_oversubscribed() {
+        std::hint::cold_path();
         idle(is_look_due);
     }
     moved

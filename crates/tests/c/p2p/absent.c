@@ -4,9 +4,14 @@
 
 #include "ring.h"
 
-enum { RING, BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, ALLTOALL, SCAN, PERSISTENT, KINDS };
+enum { RING, BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, ALLTOALL, SCAN, OPERATOR, PERSISTENT, KINDS };
 
 static int *out, *in;
+static MPI_Op larger;
+
+static void keep_larger(void *from, void *into, int *count, MPI_Datatype *type) {
+    for (int i = 0, *a = from, *b = into; i < *count; i++) b[i] = a[i] > b[i] ? a[i] : b[i];
+}
 
 /* Returns the number of requests. */
 static int start(int kind, int count, MPI_Request *requests) {
@@ -22,6 +27,7 @@ static int start(int kind, int count, MPI_Request *requests) {
     case ALLGATHER: MPI_Iallgather(out, count, MPI_INT, in, count, MPI_INT, WORLD, requests); break;
     case ALLTOALL: MPI_Ialltoall(out, count, MPI_INT, in, count, MPI_INT, WORLD, requests); break;
     case SCAN: MPI_Iscan(out, in, count, MPI_INT, MPI_MAX, WORLD, requests); break;
+    case OPERATOR: MPI_Iallreduce(out, in, count, MPI_INT, larger, WORLD, requests); break;
     default:
         MPI_Allreduce_init(out, in, count, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, requests);
         MPI_Start(requests);
@@ -33,7 +39,7 @@ static int start(int kind, int count, MPI_Request *requests) {
 static int origin(int kind) {
     if (kind == BARRIER || (kind == REDUCE && rank)) return -1;
     if (kind == RING || kind == SCAN) return kind == RING ? left : rank;
-    return kind == REDUCE || kind == ALLREDUCE || kind == PERSISTENT ? size - 1 : 0;
+    return kind == REDUCE || kind == ALLREDUCE || kind >= OPERATOR ? size - 1 : 0;
 }
 
 static void run(const char *folder, int kind, int count, int absent) {
@@ -57,9 +63,11 @@ static void run(const char *folder, int kind, int count, int absent) {
 int main(int argc, char **argv) {
     enum { MOST = LARGE / sizeof(int) + 3 };
     CHECK_EQ(argc, 2);
-    join_ring(MPI_THREAD_SINGLE);
+    join_ring(MPI_THREAD_MULTIPLE);
+    MPI_Op_create(keep_larger, 1, &larger);
     out = malloc(size * MOST * sizeof *out), in = malloc(size * MOST * sizeof *in);
     for (int kind = 0; kind < KINDS; kind++)
         for (int absent = 0; absent < size; absent += size - 1) run(argv[1], kind, 3, absent), run(argv[1], kind, MOST, absent);
+    MPI_Op_free(&larger);
     return MPI_Finalize();
 }

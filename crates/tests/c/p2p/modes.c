@@ -155,6 +155,29 @@ static void nobody(void) {
     for (int i = 0; i < LENGTH(status); i++) check_status(&status[i], MPI_PROC_NULL, MPI_ANY_TAG, 0);
 }
 
+/* Enough messages for each pair to get a ring. Every other round, a receive that was posted earlier takes the first. */
+static void a_receive_gets_the_message_that_was_probed(void) {
+    enum { ROUNDS = 60, MOST = 40 };
+    int out[MOST] = {0}, in[MOST], first, count;
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Request early = MPI_REQUEST_NULL, sends[3];
+        MPI_Status probed, received;
+        if (round % 2) MPI_Irecv(&first, 1, MPI_INT, left, 7, WORLD, &early);
+        MPI_Barrier(WORLD);
+        MPI_Isend(out, 1, MPI_INT, round % 2 ? right : MPI_PROC_NULL, 7, WORLD, &sends[0]);
+        MPI_Isend(out, 2 + round % 30, MPI_INT, right, 7, WORLD, &sends[1]);
+        MPI_Isend(out, MOST, MPI_INT, left, 8, WORLD, &sends[2]);
+        for (int i = 0; i < 2; i++) {
+            MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &probed);
+            MPI_Get_count(&probed, MPI_INT, &count);
+            CHECK_EQ(count, probed.MPI_TAG == 7 ? 2 + round % 30 : MOST);
+            MPI_Recv(in, count, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &received);
+            check_status(&received, probed.MPI_SOURCE, probed.MPI_TAG, count * sizeof *in);
+        }
+        MPI_Wait(&early, IGNORE), MPI_Waitall(3, sends, MPI_STATUSES_IGNORE);
+    }
+}
+
 int main(int argc, char **argv) {
     join_ring(MPI_THREAD_SINGLE);
     STEP(every_form_of_every_mode);
@@ -162,6 +185,7 @@ int main(int argc, char **argv) {
     STEP(buffers_are_quotas);
     STEP(a_communicator_has_its_own_buffer);
     STEP(probes);
+    STEP(a_receive_gets_the_message_that_was_probed);
     STEP(exchanges);
     STEP(nobody);
     return leave_ring();

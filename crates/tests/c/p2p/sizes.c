@@ -63,7 +63,7 @@ static void repeated(void) {
         unsigned char *block, *in = malloc(bytes);
         if (kind % 2) MPI_Alloc_mem(bytes + 1, MPI_INFO_NULL, &block);
         else block = malloc(bytes + 1);
-        for (int round = 0; round < 50; round++) {
+        for (int round = 0; round < 60; round++) {
             unsigned char *data = filled(bytes, rank + round), *out = memcpy(block + 1, data, bytes);
             MPI_Sendrecv(out, bytes, MPI_BYTE, right, 3, in, bytes, MPI_BYTE, left, 3, WORLD, IGNORE);
             check_filled(in, bytes, left + round);

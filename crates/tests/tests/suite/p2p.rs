@@ -23,10 +23,17 @@ fn parcels_may_be_few_or_absent() {
 fn every_way_to_move_long_payloads_gives_the_same_bytes() {
     let repeated = || mpi("p2p/sizes.c", 2).arg("repeated").set("shm_ring_threshold", 1);
     repeated().run();
-    for kernel in ["braided", "straight", "string", "streaming"] {
-        repeated().set("shm_write", kernel).set("shm_read", kernel).set("shm_copies", "two").run();
+    for (kernel, piece) in [("braided", "8k"), ("straight", "16k"), ("string", "32k"), ("streaming", "8k")] {
+        let job = repeated().set("shm_write", kernel).set("shm_read", kernel);
+        job.set("shm_piece", piece).set("shm_copies", "two").run();
     }
     repeated().set("shm_copies", "one").run();
+    let folder = scratch();
+    let job = repeated().set("shm_copies", "halves").set("shm_write", "string").set("shm_read", "straight");
+    let profile = job.set("shm_piece", "8k").set("profile", true).dir(folder.path()).run().stderr;
+    let is_shown =
+        |line: &str| line.split_whitespace().skip(2).eq(["halves", "string", "straight", "8k", "2"]);
+    assert!(profile.lines().any(is_shown), "{profile}");
 }
 
 #[test]

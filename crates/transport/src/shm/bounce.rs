@@ -46,6 +46,12 @@ impl BouncePool {
         Self { node, warm: Vec::new(), in_hand: None, allowance: 0, reserved: 0 }
     }
 
+    /// Whether [`take`](Self::take) is sure to give no buffer, as it is for a rank that only sends.
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.warm.is_empty() && self.allowance < WORTHWHILE
+    }
+
     /// A buffer for a payload of `len` bytes, if that is likely to pay.
     #[inline]
     pub fn take(&mut self, len: usize) -> Option<BounceBuffer> {

@@ -225,14 +225,15 @@ impl Writer {
     #[inline(always)]
     pub fn push(&mut self, head: Head, payload: impl Source, pace: Pace) -> Result<(), Busy> {
         let (offset, next) = self.vacancy(payload.len(), pace)?;
+        let at = self.at;
+        self.advance(next, payload.len() > INLINE, pace);
         // SAFETY: we are the only writer, and the place is vacant.
-        unsafe { self.channel.write(self.at, offset, 0, head, payload) };
+        unsafe { self.channel.write(at, offset, 0, head, payload) };
         if pace == Pace::Batched && (INLINE + 1..=1024).contains(&payload.len()) {
             // As for the slots, two packets ahead.
             let (size, next) = (payload.len().next_multiple_of(LINE), self.channel.payload_at(next));
             (size..2 * size).step_by(LINE).for_each(|at| prefetch_for_write(next.wrapping_add(at)));
         }
-        self.advance(next, pace);
         Ok(())
     }
 
@@ -274,7 +275,7 @@ impl Writer {
             });
         }
         slot.label.store(self.at.label(head, payload.len()) | BOUNCED, Ordering::Release);
-        self.advance(next, pace);
+        self.advance(next, false, pace);
         Some(Ok(()))
     }
 
@@ -293,8 +294,11 @@ impl Writer {
     }
 
     #[inline(always)]
-    fn advance(&mut self, next: Position, pace: Pace) {
-        self.at = next;
+    fn advance(&mut self, next: Position, has_bytes: bool, pace: Pace) {
+        self.at.slot = next.slot;
+        if has_bytes {
+            self.at.byte = next.byte;
+        }
         if matches!(pace, Pace::Batched | Pace::Followed) {
             // Stores retire in order, so without this a burst would take over one line at a time.
             prefetch_for_write(self.channel.slot_after(next, 2));
@@ -311,10 +315,13 @@ impl Writer {
     #[inline(always)]
     pub fn expect_reply(&self, burst: Burst) {
         prefetch_for_write(self.channel.slot_after(self.at, 0));
-        if burst.packets > 1 {
-            prefetch_for_write(self.channel.slot_after(self.at, 1));
+        if !burst.is_one_slot() {
+            std::hint::cold_path();
+            if burst.packets > 1 {
+                prefetch_for_write(self.channel.slot_after(self.at, 1));
+            }
+            burst.for_each_line(self.channel.payload_at(self.at), prefetch_for_write);
         }
-        burst.for_each_line(self.channel.payload_at(self.at), prefetch_for_write);
     }
 
     /// The number of packets written, modulo 2^32.
@@ -342,6 +349,11 @@ pub(super) struct Burst {
 }
 
 impl Burst {
+    #[inline(always)]
+    fn is_one_slot(self) -> bool {
+        self.packets >> 1 | self.bytes == 0
+    }
+
     /// Visits the lines that such payloads would take from `start` on, if they are few enough to fetch ahead.
     #[inline(always)]
     fn for_each_line(self, start: *const u8, visit: impl Fn(*const u8)) {
@@ -462,10 +474,13 @@ impl Reader {
     #[inline(always)]
     pub fn begin_burst(&mut self) -> Burst {
         let burst = self.last_burst();
-        if burst.packets > 1 {
-            prefetch(self.channel.slot_after(self.at, 1));
+        if !burst.is_one_slot() {
+            std::hint::cold_path();
+            if burst.packets > 1 {
+                prefetch(self.channel.slot_after(self.at, 1));
+            }
+            self.watch_payload();
         }
-        self.watch_payload();
         self.burst_start = self.at;
         burst
     }

@@ -7,8 +7,8 @@ use dunlin_sys::CopyKernel;
 use super::bounce::{self, BounceBuffer};
 use super::channel::{Arrival, Reader};
 use super::mailbox::Mailboxes;
-use super::tuner::{Class, Note, Tuner};
-use super::{CLOSE, Local, Node, OPEN, OPEN_MAILBOX, QUEUE, RECALL, Shm};
+use super::tuner::{Choice, Class, Note, Tuner};
+use super::{CLOSE, Local, Node, OPEN, OPEN_MAILBOX, Port, QUEUE, RECALL, Shm};
 use crate::{Head, Link, Packet, Peer};
 
 /// This many rings cost too little to poll to be worth recalling.
@@ -45,6 +45,17 @@ struct Long {
     unread: Option<(usize, Note)>,
 }
 
+impl Ring {
+    #[inline(always)]
+    fn peek(&self) -> Option<(Peer, Arrival)> {
+        if self.reader.is_report_due() {
+            std::hint::cold_path();
+            return None;
+        }
+        Some((self.peer, self.reader.peek().filter(|arrival| arrival.head.kind < Head::RESERVED_KINDS)?))
+    }
+}
+
 impl Inbox {
     pub fn new(node: &Node) -> Self {
         // SAFETY: each rank reads only its own queue.
@@ -59,12 +70,22 @@ impl Inbox {
         }
     }
 
-    /// Lets `action` use the tuner of the ring from `peer`, if there is one, for messages of `class`.
-    pub fn tune<R>(&mut self, peer: Peer, class: Class, action: impl FnOnce(&mut Tuner) -> R) -> Option<R> {
+    /// Lets `action` use the tuner of the ring from `peer`, if there is one.
+    pub fn tune<R>(&mut self, peer: Peer, action: impl FnOnce(&mut Tuner) -> R) -> Option<R> {
         let Ring { reader, long, .. } = self.rings.iter_mut().find(|ring| ring.peer == peer)?;
         let result = action(&mut long.tuner);
-        reader.advise(class, long.tuner.advice(class));
+        long.tuner.publish(reader);
         Some(result)
+    }
+
+    /// The next packet of the ring that has the turn, unless that ring has something else to attend to.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Peer, Arrival)> {
+        self.rings.get(self.turn)?.peek()
+    }
+
+    pub fn choices(&self) -> impl Iterator<Item = (Peer, Choice)> {
+        self.rings.iter().flat_map(|ring| ring.long.tuner.choices().map(|choice| (ring.peer, choice)))
     }
 
     /// Gives the turn to the next ring that has a packet, if one has. The ring that had the turn comes last.
@@ -90,25 +111,22 @@ impl Shm {
             if is_ready {
                 let ring = &mut inbox.rings[inbox.turn];
                 let burst = ring.reader.begin_burst();
-                self.ports
-                    .get(ring.peer)
-                    .and_then(|port| port.ring.as_ref())
-                    .inspect(|reply| reply.expect_reply(burst));
+                if let Some(Port { ring: Some(reply), .. }) = self.ports.get(ring.peer) {
+                    reply.expect_reply(burst);
+                }
                 return true;
             }
         }
         inbox.queue.is_ready() || inbox.mailboxes.are_due(&self.node)
     }
 
-    /// The next packet of the ring that has the turn, unless that ring has something else to attend to.
+    /// Takes the packet that [`Inbox::peek`] shows.
     #[inline(always)]
     pub(super) fn next_in_turn(&mut self) -> Option<Packet> {
-        let Ring { reader, peer, .. } =
-            self.inbox.rings.get_mut(self.inbox.turn).filter(|ring| !ring.reader.is_report_due())?;
-        let arrival = reader.peek().filter(|arrival| arrival.head.kind < Head::RESERVED_KINDS)?;
-        reader.advance(&arrival);
-        reader.look_ahead();
-        let peer = *peer;
+        let ring = self.inbox.rings.get_mut(self.inbox.turn)?;
+        let (peer, arrival) = ring.peek()?;
+        ring.reader.advance(&arrival);
+        ring.reader.look_ahead();
         Some(self.packet(peer, &arrival, true))
     }
 
@@ -133,7 +151,7 @@ impl Shm {
             && let Some((_, note)) = long.unread.take_if(|(address, _)| *address == data.as_ptr().addr())
         {
             long.tuner.read(note, data.len(), !self.node.is_oversubscribed(), copy);
-            reader.advise(note.class, long.tuner.advice(note.class));
+            long.tuner.publish(reader);
         } else {
             copy(fallback);
         }
@@ -165,7 +183,7 @@ impl Shm {
             long.unread.replace((payload.addr(), bytemuck::cast(reader.last_note())))
         {
             long.tuner.skip(note);
-            reader.advise(note.class, long.tuner.advice(note.class));
+            long.tuner.publish(reader);
         }
     }
 

@@ -37,7 +37,8 @@ use self::mailbox::{Outbound, Pool};
 pub use self::node::{ControlBlock, Local, Node};
 use self::single_copy::SingleCopy;
 use self::source::Source;
-use self::tuner::{Advised, Class};
+pub use self::tuner::Choice;
+use self::tuner::{Advised, Class, Copies};
 use crate::{
     Access, Bulk, Busy, Event, Head, Key, Link, LongCopy, Pace, Packet, Payload, Peer, PeerMap, Presence,
     Refusal, Region, Started, Transfer, Transport,
@@ -136,6 +137,11 @@ impl Shm {
 
     pub fn counts(&self) -> Counts {
         Counts { queued: self.queued, mailbox_visits: self.inbox.mailboxes.visits }
+    }
+
+    /// What has been found quickest so far, for each sender with a ring and each class of message that it has sent.
+    pub fn choices(&self) -> Vec<(Peer, Choice)> {
+        self.inbox.choices().collect()
     }
 
     /// The place of `peer` on this node, if it is here.
@@ -280,7 +286,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
-        if payload.len < bounce::WORTHWHILE
+        if (payload.len < bounce::WORTHWHILE || payload.len < Link::LONG && self.bounce_pool.is_empty())
             && let Some(sent) = self.send_by_ring(peer, head, payload, pace)
         {
             return sent;
@@ -303,6 +309,11 @@ impl Transport for Shm {
         self.next_in_turn()
     }
 
+    #[inline(always)]
+    fn peek(&self) -> Option<Packet> {
+        self.inbox.peek().map(|(peer, arrival)| Packet { peer, head: arrival.head, payload: arrival.payload })
+    }
+
     #[inline(never)]
     fn poll(&mut self) -> Option<Event> {
         self.next_packet().map(Event::Packet)
@@ -314,6 +325,11 @@ impl Transport for Shm {
         });
     }
 
+    #[inline]
+    fn piece(&mut self, peer: Peer, buffer: &Buffer) -> Option<usize> {
+        self.ports.get(peer)?.ring.as_ref()?.advice(Class::of(buffer)).piece()
+    }
+
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         let local = self.port(peer).local;
         let key = SingleCopy::expose(&self.node, local, region);
@@ -322,7 +338,9 @@ impl Transport for Shm {
         is_possible.then_some(key).ok_or(Refusal::Failed)
     }
 
-    fn withdraw(&mut self, _peer: Peer, _key: Key) {}
+    fn withdraw(&mut self, peer: Peer, key: Key) {
+        self.inbox.tune(peer, |tuner| tuner.end_halves(SingleCopy::address(&key)));
+    }
 
     fn forget(&mut self, peer: Peer) {
         if let Some(local) = self.local(peer) {
@@ -333,16 +351,17 @@ impl Transport for Shm {
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         let (local, len, mut outcome) = (self.port(peer).local, transfer.local.len, Ok(()));
-        let (class, may_time) = (Class::new(len, false), !self.node.is_oversubscribed());
+        let (whole, may_time) = (SingleCopy::exposed_len(&transfer.key), !self.node.is_oversubscribed());
         let mut copy = |kernel| {
             // SAFETY: the caller's promise, and that of the peer that exposed the key.
             outcome = unsafe { self.single_copy.transfer(&self.node, local, transfer, kernel) };
         };
-        let tuned = self.inbox.tune(peer, class, |tuner| {
-            let is_wanted = transfer.access == Access::Get && tuner.wants_single_copy(class);
-            is_wanted.then(|| tuner.read_alone(len, may_time, &mut copy))
-        });
-        tuned.flatten().unwrap_or_else(|| copy(CopyKernel::for_whole(len)));
+        let is_tuned = transfer.access == Access::Get
+            && self.inbox.tune(peer, |tuner| tuner.get(transfer.local, whole, may_time, &mut copy))
+                == Some(true);
+        if !is_tuned {
+            copy(CopyKernel::for_whole(len));
+        }
         outcome.map(|()| Started::Done)
     }
 
@@ -350,10 +369,10 @@ impl Transport for Shm {
         let (local, len) = (self.port(peer).local, transfer.local.len);
         let plan = self.single_copy.plan(&self.node, local, transfer, CopyKernel::for_whole(len)).ok()?;
         // Pieces that threads share cannot be timed, which ends a trial.
-        let class = Class::new(len, false);
-        self.inbox.tune(peer, class, |tuner| {
-            tuner.wants_single_copy(class).then(|| tuner.read_alone(len, false, drop))
-        });
+        if transfer.access == Access::Get {
+            let whole = SingleCopy::exposed_len(&transfer.key);
+            self.inbox.tune(peer, |tuner| tuner.get(transfer.local, whole, false, drop));
+        }
         Some(Arc::new(plan))
     }
 
@@ -362,11 +381,12 @@ impl Transport for Shm {
         if !key.is_mapped() && !self.single_copy.may_read(local) {
             return Presence::Present;
         }
-        let class = Class::new(len, false);
-        let is_wanted = self.inbox.tune(peer, class, |tuner| tuner.wants_single_copy(class));
+        let class = Class::new(SingleCopy::exposed_len(key), false);
+        let wanted = self.inbox.tune(peer, |tuner| tuner.copies(class));
         // Where nothing can be measured, one copy is taken to be best if it needs no system call.
-        let is_unmeasured = is_wanted.is_none() || self.node.is_oversubscribed();
-        if is_wanted == Some(true) || is_unmeasured && key.is_mapped() {
+        let is_unmeasured = wanted.is_none() || self.node.is_oversubscribed();
+        if wanted == Some(Copies::One) || key.is_mapped() && (is_unmeasured || wanted == Some(Copies::Halves))
+        {
             return Presence::Absent;
         }
         let tests = self.node.control_block(local).tests();
@@ -375,6 +395,10 @@ impl Transport for Shm {
         match self.node.control_block(local) {
             sender if sender.is_asleep() => Presence::Absent,
             // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
+            sender if (sender.is_waiting() || has_tested) && self.node.is_oversubscribed() => {
+                Presence::Present
+            }
+            sender if sender.is_waiting() && wanted == Some(Copies::Halves) => Presence::Sharing,
             sender if sender.is_waiting() || has_tested => Presence::Present,
             _ if self.node.is_oversubscribed() => Presence::Absent,
             _ if polls < MOST_PATIENCE.min(PATIENCE + len / BYTES_PER_POLL) => Presence::Expected,

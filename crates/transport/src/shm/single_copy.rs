@@ -75,12 +75,22 @@ impl SingleCopy {
         Self { job, _badge: badge, readable, mappings: VecDeque::new() }
     }
 
-    /// The key's words are the address, and for heap memory the extent and the offset in it.
+    /// The key's words are the address, for heap memory the extent and the offset in it, and the length.
     pub fn expose(node: &Node, to: Local, region: Region) -> Key {
         let found = node.locate(region.base, region.len);
         let (extent, offset) = found.unwrap_or_default();
-        let words = [region.base as u64, extent.offset, extent.len, offset as u64, 0];
+        let words = [region.base as u64, extent.offset, extent.len, offset as u64, region.len as u64];
         Key { words, mapped: (found.is_some() || to == node.me).into(), generation: 0 }
+    }
+
+    /// Where the region that `key` exposes starts, in its own process.
+    pub fn address(key: &Key) -> usize {
+        key.words[0] as usize
+    }
+
+    /// The length of the region that `key` exposes.
+    pub fn exposed_len(key: &Key) -> usize {
+        key.words[4] as usize
     }
 
     /// # Safety

@@ -6,11 +6,13 @@
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-use dunlin_params::settings::shm::Shm as Settings;
+use dunlin_datatype::Buffer;
+use dunlin_params::settings::shm::{self as settings, Shm as Settings};
 use dunlin_sys::{Chooser, CopyKernel, UNCACHED};
 
+use super::channel::Reader;
 use super::source::Source;
-use crate::{Link, Payload};
+use crate::{Link, Payload, Region};
 
 /// Messages are told apart by the power of two of their length, up to this one, and by whether their data has gaps.
 const LAST_POWER: u32 = UNCACHED.ilog2() + 1;
@@ -18,15 +20,43 @@ const FIRST_POWER: u32 = Link::LONG.ilog2();
 pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
 /// A turn of a chooser is a message, or this much of one.
 const LONGEST_TURN: usize = 2 << 20;
+/// That of messages which no cache holds. They are few, so the first must be enough for a whole round.
+const UNCACHED_TURN: usize = 512 << 10;
 
-/// The axes of a way: the sender's kernel, the receiver's, and whether the receiver copies alone.
+/// The axes of a way: the sender's kernel, the receiver's, who [`Copies`], and which of the [`PIECES`].
 const WRITE: usize = 0;
 const READ: usize = 1;
-const SINGLE: usize = 2;
+const COPIES: usize = 2;
+const PIECE: usize = 3;
+const AXES: usize = 4;
+const PIECES: [usize; 3] = [8 << 10, 16 << 10, 32 << 10];
 /// Sets of options on the first two.
 const KERNELS: u8 = (1 << CopyKernel::ALL.len()) - 1;
 const BRAIDED: u8 = 1 << CopyKernel::Braided as u8;
 const STREAMING: u8 = 1 << CopyKernel::Streaming as u8;
+
+/// How a message above the eager limit is copied while its sender waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Copies {
+    /// Into shared memory and out of it, piece by piece.
+    Two,
+    /// By the receiver, out of the sender's memory.
+    One,
+    /// Through the kernel, the front half by the receiver and the back half by the sender.
+    Halves,
+}
+
+/// The best way for one class of messages. The words are those of the parameters that force it.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    /// The class has messages of more than half of this length, and the last class all longer ones too.
+    pub longest: usize,
+    pub has_gaps: bool,
+    pub write: &'static str,
+    pub read: &'static str,
+    pub copies: &'static str,
+    pub piece: &'static str,
+}
 
 /// Messages that are alike enough to move the same way.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,6 +67,10 @@ impl Class {
     pub fn new(len: usize, has_gaps: bool) -> Self {
         let power = len.next_power_of_two().ilog2().clamp(FIRST_POWER, LAST_POWER);
         Self(2 * (power - FIRST_POWER) as u8 + u8::from(has_gaps))
+    }
+
+    pub fn of(buffer: &Buffer) -> Self {
+        Self::new(buffer.len(), buffer.layout().is_some())
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -56,7 +90,8 @@ impl Class {
     }
 }
 
-/// A kernel for the sender, and whether to time it. All zeros is valid.
+/// From the lowest bit: the sender's kernel (4), one more than the index of its piece (3), and whether to time it. All zeros
+/// is valid.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct Advice(pub u8);
@@ -65,7 +100,11 @@ impl Advice {
     const TIMED: u8 = 1 << 7;
 
     fn kernel(self) -> CopyKernel {
-        CopyKernel::ALL[usize::from(self.0 & !Self::TIMED)]
+        CopyKernel::ALL[usize::from(self.0 & 0xf)]
+    }
+
+    pub fn piece(self) -> Option<usize> {
+        Some(PIECES[usize::from((self.0 >> 4 & 7).checked_sub(1)?)])
     }
 
     fn is_timed(self) -> bool {
@@ -94,7 +133,7 @@ pub(super) struct Advised<'a> {
 
 impl<'a> Advised<'a> {
     pub fn new(payload: Payload<'a>, advice_for: impl FnOnce(Class) -> Advice) -> Self {
-        let class = Class::new(payload.buffer.len(), payload.buffer.layout().is_some());
+        let class = Class::of(payload.buffer);
         Self { payload, class, advice: advice_for(class) }
     }
 
@@ -113,8 +152,10 @@ impl Source for Advised<'_> {
         let Self { payload: Payload { buffer, offset, len }, class, advice } = self;
         // SAFETY: `to` has room for the range, and lies outside the buffer.
         let copy = || unsafe { buffer.pack_with(advice.kernel(), offset, to, len) };
+        let nanoseconds =
+            time(advice.is_timed(), copy).map_or(0, |[start, end]| nanoseconds(start, end) as u32);
         let is_last = (buffer.len() - offset - len < Link::LONG).into();
-        bytemuck::cast(Note { nanoseconds: time(advice.is_timed(), copy), class, advice, is_last })
+        bytemuck::cast(Note { nanoseconds, class, advice, is_last })
     }
 }
 
@@ -123,17 +164,29 @@ pub(super) struct Tuner {
     /// Each is made when a message first needs it.
     lanes: [Option<Lane>; CLASSES],
     /// For each axis, a bit for each option that the settings allow.
-    options: [u8; 3],
+    options: [u8; AXES],
     eager_limit: usize,
+    /// The class whose lane was used last.
+    latest: Class,
+    /// The class of the latest message whose back half the sender puts, and the address of that half.
+    halving: Option<(Class, usize)>,
 }
 
-/// The chooser of one class, and its present turn so far.
 struct Lane {
-    chooser: Chooser<3>,
+    chooser: Chooser<AXES>,
+    turn: Turn,
+}
+
+/// What the present turn of a chooser has taken so far, in nanoseconds.
+#[derive(Default)]
+struct Turn {
     bytes: usize,
-    /// The nanoseconds that each side has spent.
     writing: u64,
     reading: u64,
+    /// The sender's time for the first piece, for which the receiver had to wait.
+    lead: u64,
+    /// From the start of the first read to the end of the latest.
+    span: Option<[Instant; 2]>,
     /// Whether some of it could not be timed.
     is_spoilt: bool,
 }
@@ -143,101 +196,219 @@ impl Tuner {
         // Each setting's first choice is "auto".
         let allowed = |choice: usize, all: u8| choice.checked_sub(1).map_or(all, |option| 1 << option);
         let writes = if settings.past_cache { KERNELS } else { KERNELS & !STREAMING };
+        // Valgrind does not see another process's stores, and would call the data uninitialised.
+        let is_watched = dunlin_sys::valgrind::is_running();
         Self {
             lanes: Default::default(),
             options: [
                 allowed(settings.write as usize, writes),
                 allowed(settings.read as usize, KERNELS),
-                allowed(settings.copies as usize, 0b11),
+                allowed(settings.copies as usize, if is_watched { 0b011 } else { 0b111 }),
+                allowed(settings.piece as usize, 0b111),
             ],
             eager_limit: settings.eager_limit,
+            latest: Class(0),
+            halving: None,
         }
     }
 
     /// For a class of which no message has come.
     pub fn first_advice(&self) -> Advice {
-        Advice(self.options[WRITE].trailing_zeros() as u8 | Advice::TIMED)
+        Advice(self.options[WRITE].trailing_zeros() as u8)
     }
 
-    pub fn advice(&mut self, class: Class) -> Advice {
-        let chooser = &self.lane(class).chooser;
-        Advice(chooser.way()[WRITE] | if chooser.is_timed() { Advice::TIMED } else { 0 })
+    /// Tells the sender what the latest use of this tuner may have changed.
+    pub fn publish(&self, reader: &Reader) {
+        self.lanes[self.latest.index()].iter().for_each(|lane| reader.advise(self.latest, lane.advice()));
     }
 
-    /// Whether the receiver should copy a message of this class by itself, although the sender is there to help.
-    pub fn wants_single_copy(&mut self, class: Class) -> bool {
-        self.lane(class).chooser.way()[SINGLE] == 1
+    pub fn copies(&mut self, class: Class) -> Copies {
+        [Copies::Two, Copies::One, Copies::Halves][usize::from(self.lane(class).chooser.way()[COPIES])]
+    }
+
+    pub fn choices(&self) -> impl Iterator<Item = Choice> {
+        Class::all().zip(&self.lanes).filter_map(|(class, lane)| {
+            let [write, read, copies, piece] =
+                lane.as_ref()?.chooser.best().map(|option| usize::from(option) + 1);
+            Some(Choice {
+                longest: class.longest(),
+                has_gaps: class.has_gaps(),
+                write: settings::Kernel::ALL[write].word(),
+                read: settings::Kernel::ALL[read].word(),
+                copies: settings::Copies::ALL[copies].word(),
+                piece: settings::Piece::ALL[piece].word(),
+            })
+        })
     }
 
     /// Has `copy` read the `len` bytes that came with `note`. Times mean nothing unless it `may_time`.
     pub fn read(&mut self, note: Note, len: usize, may_time: bool, copy: impl FnOnce(CopyKernel)) {
-        let is_as_advised = note.advice == self.advice(note.class);
         let lane = self.lane(note.class);
-        let reading = lane.run(may_time && is_as_advised, copy);
         // What the sender wrote before it saw the advice belongs to no turn.
-        if is_as_advised {
-            lane.count(len, [note.nanoseconds, reading], may_time, note.is_last == 1);
+        if note.advice != lane.advice() {
+            return copy(lane.kernel());
+        }
+        lane.run(len, note.nanoseconds.into(), may_time, copy);
+        let longest = if note.class.longest() > UNCACHED { UNCACHED_TURN } else { LONGEST_TURN };
+        if note.is_last == 1 || lane.turn.bytes >= longest {
+            lane.finish_turn();
         }
     }
 
-    /// Has `copy` read a whole message of `len` bytes out of the sender's memory, as this tuner wanted.
-    pub fn read_alone(&mut self, len: usize, may_time: bool, copy: impl FnOnce(CopyKernel)) {
-        let lane = self.lane(Class::new(len, false));
-        let reading = lane.run(may_time, copy);
-        lane.count(len, [0, reading], may_time, true);
+    /// Has `copy` fill `place` out of the sender's message of `whole` bytes, unless this tuner wanted two copies. Tells
+    /// whether it did.
+    pub fn get(
+        &mut self,
+        place: Region,
+        whole: usize,
+        may_time: bool,
+        copy: impl FnOnce(CopyKernel),
+    ) -> bool {
+        let class = Class::new(whole, false);
+        let (copies, lane) = (self.copies(class), self.lane(class));
+        match copies {
+            Copies::Two => return false,
+            Copies::Halves if place.len == whole / 2 => {
+                lane.run(whole, 0, may_time, copy);
+                self.halving = Some((class, place.base.addr() + place.len));
+            }
+            _ => {
+                lane.run(place.len, 0, may_time, copy);
+                lane.finish_turn();
+            }
+        }
+        true
+    }
+
+    /// Follows the withdrawal of a key to the memory at `address`. If that is a back half, the sender has put it.
+    pub fn end_halves(&mut self, address: usize) {
+        let Some((class, _)) = self.halving.take_if(|(_, back)| *back == address) else { return };
+        let lane = self.lane(class);
+        lane.turn.writing = lane.turn.reading;
+        lane.turn.span.iter_mut().for_each(|[_, end]| *end = Instant::now());
+        lane.finish_turn();
     }
 
     /// Follows a payload that was copied without [`read`](Self::read), so that no trial goes on for want of times.
     pub fn skip(&mut self, note: Note) {
-        self.lane(note.class).count(0, [0, 0], false, note.is_last == 1);
+        let lane = self.lane(note.class);
+        lane.turn.is_spoilt = true;
+        if note.is_last == 1 {
+            lane.finish_turn();
+        }
     }
 
     fn lane(&mut self, class: Class) -> &mut Lane {
-        self.lanes[class.index()].get_or_insert_with(|| {
-            let is_uncached = class.longest() > UNCACHED;
-            // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
-            let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
-            // A trial of one copy takes whole messages, and gains nothing on data that no cache holds.
-            let may_be_single = class.longest() > self.eager_limit && !is_uncached;
-            let useful = match class.has_gaps() {
-                true => [BRAIDED | STREAMING, BRAIDED, 0b01],
-                false => [KERNELS, reads, if may_be_single { 0b11 } else { 0b01 }],
-            };
-            // An option that is forced stays, useful or not.
-            let narrow =
-                |axis: usize| Some(self.options[axis] & useful[axis]).filter(|options| *options != 0);
-            let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(self.options[axis]));
-            let read = CopyKernel::for_whole(class.longest() - 1);
-            let chooser = Chooser::new(options, [0, read as u8, 0]);
-            Lane { chooser, bytes: 0, writing: 0, reading: 0, is_spoilt: false }
-        })
+        self.latest = class;
+        self.lanes[class.index()].get_or_insert_with(|| Lane::new(class, self.options, self.eager_limit))
     }
 }
 
 impl Lane {
-    fn run(&self, may_time: bool, copy: impl FnOnce(CopyKernel)) -> u32 {
-        let kernel = CopyKernel::ALL[usize::from(self.chooser.way()[READ])];
-        time(may_time && self.chooser.is_timed(), || copy(kernel))
+    fn new(class: Class, allowed: [u8; AXES], eager_limit: usize) -> Self {
+        let (longest, is_uncached) = (class.longest(), class.longest() > UNCACHED);
+        // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
+        let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
+        // A trial of one copy takes whole messages, and gains nothing on data that no cache holds.
+        let copies = if longest > eager_limit && !is_uncached { 0b111 } else { 0b001 };
+        // Short pieces fill the pipeline sooner, which a message of many pieces does not notice.
+        let (pieces, piece) = match longest / PIECES[2] {
+            0 => (0b010, 1),
+            1..=4 => (0b111, 1),
+            5..=16 => (0b111, 2),
+            _ => (0b110, 2),
+        };
+        let useful = match class.has_gaps() {
+            true => [BRAIDED | STREAMING, BRAIDED, 0b001, pieces],
+            false => [KERNELS, reads, copies, pieces],
+        };
+        // An option that is forced stays, useful or not.
+        let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
+        let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]));
+        let read = CopyKernel::for_whole(longest - 1) as u8;
+        Self { chooser: Chooser::new(options, [0, read, 0, piece]), turn: Turn::default() }
     }
 
-    fn count(&mut self, len: usize, [writing, reading]: [u32; 2], is_timed: bool, is_last: bool) {
-        self.bytes += len;
-        self.writing += u64::from(writing);
-        self.reading += u64::from(reading);
-        self.is_spoilt |= !is_timed;
-        if is_last || self.bytes >= LONGEST_TURN {
-            // The two sides copy at the same time, but not at a message's ends, nor if each also has the other's job to do.
-            let whole = self.writing.max(self.reading) + self.writing.min(self.reading) / 4;
-            self.chooser.finish_turn((!self.is_spoilt).then(|| whole as f32 / self.bytes as f32));
-            (self.bytes, self.writing, self.reading, self.is_spoilt) = (0, 0, 0, false);
+    fn advice(&self) -> Advice {
+        let (way, timed) = (self.chooser.way(), if self.chooser.is_timed() { Advice::TIMED } else { 0 });
+        Advice(way[WRITE] | (way[PIECE] + 1) << 4 | timed)
+    }
+
+    fn kernel(&self) -> CopyKernel {
+        CopyKernel::ALL[usize::from(self.chooser.way()[READ])]
+    }
+
+    /// Has `copy` read `bytes` of this turn, on which the sender has spent `writing`.
+    fn run(&mut self, bytes: usize, writing: u64, may_time: bool, copy: impl FnOnce(CopyKernel)) {
+        let (kernel, turn) = (self.kernel(), &mut self.turn);
+        turn.bytes += bytes;
+        match time(may_time && self.chooser.is_timed(), || copy(kernel)) {
+            Some(read) => turn.add(writing, read),
+            None => turn.is_spoilt = true,
         }
+    }
+
+    fn finish_turn(&mut self) {
+        self.chooser.finish_turn(std::mem::take(&mut self.turn).cost());
     }
 }
 
-/// Runs `copy`, and returns the nanoseconds that it took if it `is_timed`.
+impl Turn {
+    fn add(&mut self, writing: u64, [start, end]: [Instant; 2]) {
+        if self.span.is_none() {
+            self.lead = writing;
+        }
+        self.span.get_or_insert([start; 2])[1] = end;
+        self.writing += writing;
+        self.reading += nanoseconds(start, end);
+    }
+
+    /// In nanoseconds a byte.
+    fn cost(&self) -> Option<f32> {
+        let [start, end] = self.span.filter(|_| !self.is_spoilt)?;
+        let (longer, shorter) = (self.writing.max(self.reading), self.writing.min(self.reading));
+        // Much more time than both copies take one after the other means that a rank had other things to do.
+        let elapsed = (self.lead + nanoseconds(start, end)).clamp(longer, (longer + shorter) * 5 / 4);
+        // What overlaps is not quite free either: where data flows both ways, each rank has both jobs.
+        Some((elapsed + shorter / 8) as f32 / self.bytes as f32)
+    }
+}
+
+/// Runs `copy`, and returns its start and end if it `is_timed`.
 #[inline]
-fn time(is_timed: bool, copy: impl FnOnce()) -> u32 {
+fn time(is_timed: bool, copy: impl FnOnce()) -> Option<[Instant; 2]> {
     let start = is_timed.then(Instant::now);
     copy();
-    start.map_or(0, |start| start.elapsed().as_nanos().try_into().unwrap_or(u32::MAX))
+    Some([start?, Instant::now()])
+}
+
+fn nanoseconds(start: Instant, end: Instant) -> u64 {
+    (end - start).as_nanos().min(u32::MAX.into()) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The cost of 1,000 bytes in equal pieces, each of which takes `each` at both ends, with a `gap` between reads.
+    fn cost(pieces: u64, each: u64, gap: u64) -> f32 {
+        let (mut turn, origin) = (Turn { bytes: 1000, ..Turn::default() }, Instant::now());
+        for start in (0..pieces).map(|piece| piece * (each + gap)) {
+            turn.add(each, [start, start + each].map(|at| origin + Duration::from_nanos(at)));
+        }
+        turn.cost().unwrap()
+    }
+
+    #[test]
+    fn short_pieces_win_by_overlap_until_the_gaps_between_them_cost_more() {
+        assert!(cost(8, 500, 0) < cost(2, 2000, 0));
+        assert!(cost(8, 500, 400) > cost(2, 2000, 400));
+    }
+
+    #[test]
+    fn a_rank_that_goes_away_does_not_hide_which_copy_is_quicker() {
+        assert!(cost(4, 1000, 9_000_000) < cost(4, 2000, 1_000_000));
+    }
 }

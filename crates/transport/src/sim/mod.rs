@@ -231,6 +231,16 @@ impl Transport for Sim {
             .is_some_and(|(&(arrival, _), _)| arrival <= state.now)
     }
 
+    fn peek(&self) -> Option<Packet> {
+        let state = self.world.0.borrow();
+        match state.inboxes[self.me.index()].first_key_value().filter(|(key, _)| key.0 <= state.now)? {
+            (_, InFlight::Packet(peer, head, data)) => {
+                Some(Packet { peer: *peer, head: *head, payload: &raw const **data })
+            }
+            _ => None,
+        }
+    }
+
     fn poll_inline(&mut self) -> Option<Packet> {
         let mut state = self.world.0.borrow_mut();
         let first = state.inboxes[self.me.index()].first_key_value();
@@ -317,10 +327,11 @@ impl Transport for Sim {
         Some(self)
     }
 
-    fn presence(&mut self, peer: Peer, key: &Key, _len: usize, polls: usize) -> Presence {
+    fn presence(&mut self, peer: Peer, key: &Key, len: usize, polls: usize) -> Presence {
         match peer.index() % 4 {
             _ if key.is_mapped() => Presence::Absent,
             2.. if polls < 3 => Presence::Expected,
+            0 | 2 if len.is_multiple_of(3) => Presence::Sharing,
             0 | 2 => Presence::Present,
             _ => Presence::Absent,
         }

@@ -67,6 +67,14 @@ fn point_to_point_works_between_hosts() {
 }
 
 #[test]
+fn operations_end_for_the_others_while_a_rank_stays_outside_the_library() {
+    for (library, provider) in [(debian(), "tcp;ofi_rxm"), (version_2(), "tcp"), (version_2(), "shm")] {
+        let folder = scratch();
+        on(mpi("p2p/absent.c", 3), &library, provider).arg(folder.path()).run();
+    }
+}
+
+#[test]
 fn offload_works_with_48_tag_bits_and_low_limits() {
     for program in ["p2p/modes.c", "p2p/requests.c", "comm/create.c"] {
         let job = on(mpi(program, 2), &strict(false), "tcp").set("matching", "fabric");
