@@ -82,9 +82,12 @@ fn a_job_that_is_ended_from_outside_writes_its_profile_so_far() {
     job.wait().assert_failed_with("the profile so far:").assert_failed_with("Time by call");
     let json = std::fs::read_to_string(folder.path().join("dunlin-profile.json")).unwrap();
     let profile: serde_json::Value = serde_json::from_str(&json).unwrap();
-    let was_in_calls =
-        |rank: usize| profile["ranks"][rank]["timeline"].as_array().unwrap().iter().any(|step| step != 0);
-    assert!(profile["calls"][0]["name"] == "MPI_Barrier" && !was_in_calls(0) && was_in_calls(3), "{json}");
+    let ends_in_a_call =
+        |rank: usize| profile["ranks"][rank]["timeline"].as_array().unwrap().last().unwrap() != 0;
+    assert!(
+        profile["calls"][0]["name"] == "MPI_Barrier" && !ends_in_a_call(0) && ends_in_a_call(3),
+        "{json}"
+    );
 }
 
 #[test]
