@@ -188,7 +188,7 @@ pub fn free_keyval<K: Identified>(key: &Key) -> Result<()> {
         table.insert(key.clone());
         return Ok(());
     }
-    // Only this list and the table hold a key that no attribute uses.
+    // A count of 2 means that only this list and the table hold the key, so no attribute uses it.
     retired
         .extract_if(.., |key| Arc::strong_count(key) == 2)
         .for_each(|key| table.release(key.alias.get().0));

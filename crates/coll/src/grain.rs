@@ -27,7 +27,7 @@ pub(crate) fn of(common: usize) -> usize {
         .unwrap_or(common)
 }
 
-/// Both numbers are above 0.
+/// `first` and `second` must be above 0.
 pub(crate) fn least_common_multiple(first: u64, second: u64) -> u64 {
     let (mut divisor, mut rest) = (first, second);
     while rest != 0 {

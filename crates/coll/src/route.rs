@@ -25,7 +25,7 @@ pub(crate) struct Router {
 }
 
 enum Memory {
-    /// It holds the whole team, and no setting asks for anything to be done before a call.
+    /// The shared memory spans the whole team, and no setting asks for a check before a call.
     Enough(Box<Shared>),
     Partial(Box<Shared>),
     None,

@@ -37,10 +37,10 @@ pub(crate) struct Mapping {
 /// The order in which slots are filled.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Order {
-    /// All of an entry's, then the next's.
+    /// All slots of one entry of the host list, then those of the next.
     #[default]
     Slot,
-    /// One of each host's in turn.
+    /// One slot of each host in turn.
     Node,
     /// As many on each host as `Node` gives, but numbered consecutively.
     Balanced,
@@ -54,7 +54,7 @@ pub(crate) enum Numbering {
     /// As they were dealt.
     #[default]
     Dealt,
-    /// Each host's are consecutive.
+    /// The ranks of each host are consecutive.
     ByHost,
     /// Hosts take turns, with one rank for each object of this level.
     Span(Level),

@@ -9,7 +9,8 @@ use crate::REDIRECT_LIBRARY;
 /// Valgrind has glibc free its own memory at exit, and with an auditor glibc then frees what `malloc` never gave.
 const FOR_VALGRIND: &str = "--run-libc-freeres=no ";
 
-/// Their new values, given the `current` ones. There are none if this installation lacks the library.
+/// The variables that make a program load Dunlin's libraries, given their `current` values. There are none
+/// if this installation lacks the redirecting library.
 pub fn redirect_variables(
     current: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Vec<(&'static str, OsString)>> {

@@ -17,7 +17,7 @@ pub(crate) enum Role {
     Launcher,
     /// The agent on another host. Its parent is on standard input and output.
     Agent,
-    /// The same, started by a batch system. Its arguments say how to find its parent.
+    /// An agent that a batch system started. Its arguments say how to find its parent.
     BatchAgent,
     /// The launcher of a spawned job. The rank that asked is on standard input.
     Spawned,

@@ -242,7 +242,7 @@ impl From<ErrorClass> for ErrorCode {
 }
 
 struct Added {
-    /// Itself, for a class.
+    /// The class of an added code. An added class is its own class.
     class: ErrorCode,
     text: Option<String>,
 }

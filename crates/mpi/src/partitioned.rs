@@ -197,7 +197,7 @@ struct Inbox {
 struct RecvRound {
     /// For each of the sender's partitions, its receive until that is over. `None` until the plan is known.
     receives: Option<Vec<Option<RequestId>>>,
-    /// How many at the start are over.
+    /// How many of the first `receives` have completed.
     collected: usize,
 }
 

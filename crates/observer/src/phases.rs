@@ -48,7 +48,7 @@ struct Timeline {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Phases {
     pub calls: u64,
-    /// Ticks away and ticks inside.
+    /// For each phase, the ticks spent outside the communicator's collectives and inside them.
     ticks: Vec<[u64; 2]>,
 }
 

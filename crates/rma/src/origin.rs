@@ -195,7 +195,7 @@ impl State {
 struct Cutter {
     /// The runs of the last piece, if the place has gaps.
     series: Vec<Series>,
-    /// No longer piece is tried.
+    /// The most bytes that a piece may have.
     piece: usize,
 }
 

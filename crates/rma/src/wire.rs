@@ -56,7 +56,7 @@ pub(crate) struct Header {
     pub operator: u8,
     pub element: u8,
     pub segment: SegmentId,
-    /// Of the target's packed data.
+    /// The packed size in bytes of the data at the target.
     pub len: usize,
     /// Whether the payload starts with `at` [`Series`]. If not, `at` is the offset of the data.
     pub scattered: bool,

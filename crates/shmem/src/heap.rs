@@ -207,7 +207,7 @@ pub(crate) fn free(address: *mut u8) {
     let _span = dunlin_observer::span!(ROUTINE);
     let mut heap = enter(ROUTINE);
     let (offset, size) = heap.allocation(ROUTINE, address);
-    // Nobody objects to freeing.
+    // No PE can fail to free, so this only synchronises and compares the arguments.
     let _ = agree(ROUTINE, size, offset, Ok(()));
     heap.remove(ROUTINE, address);
 }

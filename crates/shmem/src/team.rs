@@ -98,7 +98,7 @@ impl Team {
 
     #[inline(always)]
     pub(crate) fn run(&self, routine: &'static str, call: &Call) {
-        // The team adds who must come.
+        // The team adds the awaited PEs to the deadlock report.
         self.coll.run_as(&|| Blocked::new(routine, ""), call).or_fail(routine);
     }
 

@@ -90,7 +90,7 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
             return HAS_FAULTED.store(true, SeqCst);
         }
         sigaction(signal, PROGRAMS.0.get().cast(), null_mut());
-        // A fault comes again by itself.
+        // A faulting instruction runs again on return and raises the signal anew; a sent signal does not.
         if !is_fault {
             libc::raise(signal);
         }

@@ -106,7 +106,7 @@ impl Findings {
         Ok(())
     }
 
-    /// Each with its cure.
+    /// What keeps the program from running on Dunlin: each problem with its cure.
     fn problems(&self, mpi4py_has_choice: bool) -> Vec<(String, String)> {
         const REBUILD: &str = "with Dunlin's mpicc or mpifort";
         let mut problems = Vec::new();

@@ -10,7 +10,7 @@ use crate::layout::{Layout, Run, Stride, Visitor, nth, walk};
 
 /// Fewer records are not worth planning a loop for.
 const FEW: usize = 16;
-/// Nor are records with more fields: each is then long enough for a loop of its own.
+/// No loop is planned for records with more fields than this: each is long enough to be copied by itself.
 const NARROW: usize = 16;
 
 /// Copies `len` packed bytes, from `skip` on, out of the items at `base`.

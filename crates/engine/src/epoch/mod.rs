@@ -42,7 +42,7 @@ pub enum Purpose {
 /// How sure it is that a blocked rank stays blocked unless another rank acts. A job's is its ranks' least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Certainty {
-    /// It polls, or has other threads at work.
+    /// The rank polls, or has other threads at work.
     None,
     /// Another thread or job could free it, but none has stirred for a long time.
     Likely,
@@ -141,7 +141,7 @@ pub(crate) struct Step {
 const TRIGGER: u32 = 0;
 /// Down: a wave for the purpose in `detail`, or 0 for watching.
 const ALERT: u32 = 1;
-/// Up.
+/// Up the tree: a subtree's answer to a wave.
 const REPORT: u32 = 2;
 /// Down, each also the alert for a watching wave.
 const RECOVERED: u32 = 3;

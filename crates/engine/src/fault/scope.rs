@@ -72,7 +72,7 @@ impl Scope {
         self.health.interruption() == Some(Interruption::Revoked)
     }
 
-    /// Tells whether that is news.
+    /// Marks the communicator as revoked, and tells whether it was not yet.
     pub fn revoke(&mut self) -> bool {
         self.health.0.swap(Health::REVOKED, Relaxed) != Health::REVOKED
     }

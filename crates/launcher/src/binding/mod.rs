@@ -84,7 +84,7 @@ impl Binding {
         (listed.unwrap_or_else(|| self.count(unit)) / width).max(1)
     }
 
-    /// The same, once it is known which ranks each program and each host has, and what threads they run.
+    /// This binding, completed with the ranks of each program and host, and the threads that they run.
     pub(crate) fn placed(&self, placement: &Placement, openmp: OpenMp) -> Result<Self> {
         let ends = placement.counts.iter().scan(0, |end, count| {
             *end += count;

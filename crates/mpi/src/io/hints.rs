@@ -53,7 +53,7 @@ impl Hints {
         defaults.updated(comm, call, info)
     }
 
-    /// No rank returns before all have called it.
+    /// These hints with those of `info` applied. No rank returns before all have called it.
     pub fn updated(self, comm: &Comm, call: &'static str, info: &Info) -> Result<Self> {
         let both = info.flag("collective_buffering").map(|on| if on { Policy::Auto } else { Policy::Never });
         let [reads, writes] =

@@ -305,7 +305,7 @@ impl File {
         self.on_first_rank(call, || resize(&self.storage, size))
     }
 
-    /// No rank returns before all have called it.
+    /// Fails unless all ranks give the same `value`. No rank returns before all have called it.
     fn require_same(&self, call: &'static str, value: u64, what: &str) -> Result<()> {
         let mut extremes = [value, !value];
         self.comm.team().allreduce(call, &mut extremes, u64::max)?;
@@ -368,7 +368,7 @@ fn together<T>(comm: &Comm, call: &'static str, outcome: Result<T>) -> Result<T>
     agreed(comm, call, outcome, []).map(|(value, [])| value)
 }
 
-/// The same, and finds the greatest of each of the ranks' `facts`.
+/// As [`together`], and also finds the maximum over all ranks of each of the `facts`.
 fn agreed<T, const N: usize>(
     comm: &Comm,
     call: &'static str,

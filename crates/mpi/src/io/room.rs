@@ -9,7 +9,7 @@ use std::cell::Cell;
 const PAGE: usize = 4096;
 /// A shorter copy loses less than a second copy would cost.
 const LEAST_DETOUR: usize = 1 << 10;
-/// So much of a detour stays in the second-level cache.
+/// The size of the buffer that a detour goes through, which stays in the second-level cache.
 pub(super) const DETOUR: usize = 128 << 10;
 
 /// A buffer for parts of a file, to be used again and again.

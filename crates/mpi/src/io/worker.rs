@@ -7,7 +7,8 @@ use crate::{Result, Status};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// It starts with its first job, does its jobs in order, and ends with the file.
+/// A file's thread for nonblocking access. It starts with its first job, does its jobs in order, and ends with
+/// the file.
 #[derive(Default)]
 pub(super) struct Worker(OnceLock<Option<Sender<Job>>>);
 

@@ -156,7 +156,7 @@ impl Win {
             (self.passive.load(Relaxed), || matches!(self.epochs.lock().access, Access::LockAll(_)));
         match rank {
             None if is_passive => Ok(Some(None)),
-            // No operation has opened it.
+            // `MPI_Win_lock_all` locks a rank at its first operation, so this one has nothing to flush.
             Some(_) if locks_all() => Ok(None),
             _ if self.skips_epoch_check("a flush outside a passive-target epoch") => Ok(Some(None)),
             Some(rank) if is_passive => Err(error!(RmaSync, "rank {rank} of {self} is not locked")),

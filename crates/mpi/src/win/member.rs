@@ -30,7 +30,7 @@ pub(super) struct Opening {
 /// What lets this process access a member.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Grant {
-    /// Nothing, so far.
+    /// No epoch is open on the member.
     Closed,
     /// An epoch that took no lock.
     Open,

@@ -22,7 +22,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// That of a range of this process's addresses, if it lies in one of the process's blocks.
+    /// Where the `len` bytes at `base` lie, if they are within one of this process's shared blocks.
     pub fn of(base: *const u8, len: usize) -> Option<Self> {
         dunlin_runtime::memory::locate(base, len).map(|(extent, offset)| Self { extent, offset })
     }

@@ -4,7 +4,7 @@ use crate::life::node;
 
 /// A flag that is being set just now arrives within so many polls, even from another package.
 const BRIEF: u32 = 32;
-/// So many polls last about as long as a few ranks take to run in turn.
+/// The number of polls that lasts about as long as a few ranks on one CPU take to run in turn.
 const TURNS: u32 = 400;
 
 /// Polls `ready` for about as long as a cache line takes to arrive, or only once if others want the CPU.

@@ -15,7 +15,7 @@ pub use self::chooser::Chooser;
 pub use self::kernel::CopyKernel;
 pub use self::machine::{end_streaming, prefetch, prefetch_for_write};
 
-/// So much would not stay in the caches anyway, so it is stored past them.
+/// A copy of this size would not stay in the caches anyway, so it is stored past them.
 pub const UNCACHED: usize = 16 << 20;
 
 /// Copies `len` bytes; up to a cache line, without a call and by two moves that may overlap.

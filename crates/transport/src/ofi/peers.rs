@@ -60,7 +60,7 @@ pub(super) struct Route {
 pub(super) enum State {
     Connecting,
     Open,
-    /// It is open, but the peer has left, so a failure is none.
+    /// The route is open, but the peer has left, so a failure on it is not reported.
     Left,
     /// Packets are dropped. Either a failure has been reported, or the peer had left.
     Lost,

@@ -6,7 +6,7 @@
 use super::Ordering::{Relaxed, SeqCst};
 use super::SleepWord;
 
-/// Raises the flag.
+/// Marks this rank as asleep, and counts it among the `sleepers`.
 pub(super) fn announce(asleep: &SleepWord, sleepers: &SleepWord) {
     sleepers.fetch_add(1, Relaxed);
     // Whoever lowers the flag acquires the increment, and so subtracts after it.

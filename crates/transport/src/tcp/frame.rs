@@ -21,7 +21,7 @@ const LEAVE: u8 = CHUNK + 3;
 #[repr(C)]
 pub(super) struct Header {
     words: [u64; 3],
-    /// Of the body.
+    /// The length of the body.
     len: u32,
     kind: u16,
     /// The padding before the body.

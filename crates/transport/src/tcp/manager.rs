@@ -69,7 +69,7 @@ pub(super) enum Role {
     Main = 1,
     /// A further way for large messages.
     Rail = 2,
-    /// Doubles one that is in use.
+    /// A duplicate of a connection that is in use.
     Surplus = 3,
 }
 
@@ -103,7 +103,7 @@ struct Search {
     failures: Vec<String>,
     skipped: usize,
     was_refused: bool,
-    /// Some address of this round failed in a way that may pass.
+    /// Some address of this round failed in a way that may be temporary.
     may_be_outage: bool,
 }
 
