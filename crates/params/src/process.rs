@@ -63,7 +63,10 @@ fn resolve() -> Result<Resolved> {
         resolved.set(param.name, value, Source::Program)?;
     }
     if resolved.settings.runtime.check {
-        (resolved.settings.engine.strict, resolved.settings.coll.check) = (true, true);
+        resolved.settings.coll.check = true;
+        // A program that leans on buffering can be checked for its other mistakes only without `strict`.
+        resolved.settings.engine.strict |=
+            crate::find("strict").is_some_and(|it| *resolved.source(it) == Source::Default);
     }
     Ok(resolved)
 }

@@ -26,7 +26,7 @@ super::settings! {
         /// The most calls and messages that each rank keeps for the timeline.
         trace_events: usize = 500_000, level(User);
         /// Reports mistakes in the program's use of MPI, with their source lines, and makes the job fail.
-        /// It turns on `strict` and `coll_check`.
+        /// It turns on `coll_check`, and `strict` unless that is set.
         check: bool = false, level(User), scope(Job);
         /// The error handler that MPI's predefined communicators start with, and that gets errors before
         /// `MPI_Init` and after `MPI_Finalize`.

@@ -279,7 +279,7 @@ fn the_other_tests_draw_no_false_report() {
         ("rma/data.c", 2, &[]),
         ("rma/epochs.c locks", 3, &[]),
         ("rma/epochs.c post_start_complete_wait", 3, &[]),
-        ("rma/epochs.c operations_before_the_post", 3, &[]),
+        ("rma/epochs.c operations_before_the_post", 3, &["a send buffer was changed"]),
         ("rma/epochs.c contended_atomics", 3, &[]),
     ];
     assert_no_false_report(&programs, |job| job);

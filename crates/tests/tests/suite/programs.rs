@@ -51,6 +51,8 @@ mod full {
         use super::*;
 
         const PACKAGES: [&str; 6] = [MPI4PY, "numpy", "setuptools", "cffi", "dill", "pyyaml"];
+        const WITHOUT_LONGEST_LOOPS: [&str; 3] =
+            ["--no-numpy", "-e", "test_(pack|util_dtlib|util_pool|datatype|io|msgspec|cco_.*ngh_buf).py"];
 
         /// Runs all of it, and returns the most tests that a rank skipped.
         #[cfg(feature = "long")]
@@ -60,11 +62,7 @@ mod full {
 
         /// With these `options`, each rank must still run more than `least` tests.
         fn run_with(job: Job, ranks: usize, options: &[&str], least: usize) -> usize {
-            // The wheel was built without some optional Fortran types, and this test fails with MPICH too.
-            let job =
-                job.args(["-B", "main.py", "--no-builddir", "-q", "-x", "testGetFortranInfo"]).args(options);
-            let job = job.dir(packages::sdist(MPI4PY).join("test")).set("tcp_interfaces", "lo");
-            let outcome = job.limit(1800).run();
+            let outcome = suite(job, options).run();
             let numbers = |before: &str| -> Vec<usize> {
                 let number = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
                 outcome.stderr.split(before).skip(1).filter_map(number).collect()
@@ -73,14 +71,38 @@ mod full {
             numbers("skipped=").into_iter().max().unwrap_or(0)
         }
 
+        fn suite(job: Job, options: &[&str]) -> Job {
+            // The wheel was built without some optional Fortran types, and this test fails with MPICH too.
+            let job =
+                job.args(["-B", "main.py", "--no-builddir", "-q", "-x", "testGetFortranInfo"]).args(options);
+            job.dir(packages::sdist(MPI4PY).join("test")).set("tcp_interfaces", "lo").limit(1800)
+        }
+
         fn wheel(abi: Abi, ranks: usize) -> Job {
             python(&packages::venv(&PACKAGES), abi, ranks)
         }
 
         #[test]
         fn passes_without_its_longest_loops() {
-            let slow = "test_(pack|util_dtlib|util_pool|datatype|io|msgspec|cco_.*ngh_buf).py";
-            run_with(wheel(Abi::Mpich, 2), 2, &["--no-numpy", "-e", slow], 1600);
+            run_with(wheel(Abi::Mpich, 2), 2, &WITHOUT_LONGEST_LOOPS, 1600);
+        }
+
+        /// The suite makes three mistakes. It leans on buffering, two ranks put to the same bytes in one epoch, and it
+        /// takes locks between fences.
+        #[test]
+        #[cfg(feature = "long")]
+        fn draws_no_false_report() {
+            let job = wheel(Abi::Mpich, 2).set("check", true).set("strict", false);
+            let outcome = suite(job, &WITHOUT_LONGEST_LOOPS).outcome();
+            assert_eq!(outcome.stderr.matches("OK (skipped=").count(), 2, "{outcome}");
+            let is_true = |report: &str| {
+                let first_side = report.lines().nth(1).unwrap();
+                report.starts_with("two ranks' accesses")
+                    && first_side.contains("MPI_Put_c in testPutGet (test_rma.py")
+                    || report.starts_with("an epoch of another kind")
+                        && first_side.contains("(test_rma_nb.py")
+            };
+            assert!(outcome.stderr.split(": check: ").skip(1).all(is_true), "{outcome}");
         }
 
         /// Only its extension for Open MPI makes the calls. That for MPICH imitates them.
