@@ -34,6 +34,10 @@ pub trait DeviceMemory: Any + Debug + Send + Sync {
         len: usize,
     ) -> bool;
 
+    /// The allocation that holds the buffer, if a NIC could reach that by [`Buffer::base`]. The device has finished its own
+    /// work on the buffer on return.
+    fn allocation(&self) -> Option<DeviceAllocation>;
+
     /// Lets another process of the node write the buffer, if the driver can.
     fn export(&self) -> Option<IpcHandle>;
 
@@ -53,6 +57,16 @@ pub trait DeviceMemory: Any + Debug + Send + Sync {
 pub trait DeviceCopy: Send {
     /// Whether it has succeeded, once it has ended.
     fn poll(&mut self) -> Option<bool>;
+}
+
+/// What a fabric must know of some device memory to register it.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceAllocation {
+    /// Tells it from all others that this process ever makes.
+    pub id: u64,
+    pub is_cuda: bool,
+    /// The device's number.
+    pub ordinal: i32,
 }
 
 /// Names a buffer without gaps in device memory to another process of the node.

@@ -13,7 +13,7 @@ mod pack;
 mod reduce;
 
 pub use buffer::Buffer;
-pub use device::{DeviceCopy, DeviceMemory, IpcHandle};
+pub use device::{DeviceAllocation, DeviceCopy, DeviceMemory, IpcHandle};
 pub use element::Element;
 pub use layout::{Builder, Layout, Overflow, Rectangle, Stride};
 pub use reduce::{Kernel, Operator, Reduction, UserFunction};

@@ -161,6 +161,27 @@ fn the_runs_of_any_range_are_maximal_and_in_order() {
 }
 
 #[test]
+fn the_rectangles_of_any_range_hold_each_of_its_bytes_once() {
+    for_each_memory(1000, |rng, memory| {
+        let Some(layout) = memory.buffer.layout() else { return };
+        let start = rng.usize(..=memory.buffer.len());
+        let end = rng.usize(start..=memory.buffer.len());
+        let origin = memory.buffer.base().addr().wrapping_sub(memory.bytes.as_ptr().addr());
+        let mut found = Vec::new();
+        layout.for_each_rectangle(start, end - start, |rectangle| {
+            assert!(rectangle.width > 0 && rectangle.height > 0);
+            for row in (0..rectangle.height).map(|index| rectangle.row(index)) {
+                found.extend(
+                    (row.packed..row.packed + row.width).zip(origin.wrapping_add_signed(row.place)..),
+                );
+            }
+        });
+        found.sort_unstable();
+        assert!(found.into_iter().eq(memory.indexes[start..end].iter().copied().enumerate()));
+    });
+}
+
+#[test]
 fn the_strides_of_any_range_hold_its_bytes() {
     for_each_memory(1000, |rng, memory| {
         let Some(layout) = memory.buffer.layout() else { return };

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use dunlin_datatype::{Buffer, DeviceCopy, DeviceMemory, IpcHandle};
+use dunlin_datatype::{Buffer, DeviceAllocation, DeviceCopy, DeviceMemory, IpcHandle};
 use parking_lot::Mutex;
 
-use crate::context::Context;
+use crate::context::{Context, Entered};
 use crate::pipeline::{Pipeline, Way, start_copies};
-use crate::{Result, ipc};
+use crate::{Result, Vendor, ipc};
 
 #[derive(Debug)]
 pub(crate) struct DeviceBuffer {
@@ -27,6 +27,22 @@ impl DeviceBuffer {
 
     fn into_buffer(self) -> Buffer {
         self.addresses.clone().on_device(Arc::new(self))
+    }
+
+    /// Readies the buffer for access from outside this context, which waits for none of its streams. Gives the id and the
+    /// addresses of its allocation, unless it has gaps, spans several or is managed.
+    fn hand_out(&self) -> Option<(Entered, u64, Range<usize>)> {
+        let (address, driver) = (self.addresses.contiguous()?.addr(), self.context.driver);
+        let entered = self.context.enter().ok().filter(|_| !driver.is_managed(address))?;
+        let (current, event) = (&entered.current, entered.reserve.event);
+        let (base, len) = current.allocation(address).ok()?;
+        // Our streams wait for the default one.
+        current.record(event, entered.to_device).and_then(|()| current.await_event(event)).ok()?;
+        (address + self.addresses.len() <= base + len).then_some((
+            entered,
+            driver.buffer_id(base)?,
+            base..base + len,
+        ))
     }
 
     /// Tells whether `action` has succeeded.
@@ -92,8 +108,22 @@ impl DeviceMemory for DeviceBuffer {
             })
     }
 
+    fn allocation(&self) -> Option<DeviceAllocation> {
+        let Context { driver, owner, .. } = self.context;
+        let (_, id, _) = self.hand_out()?;
+        Some(DeviceAllocation { id, is_cuda: driver.vendor() == Vendor::Cuda, ordinal: owner.ordinal })
+    }
+
     fn export(&self) -> Option<IpcHandle> {
-        ipc::export(self.context, self.addresses.contiguous()?.addr(), self.addresses.len())
+        let (entered, id, whole) = dunlin_params::get().gpu.ipc.then(|| self.hand_out())??;
+        Some(IpcHandle {
+            handle: entered.current.export(whole.start).ok()?,
+            id,
+            base: whole.start,
+            len: whole.len(),
+            offset: self.addresses.base().addr() - whole.start,
+            vendor: self.context.driver.vendor() as u64,
+        })
     }
 
     unsafe fn start_copy_to(

@@ -28,8 +28,11 @@ type IsReported = bool;
 thread_local! {
     /// `None` outside a call, where memory may be freed and allocated again.
     static ANSWERS: Cell<Option<Answers>> = const { Cell::new(None) };
-    /// The failures that this thread has been told of.
-    static REPORTED: Cell<u64> = const { Cell::new(0) };
+    /// The failures that this thread has been told of, or that another had been before this one's first call.
+    static REPORTED: Cell<u64> = Cell::new(match *CAUSE.lock() {
+        Some((_, true)) => FAILURES.load(Acquire),
+        _ => 0,
+    });
 }
 
 /// Lasts while a thread is in a call that takes buffers or completes their transfers, if a driver is loaded.
@@ -43,6 +46,7 @@ impl Call {
         #[inline(never)]
         fn begin() -> Option<Call> {
             let call = crate::is_loaded().then_some(Call(()))?;
+            REPORTED.with(|_| ());
             ANSWERS.set(Some([(0, None); _]));
             Some(call)
         }

@@ -32,20 +32,6 @@ pub(crate) struct PeerCopy {
     event: Option<Event>,
 }
 
-pub(crate) fn export(context: &'static Context, address: usize, buffer_len: usize) -> Option<IpcHandle> {
-    let entered = dunlin_params::get().gpu.ipc.then(|| context.enter().ok())??;
-    let current = &entered.current;
-    let (base, len) =
-        current.allocation(address).ok().filter(|(base, len)| address + buffer_len <= base + len)?;
-    let (handle, id) = (current.export(base).ok()?, context.driver.buffer_id(base)?);
-    // The other process's stream does not wait for what this one's default stream still does to the buffer.
-    current
-        .record(entered.reserve.event, entered.to_device)
-        .and_then(|()| current.await_event(entered.reserve.event))
-        .ok()?;
-    Some(IpcHandle { handle, id, base, len, offset: address - base, vendor: context.driver.vendor() as u64 })
-}
-
 impl PeerCopy {
     /// # Safety
     /// The source stays valid until the copy has ended or is dropped.

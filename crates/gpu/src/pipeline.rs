@@ -65,23 +65,21 @@ impl Pipeline {
     pub unsafe fn read(&mut self, offset: usize, to: *mut u8, len: usize) -> Result {
         let mut at = offset;
         while at < offset + len {
-            if !self
-                .chunks
-                .front()
-                .is_some_and(|chunk| chunk.stage == Stage::Fetched && chunk.bytes.contains(&at))
-            {
-                let mut entered = self.context.enter()?;
-                if !self.fetch(&mut entered, at)? {
-                    let bytes = at..(offset + len).min(at + dunlin_params::get().gpu.chunk_size);
-                    let mut chunk = self.start_fetch(&entered, entered.reserve, bytes)?;
-                    self.finish_fetch(&entered, &mut chunk)?;
-                    // SAFETY: the caller's promise.
-                    at += unsafe { chunk.copy_out(at, to.add(at - offset), offset + len - at) };
-                    continue;
-                }
+            let (to, left) = (to.wrapping_add(at - offset), offset + len - at);
+            let is_at_hand = |chunk: &&Chunk| chunk.stage == Stage::Fetched && chunk.bytes.contains(&at);
+            if let Some(chunk) = self.chunks.iter().find(is_at_hand) {
+                // SAFETY: the caller's promise.
+                at += unsafe { chunk.copy_out(at, to, left) };
+                continue;
             }
-            // SAFETY: the caller's promise.
-            at += unsafe { self.chunks[0].copy_out(at, to.add(at - offset), offset + len - at) };
+            let mut entered = self.context.enter()?;
+            if !self.fetch(&mut entered, at)? {
+                let bytes = at..at + left.min(dunlin_params::get().gpu.chunk_size);
+                let mut chunk = self.start_fetch(&entered, entered.reserve, bytes)?;
+                self.finish_fetch(&entered, &mut chunk)?;
+                // SAFETY: the caller's promise.
+                at += unsafe { chunk.copy_out(at, to, left) };
+            }
         }
         Ok(())
     }
@@ -115,28 +113,29 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Makes the first chunk a fetched one that holds `offset`, and starts to fetch those that follow. False if the
-    /// pool has no slot.
+    /// Fetches the chunk that holds `offset`, and starts to fetch those that follow. False if the pool has no slot.
     fn fetch(&mut self, entered: &mut Entered, offset: usize) -> Result<bool> {
         self.store(entered)?;
-        while self
+        let found = self
             .chunks
-            .front()
-            .is_some_and(|chunk| chunk.stage == Stage::Storing || !chunk.bytes.contains(&offset))
-        {
+            .iter()
+            .position(|chunk| chunk.stage != Stage::Storing && chunk.bytes.contains(&offset));
+        // The chunk before it stays, since a transport that has had no room for a piece reads that again.
+        let index = found.map_or(0, |found| found.min(1));
+        for _ in index..found.unwrap_or(self.chunks.len()) {
             self.retire(entered)?;
         }
         while let start = self.chunks.back().map_or(offset, |chunk| chunk.bytes.end)
             && start < self.extent.end
-            && self.chunks.len() < DEPTH
+            && self.chunks.len() < index + DEPTH
             && let Some(slot) = entered.take_slot()
         {
             let chunk = self.start_fetch(entered, slot, start..self.end_of_chunk(start));
             self.chunks.push_back(chunk.inspect_err(|_| entered.return_slot(slot))?);
         }
-        let Some(mut first) = self.chunks.pop_front() else { return Ok(false) };
-        let outcome = self.finish_fetch(entered, &mut first);
-        self.chunks.push_front(first);
+        let Some(mut chunk) = self.chunks.remove(index) else { return Ok(false) };
+        let outcome = self.finish_fetch(entered, &mut chunk);
+        self.chunks.insert(index, chunk);
         outcome.map(|()| true)
     }
 

@@ -1,10 +1,8 @@
 //! Other people's software, installed on first use and kept in the user's cache.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use xtask::packages;
-
-use crate::Job;
 
 /// A Python virtual environment that holds `requirements`. It is shared: install nothing more into it.
 pub fn venv(requirements: &[&str]) -> PathBuf {
@@ -21,16 +19,9 @@ pub fn conda(specs: &[&str]) -> PathBuf {
     packages::conda(specs).expect("installing from conda-forge")
 }
 
-/// The files of the Debian packages `names`, without their dependencies and without installing them. It needs root.
-pub fn debian_files(names: &[&str]) -> PathBuf {
-    const UNPACK: &str = r#"apt-get -qq update && apt-get -qq -o APT::Sandbox::User=root download "$@" &&
-        for deb in *.deb; do dpkg -x "$deb" . || exit; done"#;
-    let unpack = |folder: &Path| {
-        std::fs::create_dir_all(folder)?;
-        Job::new("sh").args(["-c", UNPACK, "sh"]).args(names).dir(folder).run();
-        Ok(())
-    };
-    packages::cached("debs", names, unpack).expect("unpacking Debian packages")
+/// The files of the package `name` of a Debian `release`, which is not installed.
+pub fn unpacked_deb(release: &str, name: &str) -> PathBuf {
+    packages::unpacked_deb(release, name).expect("unpacking a Debian package")
 }
 
 /// Installs those of the Debian packages `names` that are missing. It needs root, so it is for the full suite.

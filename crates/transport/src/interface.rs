@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use dunlin_datatype::Buffer;
+use dunlin_datatype::{Buffer, DeviceAllocation};
 use dunlin_sys::CopyKernel;
 
 /// Moves packets between processes, reliably but in any order, and lets them reach exposed memory.
@@ -122,6 +122,11 @@ pub trait Transport {
         Presence::Present
     }
 
+    /// Gets and puts of GPU memory, if the way to `peer` has them.
+    fn device_rma(&mut self, _peer: Peer) -> Option<&mut dyn DeviceRma> {
+        None
+    }
+
     /// Tag matching in the fabric, if this transport has it and it reaches every peer.
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
         None
@@ -135,6 +140,27 @@ pub trait LongCopy: Send + Sync {
     /// # Safety
     /// The range lies within the copy, and the memory at both ends is still valid.
     unsafe fn run(&self, range: Range<usize>) -> bool;
+}
+
+/// [`Transport::expose`] and [`Transport::transfer`], for a local region that lies in a device's `allocation`.
+pub trait DeviceRma {
+    /// # Safety
+    /// As for [`Transport::expose`].
+    unsafe fn expose(
+        &mut self,
+        region: Region,
+        allocation: DeviceAllocation,
+        access: Access,
+    ) -> Result<Key, Refusal>;
+
+    /// # Safety
+    /// As for [`Transport::transfer`].
+    unsafe fn transfer(
+        &mut self,
+        peer: Peer,
+        transfer: Transfer,
+        allocation: DeviceAllocation,
+    ) -> Result<Started, Refusal>;
 }
 
 /// Pairs tagged packets with posted receives. Each packet goes to the oldest receive that it matches, and one

@@ -10,8 +10,9 @@ mod sender;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Engine as Settings;
-use dunlin_transport::{Key, Refusal, Region, Started, Transfer};
+use dunlin_transport::{Access, Key, Refusal, Region, Started, Transfer};
 use hashbrown::HashMap;
 
 use self::copies::{Between, Copies, Purpose};
@@ -22,7 +23,6 @@ pub(crate) use self::sender::Put;
 use crate::endpoint::Endpoints;
 use crate::pool::Pool;
 use crate::request::{Phase, Request, Requests, Role};
-use crate::wire::Range;
 use crate::{Peer, RequestId, Transport};
 
 /// The token of a get is its place among the pieces. These mark that of a put, and the request of a zero-copy send.
@@ -121,7 +121,7 @@ impl Rendezvous {
         }
     }
 
-    /// [`Transport::transfer`], unless the copy is left to the engine's owner.
+    /// [`Transport::transfer`] for a local region of `buffer` in any kind of memory, unless the copy is left to the engine's owner.
     ///
     /// # Safety
     /// The same.
@@ -129,8 +129,15 @@ impl Rendezvous {
         &mut self,
         endpoints: &mut Endpoints<T>,
         peer: Peer,
+        buffer: &Buffer,
         transfer: Transfer,
     ) -> Result<Started, Refusal> {
+        if let Some(device) = buffer.device() {
+            let (fabric, allocation) =
+                endpoints.transport.device_rma(peer).zip(device.allocation()).ok_or(Refusal::Failed)?;
+            // SAFETY: the caller's promise.
+            return unsafe { fabric.transfer(peer, transfer, allocation) };
+        }
         if self.copies.wants(transfer.local.len)
             && let Some(copy) = endpoints.transport.plan_transfer(peer, transfer)
         {
@@ -180,8 +187,39 @@ impl Rendezvous {
     }
 }
 
-fn region(request: &Request, range: Range) -> Region {
-    let base = request.buffer.contiguous().expect("only contiguous buffers are got or put");
-    assert!(range.offset <= request.buffer.len() && range.len <= request.buffer.len() - range.offset);
-    Region { base: base.wrapping_add(range.offset), len: range.len }
+/// Whether gets and puts with `peer` can reach `buffer`.
+fn is_reachable(transport: &mut impl Transport, peer: Peer, buffer: &Buffer) -> bool {
+    buffer.device().map_or(buffer.contiguous().is_some(), |device| {
+        transport.device_rma(peer).is_some() && device.allocation().is_some()
+    })
+}
+
+/// The addresses of some bytes of a buffer without gaps.
+fn region(buffer: &Buffer, offset: usize, len: usize) -> Region {
+    assert!(
+        buffer.contiguous().is_some() || buffer.device().is_some(),
+        "only buffers without gaps are got or put"
+    );
+    assert!(offset <= buffer.len() && len <= buffer.len() - offset);
+    Region { base: buffer.base().wrapping_add(offset), len }
+}
+
+/// [`Transport::expose`], for a region of `buffer` in any kind of memory.
+///
+/// # Safety
+/// As for that.
+unsafe fn expose(
+    transport: &mut impl Transport,
+    peer: Peer,
+    buffer: &Buffer,
+    region: Region,
+    access: Access,
+) -> Result<Key, Refusal> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(device) = buffer.device() else { return transport.expose(peer, region, access) };
+        let (fabric, allocation) =
+            transport.device_rma(peer).zip(device.allocation()).ok_or(Refusal::Failed)?;
+        fabric.expose(region, allocation, access)
+    }
 }

@@ -2,7 +2,7 @@
 
 use dunlin_transport::{Access, Bulk, Key, Presence, Refusal, Started, Transfer};
 
-use super::{Rendezvous, device, region};
+use super::{Rendezvous, device, expose, is_reachable, region};
 use crate::endpoint::Endpoints;
 use crate::request::{Phase, Requests};
 use crate::wire::{self, Range, Rts};
@@ -52,7 +52,8 @@ impl Rendezvous {
     ) {
         let request = &mut requests[id];
         let (peer, sent, len) = (request.peer, request.len, request.len.min(request.buffer.len()));
-        let is_contiguous = request.buffer.contiguous().is_some() && rts.has(Rts::CONTIGUOUS);
+        let is_contiguous =
+            rts.has(Rts::CONTIGUOUS) && is_reachable(&mut endpoints.transport, peer, &request.buffer);
         (request.phase, request.pending) = (Phase::Moving, len);
         if peer == self.me {
             return self.copy_locally(endpoints, requests, id, rts.send, sent);
@@ -189,18 +190,19 @@ impl Rendezvous {
             return Err(Refusal::Busy);
         }
         let range = range.advance(endpoints[peer].link.transfer_size);
-        let (local, place) = (region(&requests[id], range), self.pieces.vacant_key());
+        let buffer = &requests[id].buffer;
+        let (local, place) = (region(buffer, range.offset, range.len), self.pieces.vacant_key());
         if want.is_get() {
             let get = Transfer { access: Access::Get, local, key, offset: range.offset, token: place as u64 };
             // SAFETY: the receive, and so its buffer, lasts until these bytes are accounted for.
-            if unsafe { self.transfer(endpoints, peer, get) }? == Started::Done {
+            if unsafe { self.transfer(endpoints, peer, buffer, get) }? == Started::Done {
                 got(endpoints, requests, peer, range);
                 return Ok(range.len);
             }
             self.under_way += 1;
         } else {
             // SAFETY: the receive lasts until these bytes are accounted for, and the key is withdrawn before that.
-            key = unsafe { endpoints.transport.expose(peer, local, Access::Put) }?;
+            key = unsafe { expose(&mut endpoints.transport, peer, buffer, local, Access::Put) }?;
             let head = Range { receive: place as u32, ..range }.head(wire::PUT);
             endpoints.control(peer, head, bytemuck::bytes_of(&key));
         }

@@ -2,7 +2,7 @@
 
 use dunlin_transport::{Access, Bulk, Key, Refusal, Region, Started, Transfer};
 
-use super::{PUT, Rendezvous, ZERO_COPY, region};
+use super::{PUT, Rendezvous, ZERO_COPY, expose, is_reachable, region};
 use crate::endpoint::Endpoints;
 use crate::offload::Tagger;
 use crate::request::{Phase, Request, Requests};
@@ -31,13 +31,12 @@ impl Rendezvous {
     ) -> Result<(), Busy> {
         let Request { peer, len, ref buffer, .. } = requests[id];
         let (head, link) = (wire::enveloped(wire::RTS, &requests[id].envelope()), endpoints[peer].link);
-        let whole = buffer
-            .contiguous()
-            .filter(|_| len > link.eager_limit && peer != self.me)
-            .map(|base| Region { base, len });
+        let is_long = len > link.eager_limit && peer != self.me;
+        let whole =
+            (is_long && is_reachable(&mut endpoints.transport, peer, buffer)).then(|| region(buffer, 0, len));
         let key = whole.filter(|_| matches!(link.bulk, Bulk::Get | Bulk::CopyOrGet)).and_then(|region| {
             // SAFETY: the key is withdrawn when the send ends.
-            unsafe { endpoints.transport.expose(peer, region, Access::Get) }.ok()
+            unsafe { expose(&mut endpoints.transport, peer, buffer, region, Access::Get) }.ok()
         });
         let flags = match whole {
             _ if is_held => Rts::HELD,
@@ -154,11 +153,12 @@ impl Rendezvous {
             && !endpoints.is_paused
             && self.puts.has_room()
         {
+            let buffer = &requests[put.range.send].buffer;
             let (local, token) =
-                (region(&requests[put.range.send], put.range), PUT | self.puts.vacant_key() as u64);
+                (region(buffer, put.range.offset, put.range.len), PUT | self.puts.vacant_key() as u64);
             let transfer = Transfer { access: Access::Put, local, key: put.key, offset: 0, token };
             // SAFETY: the send, and so its buffer, lasts until these bytes are accounted for.
-            match unsafe { self.transfer(endpoints, peer, transfer) } {
+            match unsafe { self.transfer(endpoints, peer, buffer, transfer) } {
                 Err(Refusal::Busy) => return,
                 Ok(Started::Pending) => {
                     self.puts.insert(put);

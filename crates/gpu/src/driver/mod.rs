@@ -186,6 +186,11 @@ impl Driver {
         self.check(status).ok().map(|()| id)
     }
 
+    pub fn is_managed(&self, address: usize) -> bool {
+        let ([is_managed], status) = self.common.attributes([attribute::IS_MANAGED], address);
+        self.check(status).is_err() || is_managed != 0
+    }
+
     /// Starts the driver, as only a program of our own may, and gives its devices.
     pub fn start(&self) -> Result<impl Iterator<Item = Owner> + use<>> {
         let mut count = 0;

@@ -6,7 +6,7 @@ super::choice! {
 }
 
 super::choice! {
-    /// When one-sided operations use the fabric's own.
+    /// When to use an ability of the fabric's own.
     pub enum Rdma { Auto = "auto", Always = "always", Never = "never" }
 }
 
@@ -57,6 +57,9 @@ super::settings! {
         max_fragments: usize = 32, range(1, 1 << 16);
         /// How many gets and puts of the user's buffers each rail may have in flight.
         user_fragments: usize = 64, range(1, 1 << 16);
+        /// When large messages go straight between the NIC and GPU memory, by `FI_HMEM`. `auto` is with a fabric's provider
+        /// that offers it, and `always` with a software provider too.
+        hmem: Rdma = Rdma::Auto;
         /// How much of a large message is registered at a time for puts, and goes to one rail at a time.
         chunk: Bytes = 1 << 20, range(1, 1 << 30);
     }

@@ -249,6 +249,10 @@ impl Transport for Network {
             .inspect(|_| dunlin_observer::moving(transfer.local.len))
     }
 
+    fn device_rma(&mut self, peer: Peer) -> Option<&mut dyn dunlin_transport::DeviceRma> {
+        self.way_to(peer).device_rma(peer)
+    }
+
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
         self.remote.as_mut()?.way_to(Peer(0)).matcher()
     }

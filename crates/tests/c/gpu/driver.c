@@ -124,6 +124,15 @@ static void ipc_refused(void) {
     CHECK_EQ(count("bytes staged"), 8 * BYTES);
 }
 
+/* On a fabric with FI_HMEM. The same addresses come again, in other allocations. */
+static void fabric(void) {
+    begin();
+    for (int round = 0; round < 3; round++) exchange(round == 2 ? POOLED : DEVICE, LONG, 2 * round);
+    CHECK_EQ(count("bytes staged") + count("bytes across"), 0);
+    exchange(MANAGED, LONG, 0);
+    CHECK_EQ(count("bytes staged"), 2 * BYTES);
+}
+
 /* The helper thread, which has no context, serves a window while its owner is away. */
 static void helper(void) {
     MPI_Win win;
@@ -174,6 +183,11 @@ static void check_error(int code, const char *function) {
     if (!strstr(text, function) || !strstr(text, is_hip ? "hipErrorIllegalAddress" : "CUDA_ERROR_ILLEGAL_ADDRESS")) FAIL("the error is \"%s\"", text);
 }
 
+static void *succeed(void *unused) {
+    CHECK_EQ(MPI_Barrier(MPI_COMM_SELF), MPI_SUCCESS);
+    return NULL;
+}
+
 /* With IPC off. An error is reported once, stops nobody, and the next transfer works. */
 static void errors(void) {
     const char *functions[][2] = {{"cuMemHostAlloc", "hipHostMalloc"}, {"cuMemcpyAsync", "hipMemcpyAsync"}, {"cuEventRecord", "hipEventRecord"}, {"cuEventSynchronize", "hipEventSynchronize"}};
@@ -186,6 +200,8 @@ static void errors(void) {
         check_pattern(out, LONG / 4, previous);
     }
     fail(functions[1][0], functions[1][1], 700, 1), check_error(MPI_Allreduce(in, out, 4, MPI_INT, MPI_SUM, WORLD), functions[1][is_hip]);
+    pthread_t later;
+    pthread_create(&later, NULL, succeed, NULL), pthread_join(later, NULL);
     if (rank == 0) MPI_Irecv(out, 1, MPI_INT, 1, 0, WORLD, &request), fail(functions[1][0], functions[1][1], 700, 1);
     int code = MPI_Barrier(WORLD);
     if (rank == 0) check_error(code ? code : MPI_Wait(&request, MPI_STATUS_IGNORE), functions[1][is_hip]);
@@ -197,7 +213,7 @@ static void fatal(void) { begin(), fail("cuMemcpyAsync", "hipMemcpyAsync", 700, 
 int main(int argc, char **argv) {
     start_mpi();
     CASE(late); CASE(host_buffers); CASE(turned_off); CASE(questions); CASE(pipeline); CASE(strided); CASE(ipc);
-    CASE(ipc_refused); CASE(helper); CASE(threads); CASE(reset); CASE(errors); CASE(fatal);
+    CASE(ipc_refused); CASE(fabric); CASE(helper); CASE(threads); CASE(reset); CASE(errors); CASE(fatal);
     END_CASES();
     MPI_Finalize();
 }

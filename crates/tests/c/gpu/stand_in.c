@@ -134,6 +134,14 @@ static int release(Block *block) {
     return OK;
 }
 
+/* For a stand-in NIC: the bytes behind an address of a device's, and the id of their allocation. */
+char *stand_in_peer_access(const char *address, uint64_t *id) {
+    LOCKED;
+    Block *block = find(address);
+    if (!block || block->base == block->real) return NULL;
+    return *id = block->id, block->real + (address - block->base);
+}
+
 /* Carries out a stream's copies up to `number`. */
 static void run(Stream *stream, long number) {
     for (Copy *copy; (copy = stream->first) && copy->number <= number; free(copy->owned), free(copy)) {

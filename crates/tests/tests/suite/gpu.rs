@@ -199,23 +199,43 @@ mod full {
 
     use super::*;
 
-    fn compile_assertions(vendor: Vendor, headers: &Path) {
-        let compiler = Job::new("c++").args(["-std=c++17", "-fsyntax-only", "-xc++", "-", "-I"]).arg(headers);
-        compiler.stdin(vendor.assertions()).run();
+    #[test]
+    fn a_fabric_gets_and_puts_device_memory_or_leaves_it_to_the_pipeline() {
+        let on_fabric = |job: Job, library: &str, is_faulty, protocol: &str| {
+            let job = with_stand_in(job, library)
+                .env("LD_PRELOAD", stand_ins().join(library))
+                .env("FI_TCP_IFACE", "lo");
+            let job =
+                job.set("transports", "ofi").set("ofi_library", crate::network::fabrics::strict(is_faulty));
+            job.set("ofi_provider", "tcp").set("ofi_protocol", protocol).set("ofi_hmem", "always")
+        };
+        for (library, protocol) in [(CUDA, "get"), (HIP, "put")] {
+            on_fabric(mpi("gpu/driver.c", 2).arg("fabric"), library, false, protocol).run();
+            on_fabric(mpi("gpu/calls.c", 2).arg("messages"), library, true, protocol).run();
+        }
+        on_fabric(mpi("gpu/driver.c", 2).arg("pipeline"), CUDA, false, "get").set("ofi_hmem", "auto").run();
+    }
+
+    fn compile_assertions(vendor: Vendor, folders: &[PathBuf]) {
+        let compiler = Job::new("c++").args(["-std=c++17", "-fsyntax-only", "-xc++", "-"]);
+        compiler
+            .args(folders.iter().map(|folder| format!("-I{}", folder.display())))
+            .stdin(vendor.assertions())
+            .run();
     }
 
     #[test]
     fn our_declarations_are_those_of_nvidias_header() {
         let python = packages::venv(&["nvidia-cuda-runtime-cu12==12.9.79"]).join("bin/python");
         let found = Job::new(python).args(["-c", "import nvidia; print(nvidia.__path__[0])"]).run();
-        compile_assertions(Vendor::Cuda, &Path::new(found.stdout.trim()).join("cuda_runtime/include"));
+        compile_assertions(Vendor::Cuda, &[Path::new(found.stdout.trim()).join("cuda_runtime/include")]);
     }
 
     #[test]
     fn our_declarations_are_those_of_amds_headers() {
-        compile_assertions(
-            Vendor::Hip,
-            &packages::debian_files(&["libamdhip64-dev", "libhsa-runtime-dev"]).join("usr/include"),
-        );
+        for release in ["bookworm", "trixie"] {
+            let headers = |name| packages::unpacked_deb(release, name).join("usr/include");
+            compile_assertions(Vendor::Hip, &["libamdhip64-dev", "libhsa-runtime-dev"].map(headers));
+        }
     }
 }

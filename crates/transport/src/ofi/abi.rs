@@ -24,6 +24,7 @@ pub const REMOTE_WRITE: u64 = 1 << 13;
 pub const COMPLETION: u64 = 1 << 24;
 pub const DELIVERY_COMPLETE: u64 = 1 << 28;
 
+pub const HMEM: u64 = 1 << 47;
 pub const CONTEXT2: u64 = 1 << 52;
 pub const RX_CQ_DATA: u64 = 1 << 56;
 pub const ASYNC_IOV: u64 = 1 << 57;
@@ -34,6 +35,10 @@ pub const MR_VIRT_ADDR: c_int = 1 << 4;
 pub const MR_ALLOCATED: c_int = 1 << 5;
 pub const MR_PROV_KEY: c_int = 1 << 6;
 pub const MR_ENDPOINT: c_int = 1 << 9;
+pub const MR_HMEM: c_int = 1 << 10;
+
+pub const HMEM_CUDA: c_int = 1;
+pub const HMEM_ROCR: c_int = 2;
 
 pub const ORDER_SAS: u64 = 1 << 8;
 pub const SOCKADDR_IN: u32 = 2;
@@ -285,6 +290,25 @@ pub struct MrOps {
         *mut *mut Mr,
         Opaque,
     ) -> c_int,
+    regv: Unused,
+    /// Attributes, flags.
+    pub regattr: unsafe extern "C" fn(*mut Domain, *const MrAttr, u64, *mut *mut Mr) -> c_int,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct MrAttr {
+    pub iov: *const libc::iovec,
+    pub iov_count: usize,
+    pub access: u64,
+    pub offset: u64,
+    pub requested_key: u64,
+    pub context_and_auth_key: [usize; 3],
+    pub iface: c_int,
+    /// A union, of which CUDA's `int` is the low half.
+    pub device: u64,
+    /// The fields of later versions.
+    pub rest: [usize; 8],
 }
 
 #[repr(C)]

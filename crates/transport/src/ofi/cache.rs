@@ -1,7 +1,8 @@
 //! Registrations of the user's memory, and which of them may outlast their use.
 //!
 //! A registration of memory that has since been unmapped leads to the old pages. So one is kept only if the
-//! [`Monitor`] watches its memory, or if the library has declared that memory cacheable.
+//! [`Monitor`] watches its memory, or if the library has declared that memory cacheable. One of GPU memory is
+//! kept with the driver's id of its allocation, and serves only that.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -52,6 +53,8 @@ pub(super) struct Cache<R> {
 pub(super) struct Entry<R> {
     pub registrations: R,
     pub range: Range<usize>,
+    /// The id of a device's allocation, or `None` for host memory.
+    device: Option<u64>,
     rights: Rights,
     users: usize,
     released_at: u64,
@@ -84,13 +87,15 @@ impl<R> Cache<R> {
     pub fn acquire<E>(
         &mut self,
         memory: Region,
+        device: Option<u64>,
         rights: Rights,
         mut register: impl FnMut() -> Result<R, E>,
     ) -> Result<usize, Option<E>> {
         let range = memory.base.addr()..memory.base.addr() + memory.len;
         let is_current = self.monitor.as_ref().is_none_or(Monitor::is_current);
         self.invalidate();
-        let found = [Rights::ReadWrite, rights].into_iter().find_map(|rights| self.find(&range, rights));
+        let found =
+            [Rights::ReadWrite, rights].into_iter().find_map(|rights| self.find(&range, device, rights));
         if let Some(id) = found.filter(|_| is_current) {
             self.take_from_idle(id);
             self.entries[id].users += 1;
@@ -99,7 +104,8 @@ impl<R> Cache<R> {
         let in_use = self.pinned - self.idle_bytes;
         let room = self.allowance.checked_sub(in_use + range.len()).ok_or(None)?;
         self.trim(MAX_IDLE, room);
-        let is_watched = is_current && self.monitor.as_mut().is_some_and(|monitor| monitor.watch(&range));
+        let is_watched = device.is_some()
+            || is_current && self.monitor.as_mut().is_some_and(|monitor| monitor.watch(&range));
         let registrations = match register() {
             // What is cached may be what uses up the NIC's resources.
             Err(_) if !self.idle.is_empty() => {
@@ -112,7 +118,8 @@ impl<R> Cache<R> {
         let is_kept = is_watched || declared.is_some_and(|(&(_, end), _)| end >= range.end);
         let place = (rights, range.start);
         self.pinned += range.len();
-        let id = self.entries.insert(Entry { registrations, range, rights, users: 1, released_at: 0 });
+        let id =
+            self.entries.insert(Entry { registrations, range, device, rights, users: 1, released_at: 0 });
         if is_kept {
             self.forget(place);
             self.index.insert(place, id);
@@ -175,9 +182,9 @@ impl<R> Cache<R> {
         self.pinned = 0;
     }
 
-    fn find(&self, range: &Range<usize>, rights: Rights) -> Option<usize> {
+    fn find(&self, range: &Range<usize>, device: Option<u64>, rights: Rights) -> Option<usize> {
         let (_, &id) = self.index.range((rights, 0)..=(rights, range.start)).next_back()?;
-        (self.entries[id].range.end >= range.end).then_some(id)
+        (self.entries[id].range.end >= range.end && self.entries[id].device == device).then_some(id)
     }
 
     fn invalidate(&mut self) {

@@ -147,6 +147,9 @@ impl Library {
             domain.resource_mgmt = abi::RM_ENABLED;
             domain.mr_mode =
                 abi::MR_LOCAL | abi::MR_VIRT_ADDR | abi::MR_ALLOCATED | abi::MR_PROV_KEY | abi::MR_ENDPOINT;
+            if capabilities & abi::HMEM != 0 {
+                domain.mr_mode |= abi::MR_HMEM;
+            }
             let code = (self.getinfo)(version, null(), null(), 0, hints, &raw mut list);
             (self.freeinfo)(hints);
             code

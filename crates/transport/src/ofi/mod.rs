@@ -327,13 +327,17 @@ impl Transport for Ofi {
         self.is_quiet()
     }
 
+    fn device_rma(&mut self, _: Peer) -> Option<&mut dyn crate::DeviceRma> {
+        self.rails.iter().all(|rail| rail.nic.limits.has_hmem).then_some(self)
+    }
+
     fn matcher(&mut self) -> Option<&mut dyn Matcher> {
         self.survey.needs.matches_tags.then_some(self)
     }
 
     unsafe fn expose(&mut self, _: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         // SAFETY: the caller's promise.
-        unsafe { self.expose_region(region, access) }
+        unsafe { self.expose_region(region, None, access) }
     }
 
     fn withdraw(&mut self, _: Peer, key: Key) {
@@ -342,6 +346,6 @@ impl Transport for Ofi {
 
     unsafe fn transfer(&mut self, peer: Peer, transfer: Transfer) -> Result<Started, Refusal> {
         // SAFETY: the caller's promise.
-        unsafe { self.start_transfer(peer, transfer) }
+        unsafe { self.start_transfer(peer, transfer, None) }
     }
 }

@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
+use dunlin_datatype::DeviceAllocation;
+
 use super::abi::{self, Completion, Context, Failure, Fid, Info};
 use super::library::Library;
 use crate::{Access, Region};
@@ -87,6 +89,8 @@ pub(super) struct Limits {
     pub message: usize,
     pub receives: usize,
     pub tag_bits: u32,
+    /// Whether gets and puts take GPU memory.
+    pub has_hmem: bool,
     mr_mode: c_int,
     key_mask: u64,
 }
@@ -106,6 +110,7 @@ impl Limits {
                 tag_bits: Some((*(*info).ep_attr).mem_tag_format)
                     .filter(|&format| format != 0)
                     .map_or(64, |format| format.ilog2() + 1),
+                has_hmem: (*info).caps & abi::HMEM != 0,
                 mr_mode: attributes.mr_mode,
                 key_mask: u64::MAX >> (64 - 8 * attributes.mr_key_size.clamp(1, 8)),
             }
@@ -253,14 +258,32 @@ impl Nic {
 
     /// # Safety
     /// The memory stays mapped for as long as the registration is used.
-    pub unsafe fn register(&mut self, memory: Region, access: u64) -> Result<Registration, Code> {
+    pub unsafe fn register(
+        &mut self,
+        memory: Region,
+        device: Option<DeviceAllocation>,
+        access: u64,
+    ) -> Result<Registration, Code> {
         let domain = self.domain.raw();
         let region = loop {
             self.last_key = self.last_key.wrapping_add(1) & self.limits.key_mask;
             let (key, Region { base, len }) = (self.last_key, memory);
             // SAFETY: the caller's promise. A provider that chooses keys ignores ours.
             match Object::open(|out| unsafe {
-                ((*domain).mr.reg)(domain, base, len, access, 0, key, 0, out, null_mut())
+                let Some(DeviceAllocation { is_cuda, ordinal, .. }) = device else {
+                    return ((*domain).mr.reg)(domain, base, len, access, 0, key, 0, out, null_mut());
+                };
+                let iov = libc::iovec { iov_base: base.cast(), iov_len: len };
+                let attributes = abi::MrAttr {
+                    iov: &iov,
+                    iov_count: 1,
+                    access,
+                    requested_key: key,
+                    iface: if is_cuda { abi::HMEM_CUDA } else { abi::HMEM_ROCR },
+                    device: ordinal as u64,
+                    ..Default::default()
+                };
+                ((*domain).mr.regattr)(domain, &attributes, 0, out)
             }) {
                 // The keys have wrapped around to one that is still in use.
                 Err(Code(abi::ENOKEY)) if key != 0 => {}
@@ -285,7 +308,8 @@ impl Nic {
             return Ok(null_mut());
         }
         // SAFETY: the caller's promise.
-        let registration = unsafe { self.register(memory, abi::SEND | abi::RECV | abi::READ | abi::WRITE) }?;
+        let registration =
+            unsafe { self.register(memory, None, abi::SEND | abi::RECV | abi::READ | abi::WRITE) }?;
         Ok(self.kept.push_mut(registration).descriptor)
     }
 

@@ -1,5 +1,7 @@
 //! Gets, puts and atomics: registered, cut into pieces, and given to whichever rail has room.
 
+use dunlin_datatype::DeviceAllocation;
+
 use super::abi::{self, RmaIov};
 use super::cache::Rights;
 use super::nic::{Code, Rma};
@@ -7,7 +9,7 @@ use super::peers::{Pair, State};
 use super::pool::Class;
 use super::rail::BOUNCE_SIZE;
 use super::{MAX_RAILS, Ofi};
-use crate::{Access, Event, Key, Peer, Refusal, Region, Started, Transfer};
+use crate::{Access, DeviceRma, Event, Key, Peer, Refusal, Region, Started, Transfer};
 
 /// Where a key holds the remote address of its region. Each rail's key comes before.
 const ADDRESS: usize = MAX_RAILS;
@@ -41,15 +43,23 @@ enum Local {
 impl Ofi {
     /// # Safety
     /// The memory stays mapped until the entry is released.
-    unsafe fn register(&mut self, memory: Region, rights: Rights) -> Result<usize, Refusal> {
+    unsafe fn register(
+        &mut self,
+        memory: Region,
+        device: Option<DeviceAllocation>,
+        rights: Rights,
+    ) -> Result<usize, Refusal> {
         let writable = if rights == Rights::ReadWrite { abi::READ | abi::REMOTE_WRITE } else { 0 };
         let access = abi::WRITE | abi::REMOTE_READ | writable;
-        // SAFETY: the caller's promise; the cache hands an entry out again only while its pages are the same.
-        let on_every_rail =
-            || self.rails.iter_mut().map(|rail| unsafe { rail.nic.register(memory, access) }).collect();
-        self.cache.acquire(memory, rights, on_every_rail).map_err(|code| match code {
-            Some(Code::AGAIN) => Refusal::Busy,
-            _ => Refusal::Failed,
+        let on_every_rail = || {
+            // SAFETY: the caller's promise; the cache hands an entry out again only while its pages are the same.
+            self.rails.iter_mut().map(|rail| unsafe { rail.nic.register(memory, device, access) }).collect()
+        };
+        self.cache.acquire(memory, device.map(|device| device.id), rights, on_every_rail).map_err(|code| {
+            match code {
+                Some(Code::AGAIN) => Refusal::Busy,
+                _ => Refusal::Failed,
+            }
         })
     }
 
@@ -57,12 +67,21 @@ impl Ofi {
     ///
     /// # Safety
     /// As for [`Transport::expose`](crate::Transport::expose).
-    pub(super) unsafe fn expose_region(&mut self, region: Region, access: Access) -> Result<Key, Refusal> {
+    pub(super) unsafe fn expose_region(
+        &mut self,
+        region: Region,
+        device: Option<DeviceAllocation>,
+        access: Access,
+    ) -> Result<Key, Refusal> {
         let rail = self.rails.first().filter(|_| region.len > 0).ok_or(Refusal::Failed)?;
         let uses_addresses = rail.nic.limits.uses_addresses();
         // SAFETY: the caller's promise.
         let id = unsafe {
-            self.register(region, if access == Access::Get { Rights::Read } else { Rights::ReadWrite })
+            self.register(
+                region,
+                device,
+                if access == Access::Get { Rights::Read } else { Rights::ReadWrite },
+            )
         }?;
         let (entry, mut key) = (self.cache.get(id), Key { generation: self.generation, ..Key::default() });
         key.words
@@ -90,6 +109,7 @@ impl Ofi {
         &mut self,
         peer: Peer,
         transfer: Transfer,
+        device: Option<DeviceAllocation>,
     ) -> Result<Started, Refusal> {
         let Transfer { access, local: memory, key, .. } = transfer;
         let state = self.route(peer).state;
@@ -108,10 +128,10 @@ impl Ofi {
         let rights = if access == Access::Get { Rights::ReadWrite } else { Rights::Read };
         let local = match self.rails[0].nic.limits.registers_local() {
             _ if matches!(access, Access::Atomic(_)) => Local::Bounced,
-            false => Local::Unregistered,
-            true if memory.len <= BOUNCE_SIZE => Local::Bounced,
+            false if device.is_none() => Local::Unregistered,
+            true if device.is_none() && memory.len <= BOUNCE_SIZE => Local::Bounced,
             // SAFETY: the caller's promise.
-            true => Local::Registered(unsafe { self.register(memory, rights) }?),
+            _ => Local::Registered(unsafe { self.register(memory, device, rights) }?),
         };
         let active =
             ActiveTransfer { peer, transfer, local, taken: 0, pieces: 0, unflushed: None, has_failed: false };
@@ -168,7 +188,7 @@ impl Ofi {
             let (base, descriptor) = match active.local {
                 Local::Unregistered if !is_flush => (local.base.add(start), std::ptr::null_mut()),
                 Local::Registered(entry) if !is_flush => {
-                    (local.base.add(start), self.cache.get(entry).registrations[pair.own].descriptor)
+                    (local.base.wrapping_add(start), self.cache.get(entry).registrations[pair.own].descriptor)
                 }
                 _ => ((*fragment).buffer, rail.pool(Class::User).descriptor),
             };
@@ -227,6 +247,28 @@ impl Ofi {
             }
             self.events.push_back(Event::Transferred { token: transfer.token, succeeded: !has_failed });
         }
+    }
+}
+
+impl DeviceRma for Ofi {
+    unsafe fn expose(
+        &mut self,
+        region: Region,
+        allocation: DeviceAllocation,
+        access: Access,
+    ) -> Result<Key, Refusal> {
+        // SAFETY: the caller's promise.
+        unsafe { self.expose_region(region, Some(allocation), access) }
+    }
+
+    unsafe fn transfer(
+        &mut self,
+        peer: Peer,
+        transfer: Transfer,
+        allocation: DeviceAllocation,
+    ) -> Result<Started, Refusal> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_transfer(peer, transfer, Some(allocation)) }
     }
 }
 

@@ -33,7 +33,8 @@ pub struct Needs {
 /// What libfabric offers on this host.
 pub struct Survey {
     pub(super) library: Library,
-    list: *mut Info,
+    /// libfabric's answers, which the domains point into.
+    lists: Vec<*mut Info>,
     pub(super) needs: Needs,
     /// Whether the providers were asked for atomics.
     pub(super) has_atomics: bool,
@@ -103,8 +104,15 @@ impl Survey {
             if needs.matches_tags { abi::TAGGED } else { 0 } | if has_atomics { abi::ATOMIC } else { 0 };
         let (version, list) = (library.version(), library.ask(capabilities)?);
         let version = format!("{}.{}", version >> 16, version & 0xffff);
-        let mut survey =
-            Self { library, list, needs, has_atomics, pin_limit, version, providers: Vec::new() };
+        let mut survey = Self {
+            library,
+            lists: vec![list],
+            needs,
+            has_atomics,
+            pin_limit,
+            version,
+            providers: Vec::new(),
+        };
         let network = |interface: if_addrs::Interface| match interface.addr {
             IfAddr::V4(v4) => IpNet::new(v4.ip.into(), v4.prefixlen).ok(),
             IfAddr::V6(v6) => IpNet::new(v6.ip.into(), v6.prefixlen).ok(),
@@ -122,7 +130,31 @@ impl Survey {
                 }
             }
         }
+        // A libfabric that can reach a GPU has loaded its driver by now.
+        if settings.hmem != Rdma::Never && dunlin_gpu::is_loaded() {
+            survey.prefer_hmem(capabilities, settings.hmem == Rdma::Always);
+        }
         Ok(survey)
+    }
+
+    /// Has the domains that can take GPU memory do so. Asking for that at first would have ruled out the others.
+    fn prefer_hmem(&mut self, capabilities: u64, of_software_too: bool) {
+        let Ok(list) = self.library.ask(capabilities | abi::HMEM) else { return };
+        self.lists.push(list);
+        let wanted = self.providers.iter_mut().filter(|provider| provider.is_hardware || of_software_too);
+        // SAFETY: libfabric made both lists, and fills in every attribute structure.
+        unsafe {
+            let identity = |info: &Info| {
+                let (fabric, domain) = (&*info.fabric_attr, &*info.domain_attr);
+                (text(fabric.prov_name), text(fabric.name), text(domain.name), info.addr_format)
+            };
+            for domain in wanted.flat_map(|provider| &mut provider.domains) {
+                let mut entries = std::iter::successors(list.as_mut(), |info| info.next.as_mut());
+                if let Some(info) = entries.find(|info| identity(info) == identity(&*domain.info)) {
+                    domain.info = info;
+                }
+            }
+        }
     }
 
     fn note(&mut self, name: String, domain: Domain) {
@@ -196,8 +228,8 @@ impl Survey {
 
 impl Drop for Survey {
     fn drop(&mut self) {
-        // SAFETY: the list came from this library, and the pointers into it go with `self`.
-        unsafe { self.library.free(self.list) }
+        // SAFETY: the lists came from this library, and the pointers into them go with `self`.
+        self.lists.iter().for_each(|&list| unsafe { self.library.free(list) });
     }
 }
 

@@ -3,7 +3,8 @@
  * It insists on registered local buffers, its own keys, virtual addresses, regions that are bound to the
  * endpoint, 64-byte contexts and 48-bit tags, and aborts the process on any breach. It pins what is registered, and so
  * notices a registration that outlives its mapping. It often has no resources.
- * With -DFAULTY, many registrations, gets and puts fail as well. */
+ * It offers FI_HMEM for the memory of the stand-in driver that GPU_LIBRARY names, and notices a registration of that too
+ * once it is stale. With -DFAULTY, many registrations, gets and puts fail as well. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -38,6 +39,7 @@ typedef struct {
     struct fid_cq *cq;         /* of an endpoint */
     void *failed[MAX_FAILED];  /* of a completion queue: contexts to report */
     int failures;
+    int has_hmem;              /* of a domain */
 } Patch;
 
 /* Never freed, so that a use after closing is noticed. */
@@ -48,7 +50,16 @@ typedef struct {
     const char *base;
     size_t len;
     uint64_t access;
+    uint64_t allocation;  /* the driver's id, or 0 for host memory */
+    ptrdiff_t to_real;    /* from an address to where the CPU has its bytes */
 } Region;
+
+/* Where the CPU has the bytes at an address in a GPU's memory, or NULL for any other address. */
+static char *on_device(const void *address, uint64_t *allocation) {
+    void *driver = getenv("GPU_LIBRARY") ? dlopen(getenv("GPU_LIBRARY"), RTLD_NOW | RTLD_NOLOAD) : NULL;
+    *allocation = 0;
+    return driver ? ((char *(*)(const void *, uint64_t *))dlsym(driver, "stand_in_peer_access"))(address, allocation) : NULL;
+}
 
 static int one_in(int n) {
     static __thread unsigned seed = 1;
@@ -63,7 +74,9 @@ static void check_operation(struct fid_ep *ep, const char *base, size_t len, Reg
                             void *context) {
     REQUIRE(region && region->real && region->endpoint == &ep->fid && region->access & access);
     REQUIRE(base >= region->base && base + len <= region->base + region->len && len <= MAX_MESSAGE);
-    REQUIRE(is_pinned(base) && is_pinned(base + len - 1));
+    uint64_t allocation;
+    REQUIRE(on_device(base, &allocation) || (is_pinned(base) && is_pinned(base + len - 1)));
+    REQUIRE(allocation == region->allocation);
     REQUIRE(context);
     memset(context, 0xa5, sizeof(struct fi_context2));
 }
@@ -86,10 +99,10 @@ static int region_control(struct fid *fid, int command, void *unused) {
     static _Atomic uint16_t serial;
     Region *region = (Region *)fid;
     REQUIRE(command == FI_ENABLE && region->endpoint && !region->real);
-    REQUIRE(mlock(region->base, region->len) == 0);
+    REQUIRE(region->allocation || mlock(region->base, region->len) == 0);
     region->mr.key = (uint64_t)region->base << SERIAL_BITS | serial++;
     region->mr.mem_desc = region;
-    return ORIGINAL(region->domain->mr)->reg(&region->domain->fid, region->base, region->len, region->access, 0,
+    return ORIGINAL(region->domain->mr)->reg(&region->domain->fid, region->base + region->to_real, region->len, region->access, 0,
                                              region->mr.key, 0, &region->real, NULL);
 }
 
@@ -103,6 +116,16 @@ static int domain_reg(struct fid *domain, const void *base, size_t len, uint64_t
                        .domain = (struct fid_domain *)domain, .base = base, .len = len, .access = access};
     *out = &region->mr;
     return 0;
+}
+
+static int domain_regattr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **out) {
+    uint64_t allocation;
+    char *base = attr->mr_iov->iov_base, *real = on_device(base, &allocation);
+    REQUIRE(real && attr->iov_count == 1 && !attr->auth_key && ((Patch *)((struct fid_domain *)domain)->mr)->has_hmem);
+    REQUIRE(attr->iface == (strstr(getenv("GPU_LIBRARY"), "hip") ? FI_HMEM_ROCR : FI_HMEM_CUDA) && attr->device.cuda == 1);
+    int code = domain_reg(domain, base, attr->mr_iov->iov_len, attr->access, attr->offset, attr->requested_key, flags, out, NULL);
+    if (!code) ((Region *)*out)->allocation = allocation, ((Region *)*out)->to_real = real - base;
+    return code;
 }
 
 static ssize_t ep_recv(struct fid_ep *ep, void *base, size_t len, void *desc, fi_addr_t peer, void *context) {
@@ -156,7 +179,8 @@ static ssize_t transfer(struct fid_ep *ep, const struct fi_msg_rma *message, uin
     }
     remote.addr -= remote.key >> SERIAL_BITS;
     struct fi_msg_rma plain = *message;
-    plain.rma_iov = &remote, plain.desc = NULL;
+    struct iovec local = {(char *)plain.msg_iov->iov_base + ((Region *)*plain.desc)->to_real, plain.msg_iov->iov_len};
+    plain.msg_iov = &local, plain.rma_iov = &remote, plain.desc = NULL;
     return (access == FI_READ ? ORIGINAL(ep->rma)->readmsg : ORIGINAL(ep->rma)->writemsg)(ep, &plain, flags);
 }
 
@@ -187,7 +211,7 @@ static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint
 /* The description as the provider behind us gave it. */
 static struct fi_info *lenient(const struct fi_info *strict) {
     struct fi_info *info = REAL(fi_dupinfo)(strict);
-    info->domain_attr->mr_mode = 0;
+    info->domain_attr->mr_mode = 0, info->caps &= ~FI_HMEM;
     return info;
 }
 
@@ -214,6 +238,7 @@ static int fabric_domain(struct fid_fabric *fabric, struct fi_info *info, struct
     struct fid_domain *domain = *out;
     PATCH(domain->ops), PATCH(domain->mr);
     domain->ops->cq_open = domain_cq, domain->ops->endpoint = domain_endpoint, domain->mr->reg = domain_reg;
+    domain->mr->regattr = domain_regattr, ((Patch *)domain->mr)->has_hmem = !!(info->caps & FI_HMEM);
     return 0;
 }
 
@@ -227,9 +252,10 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                const struct fi_info *hints, struct fi_info **list) {
     REQUIRE((hints->domain_attr->mr_mode & MR_MODE) == MR_MODE && hints->mode & FI_CONTEXT2);
+    REQUIRE(!(hints->caps & FI_HMEM) || hints->domain_attr->mr_mode & FI_MR_HMEM);
     int code = REAL(fi_getinfo)(version, node, service, flags, lenient(hints), list);
     for (struct fi_info *info = code ? NULL : *list; info; info = info->next) {
-        info->mode |= FI_CONTEXT2;
+        info->mode |= FI_CONTEXT2, info->caps |= hints->caps & FI_HMEM;
         info->domain_attr->mr_mode = MR_MODE;
         info->tx_attr->inject_size = INJECT_SIZE;
         info->ep_attr->max_msg_size = MAX_MESSAGE;

@@ -49,7 +49,8 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         FabricOps fi_ops_fabric { domain, trywait }
         Domain fid_domain { ops, mr }
         DomainOps fi_ops_domain { av_open, cq_open, endpoint }
-        MrOps fi_ops_mr { reg }
+        MrOps fi_ops_mr { reg, regattr }
+        MrAttr fi_mr_attr { iov = "mr_iov", iov_count, access, offset, requested_key, iface, device }
         Mr fid_mr { descriptor = "mem_desc", key }
         Av fid_av { ops }
         AvOps fi_ops_av { insert }
@@ -68,6 +69,7 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         ASYNC_IOV CONTEXT MR_LOCAL MR_VIRT_ADDR MR_ALLOCATED MR_PROV_KEY MR_ENDPOINT ORDER_SAS SOCKADDR_IN SOCKADDR_IN6
         EP_RDM THREAD_DOMAIN PROGRESS_MANUAL RM_ENABLED CQ_FORMAT_TAGGED WAIT_FD GETWAIT ENABLE ADDR_UNSPEC EAVAIL
         ENOKEY BUS_PCI LINK_DOWN ATOMIC UINT32 UINT64 SUM BOR BAND BXOR ATOMIC_READ ATOMIC_WRITE CSWAP
+        HMEM MR_HMEM HMEM_CUDA HMEM_ROCR
     };
     let mut source: String = ["fi_atomic", "fi_cm", "fi_errno", "fi_rma", "fi_tagged"]
         .map(|name| format!("#include <rdma/{name}.h>\n"))
@@ -81,6 +83,7 @@ fn the_layouts_and_values_are_those_of_the_headers() {
         ("fi_cq_attr", "==", size_of::<CqAttr>()),
         ("fi_cq_tagged_entry", "==", size_of::<Completion>()),
         ("fi_cq_err_entry", "<", size_of::<Failure>()),
+        ("fi_mr_attr", "<", size_of::<MrAttr>()),
         ("fi_context2", "==", size_of::<Context>()),
         ("fi_msg_rma", "==", size_of::<RmaMessage>()),
     ] {

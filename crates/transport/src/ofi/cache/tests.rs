@@ -8,7 +8,7 @@ fn region(start: usize, len: usize) -> Region {
 /// Uses the memory once, and tells whether that took a registration.
 fn misses(cache: &mut Cache<()>, memory: Region, rights: Rights) -> bool {
     let mut missed = false;
-    let id = cache.acquire(memory, rights, || {
+    let id = cache.acquire(memory, None, rights, || {
         missed = true;
         Ok::<_, ()>(())
     });
@@ -26,7 +26,7 @@ fn without_a_monitor_only_declared_memory_is_cached() {
     assert!(misses(&mut cache, region(1100, 500), Read) && !misses(&mut cache, region(1200, 400), Read));
     assert!(misses(&mut cache, region(1200, 600), ReadWrite) && !misses(&mut cache, region(1300, 500), Read));
 
-    let held = cache.acquire(region(1100, 10), Read, || Err(())).unwrap();
+    let held = cache.acquire(region(1100, 10), None, Read, || Err(())).unwrap();
     cache.end_cacheable(region(1000, 1000));
     assert!(misses(&mut cache, region(1100, 10), Read));
     cache.release(held);
@@ -44,9 +44,9 @@ fn the_oldest_go_when_over_a_limit_and_all_when_registering_fails() {
             [a, b, a, c, a, b].map(|memory| misses(&mut cache, memory, Read)),
             [true, true, false, true, false, true]
         );
-        assert_eq!(cache.acquire(c, Read, || Err(())), Err(Some(())));
+        assert_eq!(cache.acquire(c, None, Read, || Err(())), Err(Some(())));
         assert!(cache.entries.is_empty());
-        assert_eq!(cache.acquire(region(0, 251), Read, || Ok::<_, ()>(())).is_err(), allowance == 250);
+        assert_eq!(cache.acquire(region(0, 251), None, Read, || Ok::<_, ()>(())).is_err(), allowance == 250);
     }
 }
 
@@ -96,5 +96,22 @@ mod monitored {
             misses(&mut cache, region(base.addr() + LEN, LEN), Read);
             assert_ne!(libc::mremap(base, 4 * LEN, 8 * LEN, libc::MREMAP_MAYMOVE), libc::MAP_FAILED);
         }
+    }
+}
+
+#[test]
+fn a_registration_of_device_memory_serves_only_its_own_allocation() {
+    let mut cache = Cache::new(usize::MAX);
+    for (device, is_new) in
+        [(Some(1), true), (Some(1), false), (Some(2), true), (Some(2), false), (None, true)]
+    {
+        let mut has_registered = false;
+        let register = || {
+            has_registered = true;
+            Ok::<_, ()>(())
+        };
+        let id = cache.acquire(region(4096, 100), device, Read, register).unwrap();
+        cache.release(id);
+        assert_eq!(has_registered, is_new, "{device:?}");
     }
 }
