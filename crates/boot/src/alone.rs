@@ -51,7 +51,7 @@ pub(crate) fn announced() -> Option<(&'static str, u32)> {
 
 pub(crate) fn boot() -> Result<Boot> {
     let cpus = CpuSet::allowed();
-    let job = Job { universe: cpus.len() as u32, ..Job::new(NodeMap::single(1))? };
+    let job = Job { universe: cpus.len() as u32, ..Job::new(NodeMap::single(1)) };
     let here = cpus.iter().position(|cpu| cpu == dunlin_sys::cpu::current_cpu());
     let locality = Locality::new(Topology::host(), &[cpus], here.unwrap_or(0));
     Ok(Boot {

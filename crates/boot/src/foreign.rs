@@ -12,7 +12,7 @@ use dunlin_sys::topology::{Locality, Topology};
 use parking_lot::Mutex;
 
 use crate::protocol::Naming;
-use crate::{Boot, Error, Job, Launcher, NodeMap, Result, handover, job, pmi, pmix, process, services, wire};
+use crate::{Boot, Error, Job, Launcher, NodeMap, Result, handover, pmi, pmix, process, services, wire};
 
 /// Another launcher's process manager.
 pub(crate) trait Manager: Send {
@@ -87,12 +87,12 @@ impl Foreign {
         }
         let nodes = nodes.map_or_else(|| self.compare_hosts(rank, size), Ok)?;
         let universe = universe.unwrap_or(0).max(size);
-        let mut job = Job { rank, appnum: appnum.unwrap_or(0), universe, ..Job::new(nodes)? };
+        let mut job = Job { rank, appnum: appnum.unwrap_or(0), universe, ..Job::new(nodes) };
         if rank == 0 {
             self.publish("job", &[&job.id.to_le_bytes()[..], &job.secret].concat())?;
         }
         let leader = job.nodes.rank_at(job.node(), 0);
-        let name = format!("memory/{}", hex::encode(job::random::<8>()?));
+        let name = format!("memory/{}", hex::encode(dunlin_sys::random::<8>()));
         let listener = (rank == leader).then(|| handover::listen(&name)).transpose()?;
         if listener.is_some() {
             self.publish("memory", name.as_bytes())?;

@@ -1,8 +1,8 @@
 //! The facts of a job.
 
-use std::{fmt, io};
+use std::fmt;
 
-use rustix::rand::{GetRandomFlags, getrandom};
+use dunlin_sys::random;
 use serde::{Deserialize, Serialize};
 
 use crate::nodes::NodeMap;
@@ -30,10 +30,10 @@ pub struct Job {
 
 impl Job {
     /// A new job on these nodes, as its rank 0 sees it.
-    pub fn new(nodes: NodeMap) -> io::Result<Self> {
+    pub fn new(nodes: NodeMap) -> Self {
         let size = nodes.ranks();
-        let id = u64::from_le_bytes(random()?);
-        Ok(Self { id, secret: random()?, rank: 0, size, appnum: 0, universe: size, nodes, parent_port: None })
+        let id = u64::from_le_bytes(random());
+        Self { id, secret: random(), rank: 0, size, appnum: 0, universe: size, nodes, parent_port: None }
     }
 
     /// The node of this rank.
@@ -46,11 +46,4 @@ impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} of {} in job {:016x}", self.rank, self.size, self.id)
     }
-}
-
-/// Up to 256 random bytes, which the kernel always gives in one call.
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
-    Ok(bytes)
 }

@@ -24,7 +24,7 @@ pub use alone::announced_size;
 pub use control::Control;
 use dunlin_sys::topology::Locality;
 pub use error::{Error, Result};
-pub use job::{Job, random};
+pub use job::Job;
 pub use nodes::NodeMap;
 pub use process::{exit_status, new_node_memory};
 pub use protocol::{Directive, Order, Program, Spawn};

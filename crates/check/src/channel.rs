@@ -1,7 +1,7 @@
 //! The checker's own messages between the members of a communicator.
 
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Context, Envelope, Mode, Outcome, Pattern};
+use dunlin_engine::{Context, Envelope, Mode, Outcome, Pattern, Subcontext};
 use dunlin_mpi::request::RequestRef;
 use dunlin_mpi::{ANY_SOURCE, Comm};
 use dunlin_runtime::{self as runtime, Blocked, Peer, Threads, job};
@@ -35,7 +35,7 @@ impl Channel {
             Purpose::Fence => [2, 0],
             Purpose::Complete => [3, 0],
         };
-        let context = comm.context().derive([CHECKER, purpose[0], purpose[1]]).lane(1);
+        let context = comm.context().derive([CHECKER, purpose[0], purpose[1]]).sub(Subcontext::Collective);
         let is_in_job = [comm.peers(), comm.group().members()].iter().all(|all| all.are_below(job().size));
         (is_in_job && runtime::is_checked()).then_some(Self { context, tag: (turn % i32::MAX as u64) as i32 })
     }

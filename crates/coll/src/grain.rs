@@ -9,7 +9,7 @@ use dunlin_datatype::Reduction;
 /// The longest vector that is one piece, unless its elements are known to divide a cache line.
 pub(crate) const UNCUT: usize = 4 << 10;
 /// The grain of data that is only moved, and of most predefined operators.
-pub(crate) const LINE: usize = 64;
+pub(crate) const LINE: usize = dunlin_sys::LINE;
 
 /// The grain of a vector of `len` bytes, if a rank can tell it alone.
 #[inline(always)]

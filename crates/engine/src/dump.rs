@@ -6,7 +6,7 @@ use dunlin_report::{Entry, Queues};
 
 use crate::matching::{Body, charge};
 use crate::request::{Phase, Request, Role};
-use crate::{Engine, Envelope, Mode, Peer, Transport};
+use crate::{Engine, Envelope, Mode, Peer, Subcontext, Transport};
 
 impl<T: Transport> Engine<T> {
     pub fn dump(&self) -> Queues {
@@ -64,6 +64,6 @@ impl<T: Transport> Engine<T> {
 
 fn entry(envelope: &Envelope, peer: Option<Peer>, bytes: usize) -> Entry {
     let Envelope { context, source, tag, .. } = *envelope;
-    let (point_to_point, peer) = (context == context.lane(0), peer.map(|peer| peer.0));
+    let (point_to_point, peer) = (context == context.sub(Subcontext::User), peer.map(|peer| peer.0));
     Entry { context: context.0, point_to_point, peer, source, tag, bytes, ..Entry::default() }
 }

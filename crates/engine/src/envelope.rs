@@ -11,31 +11,42 @@ pub const ANY_TAG: i32 = -2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Context(pub u64);
 
+/// The kinds of traffic on a communicator, which never match each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subcontext {
+    /// The program's messages. This is the communicator's context itself.
+    User,
+    Collective,
+    /// Collectives over both groups of an intercommunicator as if they were one.
+    BothGroups,
+    /// The library's own messages between two members.
+    Private,
+}
+
 impl Context {
-    pub(crate) const LANE_BITS: u32 = 2;
+    pub(crate) const SUB_BITS: u32 = 2;
     const ALLOCATED: u64 = 1 << 63;
     /// For the runtime's own messages.
-    pub const RUNTIME: Self = Self::predefined(u32::MAX).lane(1);
+    pub const RUNTIME: Self = Self::predefined(u32::MAX).sub(Subcontext::Collective);
 
     /// A context that all ranks know without being told.
     pub const fn predefined(number: u32) -> Self {
-        Self((number as u64) << Self::LANE_BITS)
+        Self((number as u64) << Self::SUB_BITS)
     }
 
     pub(crate) fn allocated(serial: u64) -> Self {
-        Self(Self::ALLOCATED | serial << Self::LANE_BITS)
+        Self(Self::ALLOCATED | serial << Self::SUB_BITS)
     }
 
     /// A hash of this context and `words`: the same in every process that passes the same.
     pub fn derive(self, words: impl IntoIterator<Item = u64>) -> Self {
-        Self(words.into_iter().fold(mix(self.0), |hash, word| mix(hash ^ word))).lane(0)
+        Self(words.into_iter().fold(mix(self.0), |hash, word| mix(hash ^ word))).sub(Subcontext::User)
     }
 
-    /// One of the four contexts that come with this one; lane 0 is itself.
+    /// One of the four contexts that come with this one.
     #[inline]
-    pub const fn lane(self, lane: u64) -> Self {
-        debug_assert!(lane < 1 << Self::LANE_BITS);
-        Self(self.0 >> Self::LANE_BITS << Self::LANE_BITS | lane)
+    pub const fn sub(self, which: Subcontext) -> Self {
+        Self(self.0 >> Self::SUB_BITS << Self::SUB_BITS | which as u64)
     }
 }
 
@@ -85,7 +96,7 @@ pub enum Outcome {
     Cancelled,
     /// This process failed before the message had moved.
     Failed(Peer),
-    /// The lane was closed before the message was matched.
+    /// The subcontext was closed before the message was matched.
     Revoked,
     /// This process has failed, and may be the one that a wildcard receive waits for. The receive stays posted.
     FailurePending(Peer),

@@ -53,7 +53,9 @@ pub use dunlin_transport::{Busy, Link, Pace, Payload, Peer, PeerMap, Transport};
 
 pub use self::active::{Active, Handler, TransferHandler};
 pub use self::endpoint::Counters;
-pub use self::envelope::{ANY_SOURCE, ANY_TAG, Context, Envelope, Mode, Outcome, Pattern, Status};
+pub use self::envelope::{
+    ANY_SOURCE, ANY_TAG, Context, Envelope, Mode, Outcome, Pattern, Status, Subcontext,
+};
 pub use self::epoch::{Certainty, Purpose, Stance};
 pub use self::fault::{Decision, Health, Interruption, Roll};
 pub use self::matching::MessageId;

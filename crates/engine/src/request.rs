@@ -9,7 +9,7 @@ use dunlin_params::settings::engine::Engine as Settings;
 use crate::matching::{Filed, Key, Posted};
 use crate::receive::unpack;
 use crate::wire::Eager;
-use crate::{Context, Engine, Envelope, Link, Mode, Outcome, Pattern, Peer, Status, Transport};
+use crate::{Context, Engine, Envelope, Link, Mode, Outcome, Pattern, Peer, Status, Subcontext, Transport};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -347,7 +347,7 @@ impl Requests {
     #[cold]
     fn discard(&mut self, id: RequestId) {
         let context = self[id].pattern().context;
-        if self[id].phase == Phase::Truncated && context == context.lane(0) {
+        if self[id].phase == Phase::Truncated && context == context.sub(Subcontext::User) {
             self.unreported = self[id].status();
         }
         self.remove(id);

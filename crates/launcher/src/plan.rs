@@ -134,7 +134,7 @@ impl Plan {
         let first_profiles = first.settings.runtime.profile;
         let placement = Placement::new(options, settings.launcher)?;
 
-        let mut job = Job::new(NodeMap::from_hosts(&placement.ranks))?;
+        let mut job = Job::new(NodeMap::from_hosts(&placement.ranks));
         let slots = placement.hosts.iter().map(|host| host.slots).fold(0, u32::saturating_add);
         job.universe = options.universe.unwrap_or(slots).max(job.size);
         ensure!(

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::{Backoff, CachePadded};
 use dunlin_runtime::{Peer, failure};
+use dunlin_sys::LINE;
 
-const LINE: usize = 64;
 /// How often a waiter yields before it looks whether the holder has died, which takes a system call.
 const WAITS_PER_INQUEST: u32 = 4096;
 

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use dunlin_boot::protocol::Gone;
-use dunlin_engine::{Context, Decision, Members, Roll};
+use dunlin_engine::{Context, Decision, Members, Roll, Subcontext};
 
 use crate::life::node;
 use crate::{Blocked, Engine, Error, Guard, Peer, abort, boot, enter, helper, job, memory, progress, wait};
@@ -64,7 +64,7 @@ pub(crate) fn prepare(engine: &mut Engine) -> Result<(), Error> {
     node().expect_failures();
     let (everyone, rank) = (Members::range(Peer(0), job().size as usize), job().rank as usize);
     let roll = Roll { sources: 0..everyone.len(), everyone, rank };
-    engine.open_scope(Context::RUNTIME.lane(0), roll, Default::default());
+    engine.open_scope(Context::RUNTIME.sub(Subcontext::User), roll, Default::default());
     Ok(())
 }
 

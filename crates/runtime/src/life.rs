@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use dunlin_boot::{Boot, Job};
 use dunlin_datatype::Buffer;
-use dunlin_engine::{Context, Envelope, Identity, Mode, Pattern, Peer};
+use dunlin_engine::{Context, Envelope, Identity, Mode, Pattern, Peer, Subcontext};
 use dunlin_transport::shm::{self, Node};
 use parking_lot::Mutex;
 
@@ -177,7 +177,7 @@ fn barrier(why: impl Fn() -> Blocked + Copy) {
     let Job { rank, size, .. } = *job();
     let context = Context::RUNTIME;
     if failure::is_tolerated() {
-        return drop(failure::agree(context.lane(0), 0, &why));
+        return drop(failure::agree(context.sub(Subcontext::User), 0, &why));
     }
     let tell = |to| {
         let envelope = Envelope { context, source: rank as i32, tag: 0, signature: 0 };

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Allocations take whole cache lines, so that two never share one.
-const LINE: usize = 64;
+const LINE: usize = dunlin_sys::LINE;
 
 #[derive(Default)]
 pub(crate) struct Arena {

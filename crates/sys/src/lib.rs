@@ -16,4 +16,7 @@ pub use copy::{
     Chooser, CopyKernel, UNCACHED, copy, copy_once, end_streaming, prefetch, prefetch_for_write, stream,
 };
 pub use cpu::CpuSet;
-pub use host::host_name;
+pub use host::{host_name, random};
+
+/// The bytes of a cache line.
+pub const LINE: usize = 64;

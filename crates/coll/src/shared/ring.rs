@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::access::{Access, AtomicU64, observe};
+use dunlin_sys::LINE;
 
 /// The number of a step, counted from the making of the segment.
 pub type Step = u64;
@@ -25,7 +26,6 @@ const CHUNK: usize = 8 << 10;
 const CHUNKS: usize = 32;
 /// Three payloads of this length, and the gap where the chunks wrap, fit in a ring.
 pub const MAX_PAYLOAD: usize = CHUNKS / 4 * CHUNK;
-const LINE: usize = 64;
 /// With more ranks on a node, a payload could not hold a cache line for each.
 pub const MAX_RANKS: usize = MAX_PAYLOAD / LINE;
 

@@ -1,4 +1,4 @@
-//! Revocations and agreements on the wire. They are active messages, and so pass on lanes that are closed.
+//! Revocations and agreements on the wire. They are active messages, and so pass on subcontexts that are closed.
 
 use hashbrown::HashMap;
 
@@ -24,7 +24,7 @@ pub(super) struct Messenger {
 impl<T: Transport> Engine<T> {
     pub(crate) const FAULT_HANDLER: u8 = 14;
 
-    /// Closes all lanes of a communicator, here at once and in time on every member that survives.
+    /// Closes all subcontexts of a communicator, here at once and in time on every member that survives.
     pub fn revoke(&mut self, context: Context) {
         let is_tolerant = self.faults.is_tolerant;
         // Otherwise a member that has freed the communicator has forgotten it, and would pass nothing on.

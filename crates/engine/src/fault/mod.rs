@@ -7,9 +7,9 @@
 //! |---|---|
 //! | a send to it, or a receive from it that no message matches | fails |
 //! | a wildcard receive | is interrupted, until the failure is [acknowledged](Engine::acknowledge_failures) |
-//! | the lanes of collectives | are *closed*: their operations end, and their messages are dropped |
+//! | the subcontexts of collectives | are *closed*: their operations end, and their messages are dropped |
 //!
-//! Revoking a communicator closes all its lanes. Agreements work in any case.
+//! Revoking a communicator closes all its subcontexts. Agreements work in any case.
 
 mod agreement;
 mod messenger;
@@ -26,14 +26,15 @@ pub use self::scope::{Health, Interruption, Roll};
 use crate::matching::{Body, Message};
 use crate::request::Phase;
 use crate::{
-    Context, Engine, Envelope, Members, MessageId, Outcome, Pattern, Peer, RequestId, Transport, wire,
+    Context, Engine, Envelope, Members, MessageId, Outcome, Pattern, Peer, RequestId, Subcontext, Transport,
+    wire,
 };
 
 #[derive(Default)]
 pub(crate) struct Faults {
     /// Whether a process may fail without ending the job.
     pub is_tolerant: bool,
-    /// The communicators, by their lane 0.
+    /// The communicators, by their contexts.
     scopes: HashMap<Context, Scope>,
     failed: HashSet<Peer>,
     messenger: Messenger,
@@ -54,13 +55,13 @@ impl Filter {
 
     #[inline(always)]
     pub fn may_hold(self, context: Context) -> bool {
-        self.0.wrapping_shr((context.0 >> Context::LANE_BITS) as u32) & 1 != 0
+        self.0.wrapping_shr((context.0 >> Context::SUB_BITS) as u32) & 1 != 0
     }
 
     fn of(contexts: impl Iterator<Item = Context>) -> Self {
         Self(
             contexts
-                .fold(0, |bits, context| bits | 1u64.wrapping_shl((context.0 >> Context::LANE_BITS) as u32)),
+                .fold(0, |bits, context| bits | 1u64.wrapping_shl((context.0 >> Context::SUB_BITS) as u32)),
         )
     }
 }
@@ -80,7 +81,7 @@ impl<T: Transport> Engine<T> {
         self.deliver_early(context);
     }
 
-    /// Has any failure in a communicator close all its lanes, as a window needs.
+    /// Has any failure in a communicator close all its subcontexts, as a window needs.
     pub fn make_fragile(&mut self, context: Context) {
         self.scope(context).is_fragile = true;
     }
@@ -119,7 +120,7 @@ impl<T: Transport> Engine<T> {
 
     /// Whether a communicator is revoked or has a failed member.
     pub fn is_troubled(&self, context: Context) -> bool {
-        self.is_closed(context.lane(1))
+        self.is_closed(context.sub(Subcontext::Collective))
     }
 
     /// Makes contact with a process of another job, so that the transport notices if that dies.
@@ -180,7 +181,7 @@ impl<T: Transport> Engine<T> {
         if self.is_closed(self.requests[id].pattern().context) { Phase::Revoked } else { Phase::Cancelled }
     }
 
-    /// Drops an unexpected message of a closed lane. One that its sender still waits for is left for that to withdraw.
+    /// Drops an unexpected message of a closed subcontext. One that its sender still waits for is left for that to withdraw.
     #[inline(always)]
     pub(crate) fn drop_if_closed(&mut self, message: MessageId) {
         if self.is_closed(self.unexpected[message].envelope().context) {
@@ -254,11 +255,14 @@ impl<T: Transport> Engine<T> {
 
     #[inline(never)]
     fn look_up_obstacle(&self, pattern: Pattern) -> Option<Outcome> {
-        self.faults.scopes.get(&pattern.context.lane(0))?.obstacle(pattern)
+        self.faults.scopes.get(&pattern.context.sub(Subcontext::User))?.obstacle(pattern)
     }
 
     #[inline(never)]
     fn look_up_closure(&self, context: Context) -> bool {
-        self.faults.scopes.get(&context.lane(0)).is_some_and(|scope| scope.closure(context).is_some())
+        self.faults
+            .scopes
+            .get(&context.sub(Subcontext::User))
+            .is_some_and(|scope| scope.closure(context).is_some())
     }
 }

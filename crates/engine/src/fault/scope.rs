@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::agreement::Agreement;
-use crate::{ANY_SOURCE, Context, Members, Outcome, Pattern, Peer};
+use crate::{ANY_SOURCE, Context, Members, Outcome, Pattern, Peer, Subcontext};
 
 /// The members of a communicator.
 pub struct Roll {
@@ -37,7 +37,7 @@ pub struct Health(AtomicU64);
 pub(super) struct Scope {
     pub roll: Roll,
     health: Arc<Health>,
-    /// Whether a failure closes all lanes, and not only those of collectives.
+    /// Whether a failure closes all subcontexts, and not only those of collectives.
     pub is_fragile: bool,
     /// The places of the failed members, in the order of the news, and how many of them the program has acknowledged.
     failed: Vec<u32>,
@@ -105,9 +105,10 @@ impl Scope {
         self.roll.everyone.peer(place as usize)
     }
 
-    /// Why the lane `context` is closed, if it is. Collectives have lanes 1 and 2.
+    /// Why the subcontext `context` is closed, if it is.
     pub fn closure(&self, context: Context) -> Option<Interruption> {
-        let is_collective = context == context.lane(1) || context == context.lane(2);
+        let is_collective =
+            context == context.sub(Subcontext::Collective) || context == context.sub(Subcontext::BothGroups);
         self.health
             .interruption()
             .filter(|cause| *cause == Interruption::Revoked || is_collective || self.is_fragile)

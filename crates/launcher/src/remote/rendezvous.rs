@@ -65,7 +65,7 @@ pub(crate) fn gather(plan: &mut Plan, signals: &Signals) -> Result<Started> {
         Method::Slurm => 1..2,
         Method::Batch { .. } => 1..plan.sites.len() as u32,
     };
-    let key = format!("{:032x}", u128::from_le_bytes(dunlin_boot::random()?));
+    let key = format!("{:032x}", u128::from_le_bytes(dunlin_sys::random()));
     let mut listener = Listener::new(&key, &plan.ports)?;
     let is_pbs = matches!(plan.method, Method::Batch { system: Batch::Pbs, .. });
     let file = is_pbs.then(|| KeyFile::write(plan.job.id, &key)).transpose()?;

@@ -1,7 +1,4 @@
 //! Communicators (MPI 5.0, chapter 7).
-//!
-//! A communicator's context has four lanes: the user's messages, collectives, collectives over both groups
-//! of an intercommunicator, and the library's own messages between two processes.
 
 mod bridge;
 mod create;
@@ -16,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use dunlin_coll::{Members, Team};
-use dunlin_engine::{Context, Health, Mode, Peer, Roll};
+use dunlin_engine::{Context, Health, Mode, Peer, Roll, Subcontext};
 use dunlin_runtime::{Blocked, Threads};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -187,15 +184,19 @@ impl Comm {
         Request::from_task(move || format!("for {call} on {named}"), task)
     }
 
-    /// The live communicator to which any lane of `context` belongs.
+    /// The live communicator to which any subcontext of `context` belongs.
     pub fn find(context: Context) -> Option<Arc<Comm>> {
-        LIVE.lock().get(&context.lane(0))?.upgrade()
+        LIVE.lock().get(&context.sub(Subcontext::User))?.upgrade()
     }
 
     /// For reports: the communicator of a context, and the process that has `rank` in it.
     pub(crate) fn name_of(context: Context, rank: i32) -> Option<(String, Option<Peer>)> {
         let comm = Self::find(context)?;
-        let peers = if context == comm.context.lane(2) { comm.everyone().members() } else { &comm.peers };
+        let peers = if context == comm.context.sub(Subcontext::BothGroups) {
+            comm.everyone().members()
+        } else {
+            &comm.peers
+        };
         Some((comm.to_string(), ((rank as u32 as usize) < peers.len()).then(|| peers.peer(rank as usize))))
     }
 
@@ -206,7 +207,8 @@ impl Comm {
     /// An intracommunicator, in whose group this process has `rank`.
     pub(crate) fn intra(context: Context, group: Group, rank: usize, errhandler: Errhandler) -> Arc<Self> {
         let health = Arc::<Health>::default();
-        let team = Team::new(group.members().clone(), rank, context.lane(1)).watching(health.clone());
+        let team = Team::new(group.members().clone(), rank, context.sub(Subcontext::Collective))
+            .watching(health.clone());
         Self::assemble(context, group, rank, (team, health), None, errhandler)
     }
 
@@ -219,11 +221,17 @@ impl Comm {
     ) -> Arc<Self> {
         let rank = local.rank().expect("a process is in its local group");
         let health = Arc::<Health>::default();
-        let team = Team::inter(local.members().clone(), remote.members().clone(), rank, context.lane(1));
+        let team = Team::inter(
+            local.members().clone(),
+            remote.members().clone(),
+            rank,
+            context.sub(Subcontext::Collective),
+        );
         let (head, tail, offset) =
             if first { (&local, &remote, 0) } else { (&remote, &local, remote.size()) };
         let members = head.members().iter().chain(tail.members().iter()).collect();
-        let both = Team::new(members, offset + rank, context.lane(2)).watching(health.clone());
+        let both =
+            Team::new(members, offset + rank, context.sub(Subcontext::BothGroups)).watching(health.clone());
         let remote = Box::new(Remote { group: remote, first, both });
         Self::assemble(
             context,
@@ -284,7 +292,7 @@ impl Comm {
 
     /// The context of the library's own messages between two members.
     pub(crate) fn private_context(&self) -> Context {
-        self.context.lane(3)
+        self.context.sub(Subcontext::Private)
     }
 }
 

@@ -21,7 +21,7 @@ const TRAFFIC: HeatMap = HeatMap {
     class: "traffic",
     value: |pair| pair.bytes as f64,
     show: |amount| bytes(amount as u64),
-    round_up: |amount| 4f64.powf((amount.log2() / 2.0).ceil()),
+    round_up: |amount| round_up(amount, 4.0, &[1.0]),
 };
 
 const WAITS: HeatMap = HeatMap {
@@ -31,7 +31,7 @@ const WAITS: HeatMap = HeatMap {
     class: "waits",
     value: |pair| if pair.from == pair.to { 0.0 } else { pair.waited },
     show: seconds,
-    round_up: |amount| round_up(amount, &[1.0, 3.0]),
+    round_up: |amount| round_up(amount, 10.0, &[1.0, 3.0]),
 };
 
 pub(super) fn all(report: &Report) -> [String; 4] {
@@ -160,7 +160,7 @@ fn time_chart(report: &Report, groups: Groups) -> String {
         ("calls", "otherwise in calls"),
     ];
     let size @ [width, height] = [2.3 * SIDE, 0.45 * SIDE];
-    let gap = round_up(report.seconds.max(1e-6) / 5.0, &[1.0, 2.0, 5.0]);
+    let gap = round_up(report.seconds.max(1e-6) / 5.0, 10.0, &[1.0, 2.0, 5.0]);
     let lines = (report.seconds / gap).ceil().max(1.0);
     let (step, scale) = (width / groups.count as f64, height / (lines * gap));
     let mut out = format!("<section class=wide><h2>{TITLE}</h2><p class=hint>{HINT}</p>{}", svg(TITLE, size));
@@ -230,7 +230,7 @@ fn timeline(report: &Report) -> String {
     groups
         .labels(height)
         .for_each(|(y, rank)| put!(out, "<text class=left x=-6 y={:.1}>{rank}</text>", y + 3.0));
-    let gap = round_up(report.seconds.max(1e-6) / 8.0, &[1.0, 2.0, 5.0]);
+    let gap = round_up(report.seconds.max(1e-6) / 8.0, 10.0, &[1.0, 2.0, 5.0]);
     for time in (0..8).map(|mark| f64::from(mark) * gap).filter(|time| *time < 0.97 * report.seconds) {
         put!(
             out,
@@ -251,10 +251,12 @@ fn timeline(report: &Report) -> String {
     out + "</p></section>"
 }
 
-/// The least number from `amount` on that is one of `digits` times a power of ten.
-fn round_up(amount: f64, digits: &[f64]) -> f64 {
-    let power = 10f64.powf(amount.log10().floor());
-    power * digits.iter().copied().find(|digit| digit * power >= amount).unwrap_or(10.0)
+/// The least number from `amount` on that is one of `digits` times a power of `base`. It takes no logarithm, for which
+/// every rank would have to load the C library for mathematics.
+fn round_up(amount: f64, base: f64, digits: &[f64]) -> f64 {
+    let mut candidates =
+        (-40..40).flat_map(|exponent| digits.iter().map(move |digit| digit * base.powi(exponent)));
+    candidates.find(|&candidate| candidate >= amount).unwrap_or(amount)
 }
 
 fn svg(label: &str, [width, height]: [f64; 2]) -> String {

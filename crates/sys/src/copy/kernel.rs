@@ -3,8 +3,7 @@
 use std::ptr;
 
 use super::{UNCACHED, end_streaming, machine, prefetch_for_write, stream};
-
-pub(super) const LINE: usize = 64;
+use crate::LINE;
 
 /// A way to copy. Each stores every byte once, as [`copy_once`](super::copy_once) does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -54,7 +54,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
 #[inline(always)]
 pub unsafe fn copy_once(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { if len <= kernel::LINE { kernel::short(to, from, len) } else { long(to, from, len) } }
+    unsafe { if len <= crate::LINE { kernel::short(to, from, len) } else { long(to, from, len) } }
 }
 
 /// [`CopyKernel::Streaming`] without its fence, for one of several pieces.

@@ -5,7 +5,8 @@ use std::arch::{asm, is_x86_feature_detected};
 use std::ptr;
 
 use super::CopyKernel;
-use super::kernel::{LINE, by_lines};
+use super::kernel::by_lines;
+use crate::LINE;
 
 /// Asks for a cache line that this CPU will soon read. The address need not be valid.
 #[inline(always)]

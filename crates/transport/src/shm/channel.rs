@@ -17,7 +17,7 @@ use crate::{Busy, Head, Link, Pace, Payload};
 
 /// The longest payload that travels in its slot.
 const INLINE: usize = Link::SHORT;
-pub(super) const LINE: usize = 64;
+pub(super) const LINE: usize = dunlin_sys::LINE;
 /// The reader reports its position each time it has read this fraction of the slots or the bytes.
 const REPORTS: u32 = 8;
 /// Slots that only control packets may fill, each with a line of payload.

@@ -9,7 +9,7 @@ pub(super) const MAX_PAYLOAD: usize = 1 << 20;
 
 /// Long bodies keep their place within a line of this size, in the socket's buffers and in ours. The kernel
 /// copies with `rep movsb`, which on some CPUs is several times slower if that place shifts by a few bytes.
-const LINE: usize = 64;
+const LINE: usize = dunlin_sys::LINE;
 
 const CHUNK: u8 = Head::RESERVED_KINDS;
 const RECEIPT: u8 = CHUNK + 1;

@@ -10,6 +10,7 @@
 //! The first MAC could be a replay, so it only tells a slow peer from a stranger.
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use dunlin_sys::random;
 use hmac_sha256::HMAC;
 
 use super::card::{Card, Identity, host_name};
@@ -230,16 +231,6 @@ impl Rejection {
 
 pub(super) fn port_secret(key: u128) -> Secret {
     bytemuck::cast([key, 0])
-}
-
-/// A value that nobody can guess.
-pub(super) fn random<T: Pod>() -> T {
-    let mut value = T::zeroed();
-    let bytes = bytemuck::bytes_of_mut(&mut value);
-    // Requests of up to 256 bytes are never cut short.
-    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut *bytes, rustix::rand::GetRandomFlags::empty()))
-        .expect("the kernel supplies random numbers");
-    value
 }
 
 #[cfg(test)]

@@ -23,13 +23,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use dunlin_params::settings::tcp::Tcp as Settings;
+use dunlin_sys::random;
 use hashbrown::HashMap;
 use slab::Slab;
 
 use self::batch::Batches;
 use self::card::{Identity, host_name};
 use self::exposure::Exposures;
-use self::handshake::{Credentials, random};
+use self::handshake::Credentials;
 use self::input::Destination;
 use self::manager::ConnectionManager;
 use self::output::{BATCHED, Put};
@@ -107,7 +108,8 @@ impl Tcp {
         };
         let (poller, clock, batches) = descriptors().map_err(explain)?;
         let host = host_name(dunlin_sys::host_name().as_bytes());
-        let credentials = Credentials { identity, host, job_secret: secret, port_key: random() };
+        let credentials =
+            Credentials { identity, host, job_secret: secret, port_key: u128::from_le_bytes(random()) };
         Ok(Self {
             manager: ConnectionManager::new(credentials, settings.clone(), poller.clone()),
             settings,
