@@ -3,7 +3,7 @@
 //! | module | its job |
 //! |---|---|
 //! | `flat`, `blocks` | one wait: for few ranks, for short broadcasts, and for all that moves blocks |
-//! | `tree`, `sliced`, `doubling` | few partners for each rank: for many ranks, and for long vectors |
+//! | `tree`, `sliced`, `relay`, `doubling` | few partners for each rank: for many ranks, and for long vectors |
 //! | `hierarchy`, `fold` | the node's tree of caches and packages; combining operands |
 //! | `agree`, `segment`, `ring`, `pool` | setting up the memory, and the protocol on it |
 //! | `tuner` | choosing the kernels that copy long payloads |
@@ -12,6 +12,8 @@
 
 pub(crate) mod access;
 mod agree;
+#[cfg(test)]
+mod baseline;
 mod blocks;
 mod doubling;
 mod flat;
@@ -20,6 +22,7 @@ mod hierarchy;
 mod node;
 mod operands;
 mod pool;
+mod relay;
 mod ring;
 mod segment;
 mod sliced;
@@ -35,7 +38,6 @@ use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use dunlin_params::settings::coll::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, Coll, Gather, Reduce, ReduceScatter, SharedReduce,
 };
-use hashbrown::HashSet;
 
 use self::blocks::{Exchange, Limits};
 use self::flat::{Flat, Work};
@@ -45,6 +47,7 @@ pub(crate) use self::node::Node;
 use self::operands::{Operands, Target};
 #[cfg(test)]
 pub(crate) use self::pool::{Memory, Pool};
+use self::relay::Caches;
 use self::ring::{INLINE, MAX_PAYLOAD};
 use self::segment::{Segment, Tag};
 use self::sliced::{Sliced, Slices};
@@ -67,6 +70,9 @@ const LONGEST_IN_TREE: usize = 256;
 /// A broadcast takes slices on this many caches, once the root's cache would have to give out so many bytes.
 const MANY_CACHES: usize = 6;
 const SERVED_BY_ROOT: usize = 128 << 10;
+/// On fewer caches it takes relays from this length on, if each cache has enough ranks. A shorter one would
+/// lose where caches are hardly farther apart than their cores.
+const SHORTEST_RELAYED: usize = 1 << 20;
 
 /// A team's collectives among its ranks on one node.
 pub(crate) struct Shared {
@@ -79,6 +85,7 @@ pub(crate) struct Shared {
     flat_merge: Merge,
     settings: &'static Coll,
     domains: Box<[Domains]>,
+    caches: Caches,
     /// Made on first use, as are the two that follow from it.
     hierarchy: OnceCell<Hierarchy>,
     /// For a result that all ranks get, and for one that a root gets.
@@ -96,6 +103,7 @@ pub(crate) enum Algorithm {
     Flat,
     Tree,
     Sliced,
+    Relay,
     Doubling,
 }
 
@@ -123,15 +131,18 @@ impl Shared {
         let Some(segment) = agree::segment(group, node).await? else { return Ok(None) };
         let settings = group.settings();
         let domains: Box<[_]> = (0..group.size).map(|rank| node.domains_of(group.peer(rank))).collect();
-        let caches = domains.iter().map(|[cache, ..]| cache).collect::<HashSet<_>>().len();
+        let caches = Caches::new(&domains);
         Ok(Some(Box::new(Self {
             turn: AtomicU64::new(turn),
-            flat_below: std::array::from_fn(|kind| flat_below(Kind::ALL[kind].0, &segment, caches, settings)),
+            flat_below: std::array::from_fn(|kind| {
+                flat_below(Kind::ALL[kind].0, &segment, &caches, settings)
+            }),
             limits: Limits::new(&segment),
             flat_merge: Merge::whole(group.size),
             segment,
             settings,
             domains,
+            caches,
             hierarchy: OnceCell::new(),
             leaders: Default::default(),
             slices: OnceCell::new(),
@@ -198,6 +209,7 @@ impl Shared {
         };
         match kind {
             Kind::Barrier => Some(Algorithm::Tree),
+            Kind::Bcast if self.caches.count() < MANY_CACHES => Some(Algorithm::Relay),
             Kind::Scan | Kind::Exscan => Some(Algorithm::Doubling),
             _ if kind != Kind::Bcast
                 && len <= longest_in_tree
@@ -226,6 +238,9 @@ impl Shared {
         let (empty, no_op) = (Buffer::EMPTY, Kernel::new(Operator::NoOp, Element::U8).map(Reduction::Kernel));
         let no_op = no_op.expect("every type has a no-op");
         let (origin, (send, recv, op)) = match call {
+            Call::Bcast { buffer, root } if algorithm == Algorithm::Relay => {
+                return self.caches.bcast(segment, tag, buffer, root.rank()).await;
+            }
             Call::Bcast { buffer, root } => {
                 (Some(root.rank()), (buffer, if root.rank() == group.rank { &empty } else { buffer }, &no_op))
             }
@@ -307,7 +322,7 @@ fn is_forced_to_messages(kind: Kind, settings: &Coll) -> bool {
 }
 
 /// The length from which on a collective of `kind` leaves the flat algorithms. Those serve every call without data.
-fn flat_below(kind: Kind, segment: &Segment, caches: usize, settings: &Coll) -> usize {
+fn flat_below(kind: Kind, segment: &Segment, caches: &Caches, settings: &Coll) -> usize {
     let (forced, is_few) = (settings.shared_reduce, is_few(segment));
     let (always, only_empty) = (usize::MAX, 1);
     match (kind, forced) {
@@ -315,7 +330,12 @@ fn flat_below(kind: Kind, segment: &Segment, caches: usize, settings: &Coll) -> 
         (Kind::Barrier, SharedReduce::Grouped) => 0,
         (Kind::Barrier, SharedReduce::Auto) if !is_few => 0,
         // Each other cache takes its copy out of the root's, where slices spread that over all links.
-        (Kind::Bcast, SharedReduce::Auto) if !is_few && caches >= MANY_CACHES => SERVED_BY_ROOT / caches,
+        (Kind::Bcast, SharedReduce::Auto) if !is_few && caches.count() >= MANY_CACHES => {
+            SERVED_BY_ROOT / caches.count()
+        }
+        (Kind::Bcast, SharedReduce::Auto) if !is_few && caches.count() > 1 && caches.have_relays() => {
+            SHORTEST_RELAYED
+        }
         // Slices save each rank the reading of all but two vectors, at the price of a second wait.
         (Kind::Reduce | Kind::Allreduce, SharedReduce::Auto) if is_few => {
             let wait: usize = if segment.is_oversubscribed { 64 << 10 } else { 8 << 10 };

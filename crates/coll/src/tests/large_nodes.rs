@@ -3,14 +3,14 @@
 use std::cell::{Cell, RefCell};
 
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
-use dunlin_params::settings::coll::SharedReduce;
 
 use super::case::Op;
 use super::cluster::Cluster;
-use super::machine::{Cost, Counts, EPYC, EPYC_192, Machine, XEON, charge, take_counts};
+use super::machine::{Counts, EPYC, EPYC_192, Machine, XEON, charge, take_counts};
 use super::{ANY_BRACKETS, EXACT, MOVES, compare, on_caches};
 use crate::network::until;
-use crate::shared::Domains;
+use crate::shared::{Domains, Shared};
+use crate::subgroup::Subgroup;
 use crate::{Blocks, Call, Kind, Root, Shares};
 
 const SUMS: [Kind; 3] = [Kind::Reduce, Kind::Allreduce, Kind::ReduceScatter];
@@ -42,6 +42,24 @@ fn consecutive_ranks_on_any_shape_match_the_model_bit_for_bit() {
 }
 
 #[test]
+fn relays_broadcast_to_unequal_and_scattered_caches() {
+    compare(on_caches(37, |rank| [rank / 21, 0, rank / 21]), &[Kind::Bcast], &[131_111], EXACT);
+    if cfg!(feature = "long") {
+        compare(on_caches(50, |rank| [rank % 3; 3]), &[Kind::Bcast], &[131_072, 140_001, 1, 131_073], EXACT);
+    }
+}
+
+#[test]
+fn only_relays_carry_a_long_broadcast_between_two_large_caches() {
+    let (machine, len) = (Machine { cores_per_cache: 16, ..XEON }, 1 << 20);
+    let (counts, _) = measure(machine, filled(machine, 32), &[(Kind::Bcast, len)]).remove(0);
+    assert!(
+        counts.bytes_across_sockets < len + len / 16 && counts.partners <= 17 && counts.readers <= 16,
+        "{counts:?}"
+    );
+}
+
+#[test]
 fn scattered_ranks_keep_their_order_and_on_request_their_brackets() {
     let dealt = |rank| [rank % 6, rank % 2, rank % 2];
     compare(on_caches(22, dealt), &SUMS, &[1, 200], [Op::Compose, Op::Sum]);
@@ -54,22 +72,52 @@ fn scattered_ranks_keep_their_order_and_on_request_their_brackets() {
     );
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Code {
+    Present,
+    /// [`Shared::reduce_in_one_level`].
+    OneLevel,
+}
+
+fn measure(machine: Machine, cluster: Cluster, calls: &[(Kind, usize)]) -> Vec<(Counts, usize)> {
+    measure_with(machine, cluster, Code::Present, calls)
+}
+
 /// The counts of each call on `machine`, and the most wake-ups of a rank.
 ///
 /// Each call comes twice, and only the second is counted. In an all-to-all, each rank has data for two neighbours.
-fn measure(machine: Machine, cluster: Cluster, calls: &[(Kind, usize)]) -> Vec<(Counts, usize)> {
+pub fn measure_with(
+    machine: Machine,
+    cluster: Cluster,
+    code: Code,
+    calls: &[(Kind, usize)],
+) -> Vec<(Counts, usize)> {
     let size = cluster.nodes.len();
     machine.install(&cluster.domains);
     let (arrivals, results) = (Cell::new(0), RefCell::new(Vec::new()));
+    // All ranks use the same zeros, since the model does not follow private memory.
+    let mut zeros = vec![0u8; 2 * calls.iter().map(|&(_, len)| len).max().unwrap_or(0)];
+    let memory = zeros.as_mut_ptr();
     let wake_ups = cluster.run(async |process, team| {
-        let mut memory = vec![0u8; 2 * calls.iter().map(|&(_, len)| len).max().unwrap_or(0)];
+        let group = Subgroup::new(&team.router.roster, 1 << 20, Call::Barrier.signature());
+        let own = if code == Code::OneLevel {
+            Shared::agree(group, team.router.node, 0).await.unwrap()
+        } else {
+            None
+        };
         let mut wake_ups = Vec::new();
         let twice = calls.iter().flat_map(|&call| [call; 2]);
         for (index, (kind, len)) in [(Kind::Barrier, 0)].into_iter().chain(twice).enumerate() {
             // SAFETY: the vector outlasts the call, and has room for both.
-            let [send, recv] = [0, len].map(|at| unsafe { Buffer::bytes(memory.as_mut_ptr().add(at), len) });
+            let [send, recv] = [0, len].map(|at| unsafe { Buffer::bytes(memory.add(at), len) });
+            // The first only has to leave the rings as a lap does.
+            let [send, recv] =
+                [send, recv].map(|all| all.prefix(if index % 2 == 1 { len.min(1 << 20) } else { len }));
             let (call, before) = (call(kind, send, recv, team.rank(), size), process.wake_ups());
-            charge(team.rank(), process.perform(&team, &call)).await.unwrap();
+            match own.as_ref().filter(|_| kind != Kind::Barrier) {
+                Some(shared) => charge(team.rank(), shared.reduce_in_one_level(&call)).await.unwrap(),
+                None => charge(team.rank(), process.perform(&team, &call)).await.unwrap(),
+            }
             arrivals.set(arrivals.get() + 1);
             if arrivals.get() == (index + 1) * size {
                 results.borrow_mut().push(take_counts());
@@ -93,14 +141,8 @@ fn measure(machine: Machine, cluster: Cluster, calls: &[(Kind, usize)]) -> Vec<(
 }
 
 /// `size` ranks that fill `machine` from its first core on.
-fn filled(machine: Machine, size: usize) -> Cluster {
+pub fn filled(machine: Machine, size: usize) -> Cluster {
     on_caches(size, |rank| machine.domains(rank as usize))
-}
-
-/// The modelled nanoseconds of each call on all cores.
-fn times(machine: Machine, forced: SharedReduce, calls: &[(Kind, usize)]) -> Vec<f64> {
-    let cluster = filled(machine, machine.cores()).with(|settings| settings.shared_reduce = forced);
-    measure(machine, cluster, calls).into_iter().map(|(counts, _)| counts.time).collect()
 }
 
 fn call(kind: Kind, send: Buffer, recv: Buffer, rank: usize, size: usize) -> Call {
@@ -180,54 +222,5 @@ fn only_the_last_arrival_wakes_a_sleeper() {
         for (call, (_, wake_ups)) in calls.iter().zip(measure(EPYC, cluster, &calls)) {
             assert!((1..=waits).contains(&wake_ups), "{wake_ups} wake-ups in {call:?}");
         }
-    }
-}
-
-/// Each call, the best algorithm for it that ignores the topology, and how many times as long that takes at least.
-const CONTESTS: [(Kind, usize, SharedReduce, f64); 6] = [
-    (Kind::Barrier, 0, SharedReduce::Grouped, 1.),
-    (Kind::Allreduce, 8, SharedReduce::Grouped, 1.),
-    (Kind::Allreduce, 512, SharedReduce::Grouped, 1.),
-    (Kind::Scan, 8, SharedReduce::Flat, 1.),
-    (Kind::Allreduce, 4 << 10, SharedReduce::Sliced, 2.),
-    (Kind::Bcast, 16 << 10, SharedReduce::Flat, 2.),
-];
-
-/// Returns the times of the default algorithms. `bar` turns a lead of [`CONTESTS`] into the one to ask for.
-fn contest(machine: Machine, contests: &[(Kind, usize, SharedReduce, f64)], bar: fn(f64) -> f64) -> Vec<f64> {
-    let calls: Vec<_> = contests.iter().map(|&(kind, len, ..)| (kind, len)).collect();
-    let ours = times(machine, SharedReduce::Auto, &calls);
-    for (&(kind, len, rival, lead), ours) in contests.iter().zip(&ours) {
-        let theirs = times(machine, rival, &[(kind, len)])[0];
-        println!(
-            "{} {:?}: {kind} of {len} bytes takes {ours:.0} ns, against {theirs:.0}",
-            machine.name, machine.costs
-        );
-        assert!(theirs >= bar(lead) * ours);
-    }
-    ours
-}
-
-#[test]
-fn following_the_topology_pays_on_128_cores() {
-    let times = contest(EPYC, &CONTESTS, |lead| lead);
-    // No tree does with less than one flag within a cache and one across the packages.
-    let least = EPYC.costs[Cost::Near as usize] + EPYC.costs[Cost::Far as usize];
-    assert!(times[0] <= 1.5 * least && times[1] <= 1.5 * times[0], "{times:?}");
-}
-
-#[test]
-#[cfg(feature = "long")]
-fn following_the_topology_pays_with_any_cost_halved_or_doubled() {
-    let long = [
-        (Kind::Allreduce, 256 << 10, SharedReduce::Sliced, 2.),
-        (Kind::Bcast, 256 << 10, SharedReduce::Flat, 2.),
-    ];
-    contest(EPYC, &long, |lead| lead);
-    for machine in [XEON, super::machine::GRACE, EPYC_192] {
-        contest(machine, &[&CONTESTS[..], &long].concat(), |_| 0.95);
-    }
-    for machine in EPYC.variations() {
-        contest(machine, &CONTESTS, |lead| 0.95 * lead.min(1.2));
     }
 }

@@ -9,6 +9,7 @@ mod loom;
 mod machine;
 mod many_nodes;
 mod protocol;
+mod targets;
 
 use dunlin_engine::sim::Weather;
 use dunlin_params::settings::coll::{
