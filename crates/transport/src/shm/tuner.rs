@@ -314,8 +314,7 @@ impl Lane {
         // Short pieces fill the pipeline sooner, which a message of many pieces does not notice.
         let (pieces, piece) = match longest / PIECES[2] {
             0 => (0b010, 1),
-            1..=4 => (0b111, 1),
-            5..=16 => (0b111, 2),
+            1..=2 => (0b111, 1),
             _ => (0b110, 2),
         };
         let useful = match class.has_gaps() {
