@@ -29,6 +29,7 @@ pub(crate) struct Actives<T> {
     chores: Vec<Chore<T>>,
     transfer_handler: Option<TransferHandler<T>>,
     transfers_under_way: usize,
+    ends_batch: bool,
 }
 
 impl<T> Actives<T> {
@@ -36,7 +37,19 @@ impl<T> Actives<T> {
     pub fn with(number: u8, handler: Handler<T>) -> Self {
         let mut handlers = [None; HANDLERS];
         handlers[usize::from(number)] = Some(handler);
-        Self { handlers, chores: Vec::new(), transfer_handler: None, transfers_under_way: 0 }
+        Self {
+            handlers,
+            chores: Vec::new(),
+            transfer_handler: None,
+            transfers_under_way: 0,
+            ends_batch: false,
+        }
+    }
+
+    /// Whether a handler has [ended the batch](Engine::end_batch) since the last call.
+    #[inline(always)]
+    pub fn take_batch_end(&mut self) -> bool {
+        std::mem::take(&mut self.ends_batch)
     }
 
     pub fn has_chores(&self) -> bool {
@@ -110,6 +123,12 @@ impl<T: Transport> Engine<T> {
         self.actives.transfers_under_way -= 1;
         self.endpoints.counters.transfers += 1;
         self.actives.transfer_handler.expect("starting the transfer set it")(self, token ^ ABOVE, succeeded);
+    }
+
+    /// For a handler that has brought what the poll's caller waits for: the poll then looks for no further packet.
+    #[inline(always)]
+    pub fn end_batch(&mut self) {
+        self.actives.ends_batch = true;
     }
 
     /// Has every poll call `chore`, until it returns false.

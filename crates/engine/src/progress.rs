@@ -32,6 +32,12 @@ impl<T: Transport> Engine<T> {
             && !self.endpoints.transport.has_input()
     }
 
+    /// How many receives wait for their messages.
+    #[inline(always)]
+    pub fn count_posted(&self) -> usize {
+        self.requests.count_posted()
+    }
+
     /// Grows whenever a packet or transfer moves, the epochs' own aside.
     #[inline]
     pub fn activity(&self) -> u64 {
@@ -108,7 +114,8 @@ impl<T: Transport> Engine<T> {
     }
 
     /// Handles a batch of events. It stops early where the caller has something to go on with, and may post the next
-    /// message's receive meanwhile, which spares that message a copy.
+    /// message's receive meanwhile, which spares that message a copy. Besides, a look for a packet that has not come can cost
+    /// a cache miss, which the caller's next send would wait for.
     #[inline(never)]
     fn handle_input(&mut self) -> bool {
         let mut was_inline = false;
@@ -170,13 +177,17 @@ impl<T: Transport> Engine<T> {
     #[inline(always)]
     fn handle_in_batch(&mut self, peer: Peer, head: Head, data: &[u8]) -> ControlFlow<()> {
         let is_pause = if let Some(message) = self.admit_eager(peer, head, data) {
-            matches!(self.handle_eager(message, None), Delivery::Posted) && !self.requests.has_posted()
+            let Delivery::Posted(id) = self.handle_eager(message, None) else {
+                return ControlFlow::Continue(());
+            };
+            id == self.requests.awaited || !self.requests.has_posted()
         } else {
             std::hint::cold_path();
             let (unexpected, ended) = (self.unexpected.len(), self.requests.count_ended());
             self.handle_packet(peer, head, data);
             // Where threads share the engine, a poll copies one long payload.
             self.unexpected.len() > unexpected
+                || self.actives.take_batch_end()
                 || data.len() >= Link::LONG && self.rendezvous.copies.is_enabled()
                 || self.requests.count_ended() != ended && !self.requests.has_posted()
         };

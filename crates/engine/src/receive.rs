@@ -23,7 +23,7 @@ pub enum Receipt {
 
 /// Where a whole message went.
 pub(crate) enum Delivery {
-    Posted,
+    Posted(RequestId),
     Direct(Status),
     Unexpected,
 }
@@ -66,7 +66,23 @@ impl<T: Transport> Engine<T> {
             return Receipt::Unpolled;
         };
         // SAFETY: a payload stays in place until the next poll.
-        let data = unsafe { &*payload };
+        match unsafe { &*payload } {
+            data if data.len() <= Link::SHORT => {
+                self.recv_packet::<true>(pattern, buffer, (peer, head, data))
+            }
+            data => self.recv_packet::<false>(pattern, buffer, (peer, head, data)),
+        }
+    }
+
+    /// The end of [`try_recv`](Self::try_recv). Its copy for a `SHORT` payload needs no test of the length.
+    #[inline(always)]
+    fn recv_packet<const SHORT: bool>(
+        &mut self,
+        pattern: Key,
+        buffer: &Buffer,
+        (peer, head, data): (Peer, Head, &[u8]),
+    ) -> Receipt {
+        let data = if SHORT { &data[..data.len().min(Link::SHORT)] } else { data };
         let Some(message) = self.admit_eager(peer, head, data) else {
             std::hint::cold_path();
             let id = self.post(pattern, &buffer.clone());
@@ -143,7 +159,7 @@ impl<T: Transport> Engine<T> {
         if let Some(id) = self.requests.match_posted(key) {
             self.acknowledge(peer, waiting, data.len());
             self.requests.deliver(id, message, &mut self.endpoints.transport);
-            Delivery::Posted
+            Delivery::Posted(id)
         } else if let Some((pattern, buffer)) = own
             && pattern.accepts(key)
         {

@@ -182,6 +182,8 @@ pub(crate) struct Requests {
     posted: Posted<Request>,
     detached_sends: usize,
     ended: u64,
+    /// The latest request that could not yet be [taken](Engine::take).
+    pub awaited: RequestId,
     /// The status of a program's receive that was truncated, and that nobody will take.
     pub unreported: Option<Status>,
 }
@@ -192,6 +194,7 @@ impl Requests {
             posted: Posted::new(settings.free_list_num, settings.free_list_inc),
             detached_sends: 0,
             ended: 0,
+            awaited: RequestId::DONE,
             unreported: None,
         }
     }
@@ -241,6 +244,7 @@ impl Requests {
         !self.posted.is_empty()
     }
 
+    #[inline(always)]
     pub fn count_posted(&self) -> usize {
         self.posted.len()
     }
@@ -406,7 +410,10 @@ impl<T: Transport> Engine<T> {
     /// Like [`peek`](Self::peek), but the request is freed. A wildcard receive that cannot wait fails.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Option<Status> {
-        let mut status = self.peek(id)?;
+        let Some(mut status) = self.peek(id) else {
+            self.requests.awaited = id;
+            return None;
+        };
         if let Outcome::FailurePending(peer) = status.outcome {
             self.cancel_receive(id);
             status.outcome = Outcome::Failed(peer);

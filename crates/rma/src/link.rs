@@ -158,6 +158,9 @@ impl Link {
         if self.answered == 0 && !matches!(sink, Sink::Message(_)) {
             self.completed = *number;
             self.active.pop_front();
+            if self.active.is_empty() {
+                engine.end_batch();
+            }
         } else {
             self.answered += 1;
             self.settle(engine);

@@ -125,6 +125,7 @@ impl<R: Filed> Posted<R> {
         self.len == 0
     }
 
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }

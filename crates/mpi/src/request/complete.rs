@@ -49,8 +49,11 @@ impl<L: RequestList> Requests<L> {
     pub fn wait_all(mut self, mut report: impl FnMut(usize, Status)) -> Failures {
         let (mut index, mut failures) = (0, Failures::new());
         while let Some((next, is_pending)) = self.finish_successes(index, &mut report) {
-            index = next;
+            let has_advanced = std::mem::replace(&mut index, next) < next;
             if is_pending {
+                if has_advanced {
+                    runtime::let_senders_ahead(self.0.count() - index);
+                }
                 self.await_transfer(index);
             } else {
                 report(index, self.wait_for_any_kind(index, &mut failures));
