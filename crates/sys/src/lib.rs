@@ -2,7 +2,6 @@
 
 mod copy;
 pub mod cpu;
-pub mod fault;
 pub mod futex;
 mod host;
 pub mod memory;

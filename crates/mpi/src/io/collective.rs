@@ -293,18 +293,19 @@ impl Window {
         if !marks.contains(&0) {
             return storage.writing(span.clone(), || storage.write(span.start, bytes));
         }
-        // The holes are left alone in the file.
-        let (mut runs, mut at) = (Vec::new(), 0);
+        // The holes are closed up in the copy, and left alone in the file.
+        let (mut runs, mut at, mut packed) = (Vec::new(), 0, 0);
         for alike in marks.chunk_by(u8::eq) {
             let len = alike.len() * unit;
             if alike[0] != 0 {
+                bytes.copy_within(at..at + len, packed);
                 runs.push(span.start + at..span.start + at + len);
+                packed += len;
             }
             at += len;
         }
         let maps = transfer.hints.maps(runs.len(), span.len());
-        let copy = &bytes[runs.first().map_or(0, |first| first.start - span.start)..];
-        storage.writing(span, || storage.write_runs(&runs, copy, maps))
+        storage.writing(span, || storage.write_runs(&runs, &bytes[..packed], maps))
     }
 
     /// Marks what `requested` cover of `span`, and returns the bytes that a mark stands for. Adding up their sizes

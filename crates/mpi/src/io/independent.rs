@@ -1,5 +1,5 @@
 //! An access by one rank: a system call for each run, or, where runs are many and close, a few for each
-//! bufferful of the file. Such a read is sieved, and such a write goes through a mapping.
+//! bufferful of the file. Such a read is sieved, and such a write is [scattered](super::scatter).
 
 use std::ops::Range;
 use std::slice;
@@ -111,28 +111,13 @@ impl Transfer {
     }
 
     fn write_scattered(&self) -> Result<usize> {
-        let mut room = Room::default();
+        let (mut runs, mut room) = (Vec::new(), Room::default());
         self.for_each_window(self.range.clone(), |part, span| {
-            let (offset, mut last) = (part.start - self.range.start, [0]);
-            self.data.pack(offset + part.len() - 1, &mut last);
-            let store = |base| {
-                // SAFETY: the mapping holds the span of `part`.
-                let file = unsafe { self.view.over(base, span.start, part.end) };
-                file.copy_range(part.start, &self.data, offset, part.len());
-            };
-            if self.hints.maps(self.view.footprint(&part).runs, span.len())
-                && self.storage.write_mapped(span.clone(), part.len(), last[0], store)?
-            {
-                return Ok(());
-            }
-            let (packed, mut outcome) = (room.at(span.start, part.len()), Ok(0));
-            self.data.pack(offset, packed);
-            self.view.for_each_run(&part, |place, len| {
-                if let Ok(done) = outcome {
-                    outcome = self.storage.write(place, &packed[done..done + len]).map(|()| done + len);
-                }
-            });
-            outcome.map(drop)
+            runs.clear();
+            self.view.for_each_run(&part, |place, len| runs.push(place..place + len));
+            let packed = room.at(span.start, part.len());
+            self.data.pack(part.start - self.range.start, packed);
+            self.storage.write_runs(&runs, packed, self.hints.maps(runs.len(), span.len()))
         })?;
         Ok(self.range.len())
     }

@@ -19,6 +19,7 @@ mod hints;
 mod independent;
 mod pending;
 mod room;
+mod scatter;
 mod shared;
 mod short;
 mod storage;

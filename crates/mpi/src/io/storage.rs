@@ -8,14 +8,13 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use dunlin_sys::memory::{Mapping, page_size};
-use dunlin_sys::{CopyKernel, fault};
+use dunlin_sys::CopyKernel;
 use parking_lot::Mutex;
 use rustix::fs::{Advice, AtFlags, FallocateFlags, OFlags, StatxFlags};
 
 use super::consistency::Consistency;
 use super::room::{DETOUR, Room, needs_detour};
-use super::{Direction, Mode};
+use super::{Direction, Mode, scatter};
 use crate::{Error, ErrorClass, Result};
 
 /// By direction.
@@ -186,42 +185,19 @@ impl Storage {
         Ok(())
     }
 
-    /// Writes `len` bytes that lie scattered over `span` and end with `last`, by having `store` put them into a mapping
-    /// of the span. Unlike data sieving, this leaves the gaps to other writers. The caller is writing.
-    ///
-    /// Returns false if the mapping has failed. Plain writes will then succeed, or name the cause.
-    pub fn write_mapped(
-        &self,
-        span: Range<usize>,
-        len: usize,
-        last: u8,
-        store: impl FnOnce(*mut u8),
-    ) -> Result<bool> {
-        // A mapping cannot make the file longer.
-        self.write_directly(span.end - 1, &[last])?;
-        let skipped = span.start % page_size();
-        let is_stored = Mapping::new(&self.file, (span.start - skipped) as u64, skipped + span.len())
-            .is_ok_and(|mapping| fault::try_store(mapping, |base| store(base.wrapping_add(skipped))));
-        self.count_written(if is_stored { len - 1 } else { 0 });
-        Ok(is_stored)
-    }
-
-    /// Writes ascending `runs` of the file from `copy`, which starts with the first, through a mapping if `maps`.
-    pub fn write_runs(&self, runs: &[Range<usize>], copy: &[u8], maps: bool) -> Result<()> {
-        let Some((first, last)) = runs.first().zip(runs.last()) else { return Ok(()) };
-        let data = |run: &Range<usize>| &copy[run.start - first.start..run.end - first.start];
-        let store = |base: *mut u8| {
-            for run in runs {
-                assert!(run.end <= last.end);
-                // SAFETY: the run lies in the mapped span, and its data is as long.
-                unsafe { dunlin_sys::copy(base.add(run.start - first.start), data(run).as_ptr(), run.len()) };
-            }
-        };
-        let (span, len) = (first.start..last.end, runs.iter().map(Range::len).sum());
-        if maps && self.write_mapped(span.clone(), len, copy[span.len() - 1], store)? {
+    /// Writes `packed` to ascending `runs`, through a mapping of the file if `maps`. The caller is writing.
+    pub fn write_runs(&self, runs: &[Range<usize>], mut packed: &[u8], maps: bool) -> Result<()> {
+        let Some((last, runs)) = runs.split_last() else { return Ok(()) };
+        // The last run goes first, so that the file reaches past the others.
+        self.write(last.start, packed.split_off(packed.len() - last.len()..).expect("data for the run"))?;
+        if maps && !runs.is_empty() && scatter::write(&self.file, runs, packed).is_ok() {
+            self.count_written(packed.len());
             return Ok(());
         }
-        runs.iter().try_for_each(|run| self.write(run.start, data(run)))
+        // If the mapping failed for a lasting reason, these calls name it.
+        runs.iter().try_for_each(|run| {
+            self.write(run.start, packed.split_off(..run.len()).expect("data for the run"))
+        })
     }
 
     fn count_written(&self, len: usize) {
