@@ -1,7 +1,5 @@
 //! The candidate loops for a long copy.
 
-use std::ptr;
-
 use super::{UNCACHED, end_streaming, machine, prefetch_for_write, stream};
 use crate::LINE;
 
@@ -47,11 +45,26 @@ impl CopyKernel {
     }
 }
 
+/// Copies up to a line with stores that do not overlap. Without optimisation `copy_nonoverlapping` is the C library's
+/// `memcpy`, which may store a word twice; so is an assignment of over 32 bytes.
+#[inline(always)]
+pub(super) unsafe fn single<const N: usize>(to: *mut u8, from: *const u8) {
+    // SAFETY: the caller vouches for `N` bytes, and arrays of bytes need no alignment.
+    unsafe {
+        if N == LINE {
+            *to.cast::<[u8; 32]>() = *from.cast();
+            *to.add(32).cast::<[u8; 32]>() = *from.add(32).cast();
+        } else {
+            *to.cast::<[u8; N]>() = *from.cast();
+        }
+    }
+}
+
 /// Makes one move for each of the listed bits that `$len` has, at the offset that `$at` gives for its size.
 macro_rules! moves {
     ($to:ident, $from:ident, $len:ident, $at:expr, $($size:literal)+) => {$(
         if $len & $size != 0 {
-            ptr::copy_nonoverlapping($from.add($at($size)), $to.add($at($size)), $size);
+            single::<$size>($to.add($at($size)), $from.add($at($size)));
         }
     )+};
 }

@@ -2,10 +2,9 @@
 
 use std::arch::x86_64::*;
 use std::arch::{asm, is_x86_feature_detected};
-use std::ptr;
 
 use super::CopyKernel;
-use super::kernel::by_lines;
+use super::kernel::{by_lines, single};
 use crate::LINE;
 
 /// Asks for a cache line that this CPU will soon read. The address need not be valid.
@@ -77,7 +76,7 @@ unsafe fn vectors<const KERNEL: usize>(to: *mut u8, from: *const u8, len: usize)
 #[inline(never)]
 unsafe fn sse2(kernel: CopyKernel, to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise, and `by_lines` gives whole lines.
-    unsafe { by_lines(kernel, (to, from, len), |to, from| ptr::copy_nonoverlapping(from, to, LINE)) }
+    unsafe { by_lines(kernel, (to, from, len), |to, from| single::<LINE>(to, from)) }
 }
 
 #[target_feature(enable = "avx2")]
