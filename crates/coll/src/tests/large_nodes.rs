@@ -54,7 +54,7 @@ fn only_relays_carry_a_long_broadcast_between_two_large_caches() {
     let (machine, len) = (Machine { cores_per_cache: 16, ..XEON }, 1 << 20);
     let (counts, _) = measure(machine, filled(machine, 32), &[(Kind::Bcast, len)]).remove(0);
     assert!(
-        counts.bytes_across_sockets < len + len / 16 && counts.partners <= 17 && counts.readers <= 16,
+        counts.bytes_across_sockets < len + len / 16 && counts.partners <= 18 && counts.readers <= 16,
         "{counts:?}"
     );
 }

@@ -78,6 +78,8 @@ fn a_job_that_is_ended_from_outside_writes_its_profile_so_far() {
     job.wait_for("ready", 4);
     let dump = || tool("dunlin").args(["dump", &job.id().to_string()]).run().stdout;
     assert!((0..200).any(|_| dump().contains("ranks 2-3: in MPI_Barrier")), "{}", dump());
+    // The timeline's last interval must begin after rank 0 has left its last call.
+    std::thread::sleep(std::time::Duration::from_millis(200));
     job.signal(Signal::TERM);
     job.wait().assert_failed_with("the profile so far:").assert_failed_with("Time by call");
     let json = std::fs::read_to_string(folder.path().join("dunlin-profile.json")).unwrap();
