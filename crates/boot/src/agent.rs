@@ -1,7 +1,7 @@
 //! A rank's side of our own launcher.
 
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -128,7 +128,8 @@ impl Launcher for Agent {
         }
     }
 
-    fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
+    fn spawn(&self, spawn: Spawn, memory: BorrowedFd<'_>) -> Result<SpawnedJob> {
+        let memory = spawn.tenancy.map(|_| memory);
         let request = SpawnRequest {
             spawn,
             directory: std::env::current_dir()?,
@@ -136,7 +137,7 @@ impl Launcher for Agent {
         };
         let (reply, mut fds) = self.call(&Request::Spawn)?;
         let launcher = UnixStream::from(fds.pop().ok_or_else(|| unexpected(reply))?);
-        wire::send(&launcher, &request, &[])?;
+        wire::send(&launcher, &request, memory.as_slice())?;
         Ok(SpawnedJob(launcher))
     }
 

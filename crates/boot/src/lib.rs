@@ -16,7 +16,7 @@ pub mod protocol;
 mod services;
 pub mod wire;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 pub use agent::SpawnedJob;
@@ -24,7 +24,7 @@ pub use alone::announced_size;
 pub use control::Control;
 use dunlin_sys::topology::Locality;
 pub use error::{Error, Result};
-pub use job::Job;
+pub use job::{Job, Tenancy};
 pub use nodes::NodeMap;
 pub use process::{exit_status, new_node_memory};
 pub use protocol::{Directive, Order, Program, Spawn};
@@ -61,8 +61,8 @@ trait Launcher: Send + Sync {
         services::agent()?.name(request)
     }
 
-    fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
-        services::agent()?.spawn(spawn)
+    fn spawn(&self, spawn: Spawn, memory: BorrowedFd<'_>) -> Result<SpawnedJob> {
+        services::agent()?.spawn(spawn, memory)
     }
 
     /// Only our own launcher starts spawned jobs.
@@ -177,7 +177,7 @@ impl Boot {
 
     /// Has a new job started. One rank calls it.
     pub fn spawn(&self, spawn: Spawn) -> Result<SpawnedJob> {
-        self.launcher.spawn(spawn)
+        self.launcher.spawn(spawn, self.memory.as_fd())
     }
 
     /// Says that this spawned job has disconnected from its parents. Neither's failure then ends the other.

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use dunlin_sys::topology::Locality;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Job;
+use crate::job::{Job, Tenancy};
 
 /// The variable that holds a rank's [`Ticket`].
 pub const TICKET: &str = "_DUNLIN_TICKET";
@@ -173,6 +173,8 @@ pub struct Spawn {
     pub programs: Vec<Program>,
     /// Becomes each child's [`Job::parent_port`].
     pub parent_port: String,
+    /// The places in the caller's node memory for the children on its host. That memory then comes with the request.
+    pub tenancy: Option<Tenancy>,
 }
 
 /// One program of a spawned job.

@@ -47,6 +47,11 @@ pub(crate) trait Network: Messages + Sync {
 
     /// The nodes of this job's processes, unless shared memory is switched off.
     fn nodes(&self) -> Option<&NodeMap>;
+
+    /// Whether this process deals with `peer`, which may be of another job, through shared memory.
+    fn shares_memory_with(&self, _peer: Peer) -> bool {
+        false
+    }
 }
 
 /// The engine's operations that collectives use.
@@ -93,5 +98,9 @@ impl Network for Process {
 
     fn nodes(&self) -> Option<&NodeMap> {
         memory::is_allowed().then(|| &dunlin_runtime::job().nodes)
+    }
+
+    fn shares_memory_with(&self, peer: Peer) -> bool {
+        memory::is_shared_with(peer)
     }
 }

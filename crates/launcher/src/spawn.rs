@@ -1,6 +1,7 @@
 //! `MPI_Comm_spawn`: each spawned job has a launcher of its own, which is a task of its parent's agent.
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result};
@@ -25,13 +26,14 @@ pub(crate) struct ParentJob {
 /// Runs the job that the rank on `socket` describes. A job that cannot start is the rank's error to handle.
 pub(crate) fn launch(socket: UnixStream) -> Result<u8> {
     let (parent, _) = wire::receive::<ParentJob>(&socket)?;
-    let start = |request| {
+    let start = |(request, mut fds): (SpawnRequest, Vec<OwnedFd>)| {
+        let invitation = request.spawn.tenancy.zip(fds.pop());
         let plan = plan(request, &parent)?;
         let parents = Parents::new(parent.socket_name.clone(), socket.try_clone()?);
         let root = Root::new(&plan, Layout::default(), None)?.spawned_by(parents);
-        Agent::at_root(plan, root)
+        Agent::at_root(plan, root).map(|agent| agent.with_invitation(invitation))
     };
-    match start(wire::receive(&socket)?.0) {
+    match start(wire::receive(&socket)?) {
         Ok(agent) => agent.run(),
         Err(error) => Ok(wire::send(&socket, &Reply::Refused(format!("{error:#}")), &[]).map(|()| 0)?),
     }

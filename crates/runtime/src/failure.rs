@@ -61,7 +61,6 @@ pub(crate) fn prepare(engine: &mut Engine) -> Result<(), Error> {
     } else if crate::network::is_offloaded() {
         return Err(Error("fault_tolerance cannot be combined with DUNLIN_MATCHING=fabric".into()));
     }
-    node().expect_failures();
     let (everyone, rank) = (Members::range(Peer(0), job().size as usize), job().rank as usize);
     let roll = Roll { sources: 0..everyone.len(), everyone, rank };
     engine.open_scope(Context::RUNTIME.sub(Subcontext::User), roll, Default::default());

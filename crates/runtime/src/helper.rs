@@ -84,7 +84,8 @@ fn knock(peer: Peer) -> io::Result<usize> {
 }
 
 fn address(peer: Peer) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("dunlin-helper-{:016x}-{}", job().id, peer.0))
+    let place = memory::local(peer).ok_or(io::ErrorKind::NotFound)?;
+    SocketAddr::from_abstract_name(format!("dunlin-helper-{:016x}-{}", job().tenancy().memory, place.0))
 }
 
 fn run(bell: &UnixDatagram) {

@@ -6,6 +6,7 @@
 mod blocking;
 mod diagnosis;
 pub mod failure;
+mod guests;
 mod helper;
 mod inquiries;
 mod life;
@@ -28,6 +29,7 @@ pub use dunlin_engine::Peer;
 
 pub use self::blocking::{complete, recv, send};
 pub use self::diagnosis::{abort_with_backtrace, is_checked, report_mistake, report_note, set_sender_namer};
+pub use self::guests::invite;
 pub use self::helper::summon;
 pub use self::life::{
     Error, Options, abort, boot, has_several_users, has_started, is_running, job, leave, rank, start, stop,

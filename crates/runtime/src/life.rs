@@ -12,7 +12,9 @@ use dunlin_transport::shm::{self, Node};
 use parking_lot::Mutex;
 
 use crate::network::Network;
-use crate::{Blocked, Engine, enter, failure, helper, lock, progress, recv, send, stall, wait};
+use crate::{
+    Blocked, Engine, enter, failure, guests, helper, lock, memory, progress, recv, send, stall, wait,
+};
 
 /// The children of each rank in the tree of the last barrier.
 const RADIX: u32 = 32;
@@ -147,9 +149,9 @@ fn open(options: Options) -> Result<(), Error> {
     let connected = Boot::connect()?;
     let boot = BOOT.get_or_init(|| connected);
     let (job, settings) = (boot.job(), dunlin_params::get());
-    let (me, ranks) = (job.nodes.local_index(job.rank), job.nodes.size_of(job.node()));
-    let joined = Node::join(boot.node_memory()?, me as usize, ranks as usize, &settings.shm)?;
+    let joined = Node::join(boot.node_memory()?, memory::own_place(), guests::places(job), &settings.shm)?;
     let network = Network::open(boot, NODE.get_or_init(|| Arc::new(joined)))?;
+    guests::publish_domains();
     if settings.runtime.verbose && job.rank == 0 {
         let (version, transports) = (env!("CARGO_PKG_VERSION"), network.describe());
         eprintln!("dunlin: version {version}, ABI {}, transports {transports}", options.abi);

@@ -3,11 +3,10 @@
 use std::os::fd::BorrowedFd;
 
 pub use dunlin_sys::memory::Mapping;
-use dunlin_transport::shm::Local;
-pub use dunlin_transport::shm::{Block, Error, Extent, bounce};
+pub use dunlin_transport::shm::{Block, Error, Extent, Local, bounce};
 
 use crate::life::node;
-use crate::{Peer, enter, job};
+use crate::{Peer, enter, guests, job};
 
 /// Zeroed pages that any rank of the node can [`attach`]. Messages from them are copied only once.
 pub fn allocate(len: usize) -> Result<Block, Error> {
@@ -73,15 +72,39 @@ pub fn is_on_node(peer: Peer) -> bool {
     local(peer).is_some()
 }
 
+/// This process's place in the node's memory.
+pub fn own_place() -> usize {
+    place_in_job(job().rank).into()
+}
+
+/// How many places the node's memory has.
+pub fn count_places() -> usize {
+    node().places().total()
+}
+
+/// The process that has a place, or will have it.
+pub fn peer_at(Local(place): Local) -> Peer {
+    let (job, place) = (job(), u32::from(place));
+    match place.checked_sub(job.tenancy().first).filter(|&index| index < job.nodes.size_of(job.node())) {
+        Some(index) => Peer(job.nodes.rank_at(job.node(), index)),
+        None => Peer(job.size + place),
+    }
+}
+
 /// The place of `peer` on this node, if it is here.
 #[inline]
 pub(crate) fn local(peer: Peer) -> Option<Local> {
     let job = job();
     if peer.0 >= job.size {
-        None
-    } else if job.nodes.count() == 1 {
-        Some(Local(peer.0 as u16))
-    } else {
-        (job.nodes.node_of(peer.0) == job.node()).then(|| Local(job.nodes.local_index(peer.0) as u16))
+        return guests::place_of(peer);
     }
+    (job.nodes.count() == 1 || job.nodes.node_of(peer.0) == job.node()).then(|| Local(place_in_job(peer.0)))
+}
+
+/// The place of a rank of this job on its node.
+#[inline]
+fn place_in_job(rank: u32) -> u16 {
+    let job = job();
+    let index = if job.nodes.count() == 1 { rank } else { job.nodes.local_index(rank) };
+    (job.as_guest.map_or(0, |tenancy| tenancy.first) + index) as u16
 }

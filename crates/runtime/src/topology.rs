@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use dunlin_sys::CpuSet;
 pub use dunlin_sys::topology::{Level, Locality, Place, Topology};
 
-use crate::{boot, job, rank};
+use crate::life::node;
+use crate::{Peer, boot, job, memory, rank};
 
 /// The places of this node's ranks, the same on each of them. It never communicates.
 ///
@@ -22,9 +23,13 @@ pub fn locality() -> &'static Locality {
     }
 }
 
-/// The place of a rank of the job that is on this node.
-pub fn place_of(rank: u32) -> Place {
-    locality().places()[job().nodes.local_index(rank) as usize]
+/// The cache, NUMA node and package of a process in this node's memory. All processes there get the same answer.
+pub fn domains_of(peer: Peer) -> [u32; 3] {
+    let place = memory::local(peer).expect("the peer is on this node");
+    match job().as_guest.is_none() && peer.0 < job().size {
+        true => locality().places()[usize::from(place.0)].domains(),
+        false => node().control_block(place).domains(),
+    }
 }
 
 /// The hardware, or what the parameter `topology` puts in its place once the process has joined its job.

@@ -109,13 +109,16 @@ pub trait Component: Transport + Send {
     fn end_cacheable(&mut self, _memory: Region) {}
 }
 
+/// With a port's number it still fits the shortest `MPI_MAX_PORT_NAME`.
+pub const LONGEST_CONTACT: usize = 230;
+
 /// Connections to processes of other jobs, for `MPI_Comm_connect` and `MPI_Comm_spawn`.
 pub trait OtherJobs {
     /// Listens wherever another job may call from, from now on.
     fn admit(&mut self) -> Result<(), String>;
 
-    /// What a process of another job needs in order to connect: at most 230 ASCII characters, none of them a
-    /// space or a semicolon. Whoever has it is let in.
+    /// What a process of another job needs in order to connect: at most [`LONGEST_CONTACT`] ASCII characters, none
+    /// of them a space or a semicolon. Whoever has it is let in.
     fn contact(&mut self) -> String;
 
     /// Numbers the process whose contact this is. The same process always gets the same number.
@@ -155,6 +158,8 @@ pub struct Membership {
     pub rank: Peer,
     /// How many ranks it has.
     pub size: u32,
+    /// Processes of other jobs are numbered from here on.
+    pub first_outsider: Peer,
     /// Whether some of them are on other hosts.
     pub spans_hosts: bool,
     /// What all of them know and nobody else does.

@@ -33,7 +33,8 @@ impl Shape {
             return Self::OneNode;
         }
         let Some(job) = roster.network.nodes().filter(|job| members.are_below(job.ranks())) else {
-            return Self::Flat;
+            let is_on_node = members.iter().all(|peer| roster.network.shares_memory_with(peer));
+            return if is_on_node { Self::OneNode } else { Self::Flat };
         };
         if job.count() == 1 {
             return Self::OneNode;

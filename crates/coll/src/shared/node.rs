@@ -41,8 +41,7 @@ pub(super) fn has_sleepers(node: &dyn Node) -> bool {
 
 impl Node for Process {
     fn domains_of(&self, peer: Peer) -> Domains {
-        let place = dunlin_runtime::topology::place_of(peer.0);
-        [place.cache, place.numa, place.package]
+        dunlin_runtime::topology::domains_of(peer)
     }
 
     fn is_oversubscribed(&self) -> bool {

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
 use dunlin_boot::protocol::{Answer, Directive, Gone, Order, Question, Reply, Request};
-use dunlin_boot::{Job, exit_status, handover, new_node_memory, wire};
+use dunlin_boot::{Job, Tenancy, exit_status, handover, new_node_memory, wire};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Pid, getpgid};
 
@@ -51,6 +51,8 @@ pub(super) struct RankProcess {
 pub(super) struct Shared {
     /// By generation: the node's memory, and how many ranks have taken it.
     memories: HashMap<u32, (OwnedFd, usize)>,
+    /// The places of the first generation, if its memory is another job's.
+    as_guest: Option<Tenancy>,
     /// By generation, the clients that wait in a fence.
     fenced: HashMap<u32, Vec<u64>>,
     /// By generation, the ranks that have departed.
@@ -65,6 +67,13 @@ pub(super) struct Shared {
     is_released: bool,
     /// The process without a launcher that started this agent: its connection, and whether it has finalized.
     singleton: Option<(u64, bool)>,
+}
+
+impl Shared {
+    pub(super) fn accept(&mut self, tenancy: Tenancy, memory: OwnedFd) {
+        self.as_guest = Some(tenancy);
+        self.memories.insert(0, (memory, 0));
+    }
 }
 
 impl RankProcess {
@@ -386,7 +395,8 @@ impl Node {
         let job = &self.plan.job;
         let program = self.plan.appnum_of(rank);
         let appnum = self.plan.programs[program].appnum.unwrap_or(program as u32);
-        let job = Job { id: job.id.wrapping_add(generation.into()), rank, appnum, ..job.clone() };
+        let as_guest = self.shared.as_guest.filter(|_| generation == 0);
+        let job = Job { id: job.id.wrapping_add(generation.into()), rank, appnum, as_guest, ..job.clone() };
         let locality = self.locality.clone().context("this host has started no rank")?;
         let welcome = Reply::Welcome { job, locality: Box::new(locality) };
 

@@ -18,6 +18,8 @@ use anyhow::{Context, Result, bail};
 use libc::{SIGCHLD, SIGCONT, SIGSTOP};
 use rustix::process::{WaitOptions, getpid, set_child_subreaper};
 
+use dunlin_boot::Tenancy;
+
 use self::branch::{Branch, GREETING, Heartbeat};
 use self::node::Node;
 use self::store::Store;
@@ -82,6 +84,12 @@ impl Agent {
         };
         let heartbeat = Heartbeat::new(plan.host_timeout);
         Self::new(plan, agents, Parent::Link(link, heartbeat))
+    }
+
+    /// Has this host's ranks take these places in the memory of the job that spawns them.
+    pub(crate) fn with_invitation(mut self, invitation: Option<(Tenancy, OwnedFd)>) -> Self {
+        invitation.into_iter().for_each(|(tenancy, memory)| self.node.shared.accept(tenancy, memory));
+        self
     }
 
     /// Makes this the agent of the process on `socket`, which has no launcher.

@@ -95,8 +95,7 @@ fn first_cpu(name: &str) -> Option<u32> {
     group.first().filter(|_| own.is_subset(&group)).map(|cpu| cpu as u32)
 }
 
-/// A number that only the processes of this job on this node share.
+/// A number that only the processes in this node's memory share.
 fn node() -> u64 {
-    let job = dunlin_runtime::job();
-    job.id.wrapping_add(job.nodes.node_of(job.rank).into())
+    dunlin_runtime::job().tenancy().memory
 }

@@ -100,7 +100,9 @@ impl Comm {
         });
         let start = || {
             let port = open_port()?;
-            let started = runtime::boot().spawn(Spawn { programs: wanted, parent_port: port.clone() });
+            let tenancy = runtime::invite(wanted.iter().map(|program| program.count).sum());
+            let started =
+                runtime::boot().spawn(Spawn { programs: wanted, parent_port: port.clone(), tenancy });
             let link = started.map_err(|cause| error!(Spawn, "{cause}")).and_then(|job| {
                 port::accept(CALL, &port, || job.failure().map(|cause| error!(Spawn, "{cause}")))
             });

@@ -5,7 +5,8 @@ mod word;
 
 use std::time::Duration;
 
-use dunlin_engine::{Health, Interruption, Peer};
+use dunlin_engine::{Health, Interruption};
+use dunlin_runtime::memory::{self, Local};
 use dunlin_runtime::{Blocked, expect_outside};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -57,8 +58,7 @@ impl Target {
         health: &Health,
         why: &dyn Fn() -> Blocked,
     ) -> Result<(), Interruption> {
-        let job = dunlin_runtime::job();
-        let (waiter, since) = (1 << (job.nodes.local_index(job.rank) % RANK_BITS), now());
+        let (waiter, since) = (1 << (memory::own_place() % RANK_BITS as usize), now());
         // A reservation ends by itself, so a wait for that is no deadlock.
         let mut _timer = None;
         let waiters = dunlin_runtime::wait(why, || {
@@ -162,11 +162,10 @@ impl Reply {
 }
 
 fn wake_ranks(waiters: u64) {
-    let job = dunlin_runtime::job();
     let mut bits = waiters & !QUEUE;
     while bits != 0 {
-        for index in (bits.trailing_zeros()..job.nodes.size_of(job.node())).step_by(RANK_BITS as usize) {
-            dunlin_runtime::wake(Peer(job.nodes.rank_at(job.node(), index)));
+        for place in (bits.trailing_zeros() as usize..memory::count_places()).step_by(RANK_BITS as usize) {
+            dunlin_runtime::wake(memory::peer_at(Local(place as u16)));
         }
         bits &= bits - 1;
     }

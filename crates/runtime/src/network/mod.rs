@@ -5,6 +5,7 @@
 
 mod cacheable;
 mod exit;
+mod lifelines;
 mod other_jobs;
 mod rdma;
 mod remote;
@@ -19,7 +20,7 @@ use dunlin_boot::Boot;
 use dunlin_datatype::Buffer;
 use dunlin_params::settings::engine::Matching;
 use dunlin_transport::select::Selection;
-use dunlin_transport::shm::{Node, Shm};
+use dunlin_transport::shm::{Local, Node, Shm};
 use dunlin_transport::{
     Access, Busy, Component, Event, Head, Key, Link, LongCopy, Matcher, Pace, Packet, Payload, Peer,
     Presence, Refusal, Region, Started, Transfer, Transport,
@@ -48,8 +49,8 @@ pub struct Network {
 impl Network {
     pub(crate) fn open(boot: &Boot, node: &Arc<Node>) -> Result<Self, Error> {
         let (job, settings) = (boot.job(), dunlin_params::get());
-        let peers = job.nodes.ranks_of(job.node()).map(Peer).collect();
-        let shm = Shm::new(node.clone(), peers, job.id, &settings.shm);
+        let peers = (0..node.places().total()).map(|place| memory::peer_at(Local(place as u16))).collect();
+        let shm = Shm::new(node.clone(), peers, job.tenancy().memory, &settings.shm);
         let spans_hosts = job.nodes.count() > 1;
         let mut selection = Selection::probe_for(settings, spans_hosts, job.size as usize);
         let is_needed = spans_hosts || selection.shm.verdict.is_err();
@@ -101,6 +102,10 @@ impl Network {
     #[inline(never)]
     fn poll_all(&mut self, likeliest: Option<Peer>) -> Option<Event> {
         let remote = self.remote.as_mut()?;
+        if remote.lifelines.has_broken() {
+            // What a process sent before its end comes before the news of that.
+            return self.shm.poll().or_else(|| remote.lifelines.take_broken());
+        }
         if self.local_streak < LOCAL_STREAK
             && let Some(event) = self.shm.poll()
         {
@@ -114,7 +119,8 @@ impl Network {
             None if had_streak || remote.is_due() => remote.poll(),
             None => None,
         };
-        event.or_else(|| had_streak.then(|| self.shm.poll())?)
+        let is_due = had_streak || remote.lifelines.has_broken();
+        event.or_else(|| is_due.then(|| self.shm.poll().or_else(|| remote.lifelines.take_broken()))?)
     }
 
     /// The transport for a peer that has been linked.

@@ -11,11 +11,12 @@ use dunlin_transport::{
 };
 use hashbrown::HashMap;
 
+use super::lifelines::Lifelines;
 use super::suspects::Suspects;
 use super::unresolved::Unresolved;
 use super::{cacheable, exit, watch};
 use crate::life::node;
-use crate::{boot, failure, job, memory, progress, summon};
+use crate::{boot, failure, guests, job, memory, progress, summon};
 
 /// Each rank offers its cards under this key, as `name=card|name=card`.
 const KEY: &str = "network";
@@ -36,6 +37,7 @@ pub(super) struct Remote {
     routes: HashMap<Peer, usize>,
     unresolved: Unresolved,
     pub suspects: Suspects,
+    pub lifelines: Lifelines,
     /// How many polls are still to skip the network, and how many are left until it counts as unused.
     gap: u32,
     warmth: u32,
@@ -89,6 +91,7 @@ impl Remote {
             job: job.id,
             rank: Peer(job.rank),
             size: job.size,
+            first_outsider: guests::first_outsider(),
             spans_hosts: job.nodes.count() > 1,
             secret: job.secret,
             directory: Box::new(move |rank| card_of(rank, name)),
@@ -365,7 +368,7 @@ impl Remote {
             self.suspects.add(peer, cause);
             return None;
         }
-        Some(Event::Failed { peer, cause })
+        self.lifelines.intercept(peer, cause)
     }
 
     /// Moves a peer that its component has never reached to a later one, if there is one.

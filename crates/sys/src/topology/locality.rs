@@ -32,6 +32,13 @@ pub struct Place {
     pub cpu: usize,
 }
 
+impl Place {
+    /// The cache, the NUMA node and the package.
+    pub fn domains(self) -> [u32; 3] {
+        [self.cache, self.numa, self.package]
+    }
+}
+
 impl Locality {
     /// Places ranks that have these affinity masks. Ranks with the same mask are [spread](Topology::spread)
     /// over it.

@@ -171,6 +171,28 @@ static void windows_and_files(void) {
     CHECK_CLASS(MPI_File_close(&file), MPIX_ERR_PROC_FAILED);
 }
 
+/* Old and new processes are one node: they count under a lock in a shared window. */
+static void share_memory(MPI_Comm merged) {
+    MPI_Comm node;
+    MPI_Win win;
+    MPI_Aint size;
+    int unit, *count;
+    OK(MPI_Comm_split_type(merged, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
+    CHECK_EQ(size_of(node), size_of(merged));
+    OK(MPI_Win_allocate_shared(sizeof(int), 1, MPI_INFO_NULL, node, &count, &win));
+    *count = 0;
+    OK(MPI_Win_shared_query(win, 4, &size, &unit, &count));
+    OK(MPI_Barrier(node));
+    for (int turn = 0; turn < 100; turn++) {
+        OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 4, 0, win));
+        ++*count;
+        OK(MPI_Win_unlock(4, win));
+    }
+    OK(MPI_Barrier(node));
+    CHECK_EQ(*count, 500);
+    OK(MPI_Win_free(&win));
+}
+
 /* The replacement dies in its turn. */
 static void replaced(MPI_Comm inter, int is_new) {
     MPI_Comm merged, fresh;
@@ -179,6 +201,7 @@ static void replaced(MPI_Comm inter, int is_new) {
     OK(MPI_Intercomm_merge(inter, is_new, &merged));
     OK(MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, merged));
     CHECK_EQ(sum, 5);
+    share_memory(merged);
     MPIX_Comm_agree(merged, &flag);
     if (rank_in(merged) == 4) raise(SIGKILL);
     CHECK_CLASS(MPI_Barrier(merged), MPIX_ERR_PROC_FAILED);

@@ -1,7 +1,5 @@
 //! Shared memory as a component. It has no endpoint to open or close, and what was sent outlives its sender.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Shm;
 use crate::{Component, Peer};
 
@@ -15,11 +13,11 @@ impl Component for Shm {
     }
 
     fn leave(&mut self) -> bool {
-        self.node.own().has_left.store(true, Relaxed);
+        self.node.set_left(true);
         true
     }
 
     fn rejoin(&mut self) {
-        self.node.own().has_left.store(false, Relaxed);
+        self.node.set_left(false);
     }
 }

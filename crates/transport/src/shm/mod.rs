@@ -8,6 +8,7 @@
 pub mod bounce;
 mod channel;
 mod component;
+mod control;
 mod heap;
 mod inbox;
 mod mailbox;
@@ -31,10 +32,11 @@ use dunlin_sys::CopyKernel;
 
 use self::bounce::BouncePool;
 use self::channel::{Channel, Writer};
+pub use self::control::ControlBlock;
 pub use self::heap::{Block, Extent};
 use self::inbox::Inbox;
 use self::mailbox::{Outbound, Pool};
-pub use self::node::{ControlBlock, Local, Node};
+pub use self::node::{Local, Node, Places};
 use self::single_copy::SingleCopy;
 use self::source::Source;
 pub use self::tuner::Choice;
@@ -81,8 +83,10 @@ pub struct Shm {
     /// Made on first use.
     ports: PeerMap<Port>,
     node: Arc<Node>,
-    /// By local rank, ascending.
+    /// By place.
     peers: Vec<Peer>,
+    /// The same, by peer.
+    places: Vec<(Peer, Local)>,
     settings: Settings,
     bounce_pool: BouncePool,
     pool: Pool,
@@ -115,14 +119,17 @@ struct Port {
 }
 
 impl Shm {
-    /// `peers` are the node's ranks, ascending, and `job` is a number that no other job has.
-    pub fn new(node: Arc<Node>, peers: Vec<Peer>, job: u64, settings: &Settings) -> Self {
+    /// `peers` has an entry for each place, and `memory` is a number that no other node's memory has.
+    pub fn new(node: Arc<Node>, peers: Vec<Peer>, memory: u64, settings: &Settings) -> Self {
+        let mut places: Vec<_> = peers.iter().copied().zip((0..).map(Local)).collect();
+        places.sort_by_key(|&(peer, _)| peer);
         Self {
+            places,
             inbox: Inbox::new(&node),
             ports: PeerMap::default(),
             settings: settings.clone(),
             bounce_pool: BouncePool::new(node.clone()),
-            single_copy: SingleCopy::new(&node, job, peers.len(), settings.kernel_copy),
+            single_copy: SingleCopy::new(&node, memory, peers.len(), settings.kernel_copy),
             pool: Pool::default(),
             queued: 0,
             peers,
@@ -146,7 +153,7 @@ impl Shm {
 
     /// The place of `peer` on this node, if it is here.
     pub fn local(&self, peer: Peer) -> Option<Local> {
-        self.peers.binary_search(&peer).ok().map(|index| Local(index as u16))
+        self.places.binary_search_by_key(&peer, |&(peer, _)| peer).ok().map(|index| self.places[index].1)
     }
 
     /// Whether this transport has been used for `peer`.

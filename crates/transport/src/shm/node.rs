@@ -1,4 +1,4 @@
-//! The layout of a node's shared memory, and what each rank shows the others there.
+//! The layout of a node's shared memory.
 //!
 //! The file holds a header, a control block for each rank, each rank's channels, bounce buffers, mailboxes and pool, and then the
 //! [`Heap`]. All zeros is the starting state, so no rank waits for another to set it up.
@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU16, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use dunlin_params::settings::shm::Shm as Settings;
@@ -16,18 +16,40 @@ use dunlin_sys::{CpuSet, cpu, futex};
 
 use super::bounce::{self, BounceBuffer};
 use super::channel::{Channel, Shape};
+use super::control::ControlBlock;
 use super::heap::{Extent, Heap};
 use super::{Error, QUEUE, mailbox, sleep};
 use crate::{Busy, Head, Pace, Payload};
 
 /// Changes with the layout of anything in shared memory.
-const VERSION: u64 = 5;
+const VERSION: u64 = 6;
 /// The node tells so many CPUs apart. Higher numbers wrap around, which can only make ranks yield sooner.
 const CPUS: usize = 4096;
 
 /// A rank's place among those of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Local(pub u16);
+
+/// How many processes a node's memory has room for.
+#[derive(Clone, Copy, Debug)]
+pub struct Places {
+    /// The ranks of the job that made it, which have the first places.
+    pub founders: usize,
+    /// The places for *guests*: spawned processes that replace dead ranks. If there are any, every process writes to
+    /// queues in a way that survives its death.
+    pub spare: usize,
+}
+
+impl Places {
+    pub fn total(self) -> usize {
+        self.founders + self.spare
+    }
+
+    /// How many places a process of another job may have.
+    pub fn open_to_guests(self) -> usize {
+        if self.spare > 0 { self.total() } else { 0 }
+    }
+}
 
 /// One rank's view of its node's memory.
 pub struct Node {
@@ -36,6 +58,8 @@ pub struct Node {
     pub(super) me: Local,
     /// This rank's control block, which lies in the mapping.
     own: AtomicPtr<ControlBlock>,
+    places: Places,
+    /// The total of those.
     ranks: usize,
     pub(super) rings: usize,
     pub(super) shape: Shape,
@@ -48,12 +72,12 @@ pub struct Node {
     pub(super) mailboxes: usize,
     mailboxes_start: usize,
     pools_start: usize,
-    expects_failures: AtomicBool,
 }
 
 impl Node {
-    /// Joins the node's memory as rank `me` of `ranks`.
-    pub fn join(file: OwnedFd, me: usize, ranks: usize, settings: &Settings) -> Result<Self, Error> {
+    /// Joins the node's memory at place `me`.
+    pub fn join(file: OwnedFd, me: usize, places: Places, settings: &Settings) -> Result<Self, Error> {
+        let ranks = places.total();
         assert!(me < ranks);
         let own_offset = size_of::<Header>() + me * size_of::<ControlBlock>();
         u16::try_from(ranks).map_err(|_| Error::TooManyRanks(ranks))?;
@@ -61,7 +85,7 @@ impl Node {
             slots: settings.slots.next_power_of_two() as u32,
             bytes: settings.channel_size.next_power_of_two() as u32,
         };
-        let mailboxes = if ranks - 1 > settings.rings { settings.mailboxes.min(ranks) } else { 0 };
+        let mailboxes = if places.founders - 1 > settings.rings { settings.mailboxes.min(ranks) } else { 0 };
         // Mailboxes and the pool take half the memory of the rings and bounce buffers.
         let [rings, bounce_buffers] = [settings.rings, settings.parcels]
             .map(|count| if mailboxes > 0 { count.div_ceil(2) } else { count });
@@ -81,6 +105,7 @@ impl Node {
             mapping,
             me: Local(me as u16),
             own,
+            places,
             ranks,
             rings,
             shape,
@@ -91,7 +116,6 @@ impl Node {
             mailboxes,
             mailboxes_start,
             pools_start,
-            expects_failures: AtomicBool::new(false),
         };
 
         node.reserve(0, channels_start)?;
@@ -103,8 +127,38 @@ impl Node {
             return Err(Error::Disagreement);
         }
         node.reserve_queue(node.me)?;
-        node.add_cpus();
+        if node.is_guest() {
+            node.add_demand(1)
+        } else {
+            node.add_cpus()
+        }
         Ok(node)
+    }
+
+    pub fn places(&self) -> Places {
+        self.places
+    }
+
+    /// Takes so many spare places in a row, and returns the first. None is ever used twice.
+    pub fn claim_places(&self, count: usize) -> Option<Local> {
+        let more = |taken: u32| Some(taken as usize + count).filter(|&end| end <= self.places.spare);
+        let taken = self.header().guests.fetch_update(Relaxed, Relaxed, |taken| Some(more(taken)? as u32));
+        Some(Local((self.places.founders + taken.ok()? as usize) as u16))
+    }
+
+    /// Says that this rank has no session and may exit, or has one again. A guest that has left wants no CPU.
+    pub(super) fn set_left(&self, has_left: bool) {
+        if self.own().has_left.swap(has_left, Relaxed) != has_left && self.is_guest() {
+            self.add_demand(if has_left { -1 } else { 1 });
+        }
+    }
+
+    fn is_guest(&self) -> bool {
+        usize::from(self.me.0) >= self.places.founders
+    }
+
+    fn add_demand(&self, ranks: i32) {
+        self.header().cpus.fetch_sub(ranks, Relaxed);
     }
 
     #[inline]
@@ -124,7 +178,8 @@ impl Node {
     #[inline]
     pub fn is_oversubscribed(&self) -> bool {
         let header = self.header();
-        self.ranks as u32 > header.cpus.load(Relaxed).wrapping_add(header.resting.load(Relaxed))
+        self.places.founders as i32
+            > header.cpus.load(Relaxed).wrapping_add(header.resting.load(Relaxed) as i32)
     }
 
     /// True for the first rank of the node to call it, which then tells the user that the budget was raised.
@@ -209,16 +264,11 @@ impl Node {
         unsafe { Channel::new(memory, self.shape) }
     }
 
-    /// Has this rank write to queues in a way that survives its death. All ranks of the node call it before they send.
-    pub fn expect_failures(&self) {
-        self.expects_failures.store(true, Relaxed);
-    }
-
     /// Marks a rank as dead, and stops counting it among those that sleep or want a CPU.
     pub(super) fn mark_failed(&self, rank: Local) {
         if !self.control_block(rank).has_failed.swap(true, Relaxed) {
             self.wake(rank);
-            self.header().cpus.fetch_add(1, Relaxed);
+            self.add_demand(-1);
         }
     }
 
@@ -231,7 +281,7 @@ impl Node {
         pace: Pace,
     ) -> Result<(), Busy> {
         let push = || queue.push_shared(self.me.0, head, payload, pace);
-        if !self.expects_failures.load(Relaxed) {
+        if self.places.spare == 0 {
             return push();
         }
         queue.exclusively(self.me.0, |rank| self.control_block(Local(rank)).has_failed(), push)
@@ -381,105 +431,24 @@ impl Node {
             }
         }
         let cpus: u32 = header.cpu_mask.iter().map(|word| word.load(SeqCst).count_ones()).sum();
-        header.cpus.fetch_max(cpu::cpu_quota().map_or(cpus, |quota| cpus.min(quota as u32)), Relaxed);
+        header.cpus.fetch_max(cpu::cpu_quota().map_or(cpus, |quota| cpus.min(quota as u32)) as i32, Relaxed);
     }
 }
 
 #[repr(C, align(128))]
 pub(super) struct Header {
-    /// The CPUs, and one more for each rank that has died.
-    cpus: AtomicU32,
+    /// The CPUs, plus one for each rank that has died, minus one for each guest.
+    cpus: AtomicI32,
     /// The ranks that sleep.
     resting: AtomicU32,
     /// The version and the settings that shape the channels.
     plan: AtomicU64,
     /// The bytes of the heap that some rank has taken.
     pub heap_taken: AtomicU64,
+    /// The spare places that are taken.
+    guests: AtomicU32,
     has_raised_budget: AtomicBool,
     cpu_mask: [AtomicU64; CPUS / 64],
     /// For each CPU, one more than the rank that last said it was there.
     occupants: [AtomicU16; CPUS],
 }
-
-/// What a rank shows the others. Words that change at different times lie in different lines.
-#[repr(C)]
-pub struct ControlBlock {
-    /// Read after every packet, and written only around a sleep.
-    asleep: Line<AtomicU32>,
-    /// Written around every wait, and read once for a large message.
-    waiting: Line<AtomicBool>,
-    /// Likewise, but counts the calls that poll without waiting.
-    tests: Line<AtomicU32>,
-    claimed_rings: Line<AtomicU64>,
-    /// A bit for each mailbox that has been written to, modulo 64.
-    doorbell: Line<AtomicU64>,
-    /// A bit for each of the rank's bounce buffers that some rank holds.
-    drawn_buffers: Line<AtomicU64>,
-    queue_reserved: AtomicBool,
-    summoned: AtomicBool,
-    /// Set while the rank has no session, and may exit.
-    pub(super) has_left: AtomicBool,
-    has_failed: AtomicBool,
-    cpu: AtomicU32,
-    pub(super) pid: AtomicU32,
-    /// The address, in that process, of a word that tells it from any other with the same id.
-    pub(super) badge: AtomicU64,
-}
-
-impl ControlBlock {
-    #[inline(always)]
-    pub fn is_asleep(&self) -> bool {
-        self.asleep.0.load(Relaxed) != 0
-    }
-
-    #[inline(always)]
-    pub(super) fn doorbell(&self) -> &AtomicU64 {
-        &self.doorbell.0
-    }
-
-    /// Whether the rank is in a call that polls until it ends.
-    #[inline]
-    pub fn is_waiting(&self) -> bool {
-        self.waiting.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn set_waiting(&self, waiting: bool) {
-        self.waiting.0.store(waiting, Relaxed);
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.has_failed.load(Relaxed)
-    }
-
-    pub fn has_left(&self) -> bool {
-        self.has_left.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn tests(&self) -> u32 {
-        self.tests.0.load(Relaxed)
-    }
-
-    /// Counts a test, and returns the count. Threads may lose each other's, but it still changes.
-    #[inline(always)]
-    pub fn count_test(&self) -> u32 {
-        let tests = self.tests().wrapping_add(1);
-        self.tests.0.store(tests, Relaxed);
-        tests
-    }
-
-    /// Asks for the rank's helper thread, and tells whether the caller must knock to wake it.
-    #[inline]
-    pub fn summon(&self) -> bool {
-        !self.summoned.load(Relaxed) && !self.summoned.swap(true, SeqCst)
-    }
-
-    /// Takes the summons, if there is one; the next will knock again.
-    pub fn answer_summons(&self) -> bool {
-        self.summoned.swap(false, SeqCst)
-    }
-}
-
-#[repr(C, align(128))]
-struct Line<T>(T);

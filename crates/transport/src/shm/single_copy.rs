@@ -16,8 +16,8 @@ use crate::{Access, Key, LongCopy, Refusal, Region, Transfer};
 const KEPT_MAPPINGS: usize = 64;
 
 pub(super) struct SingleCopy {
-    /// Differs between jobs; with the rank added it marks a process.
-    job: u64,
+    /// Differs between nodes' memories; with the place added it marks a process.
+    memory: u64,
     /// Other ranks read this to be sure that a process id means us, which across pid namespaces it may not.
     _badge: Box<u64>,
     /// Whether the kernel lets us read each rank, once we know.
@@ -64,15 +64,15 @@ impl LongCopy for Plan {
 }
 
 impl SingleCopy {
-    pub fn new(node: &Node, job: u64, ranks: usize, use_kernel: bool) -> Self {
-        let badge = Box::new(job.wrapping_add(node.me.0.into()));
+    pub fn new(node: &Node, memory: u64, ranks: usize, use_kernel: bool) -> Self {
+        let badge = Box::new(memory.wrapping_add(node.me.0.into()));
         if use_kernel && ranks > 1 {
             process::admit_siblings();
         }
         node.own().badge.store(&raw const *badge as u64, Relaxed);
         node.own().pid.store(std::process::id(), Release);
         let readable = vec![if use_kernel { None } else { Some(false) }; ranks];
-        Self { job, _badge: badge, readable, mappings: VecDeque::new() }
+        Self { memory, _badge: badge, readable, mappings: VecDeque::new() }
     }
 
     /// The key's words are the address, for heap memory the extent and the offset in it, and the length.
@@ -163,7 +163,7 @@ impl SingleCopy {
             // SAFETY: `badge` has that length.
             let read =
                 unsafe { process::read(pid, control_block.badge.load(Relaxed), badge.as_mut_ptr(), 8) };
-            read.is_ok() && u64::from_ne_bytes(badge) == self.job.wrapping_add(from.0.into())
+            read.is_ok() && u64::from_ne_bytes(badge) == self.memory.wrapping_add(from.0.into())
         });
         if *readable { Ok(pid) } else { Err(Refusal::Failed) }
     }

@@ -64,7 +64,7 @@ impl fmt::Display for Card {
 
 impl Contact {
     /// Leaves room for a port's number within MPICH's `MPI_MAX_PORT_NAME`.
-    const MAX_LEN: usize = 230;
+    const MAX_LEN: usize = crate::LONGEST_CONTACT;
 
     pub fn parse(text: &str) -> Option<Self> {
         let (key, card) = text.trim().split_once(',')?;

@@ -56,6 +56,7 @@ enum Reach {
 pub struct Tcp {
     settings: Settings,
     size: u32,
+    first_outsider: Peer,
     reach: Reach,
     directory: Directory,
     manager: ConnectionManager,
@@ -99,7 +100,7 @@ unsafe impl Send for Tcp {}
 impl Tcp {
     /// Makes an end that has no listener until it is [opened](crate::Component::open).
     pub fn new(membership: Membership, settings: Settings) -> Result<Self, String> {
-        let Membership { job, rank, size, spans_hosts, secret, directory, .. } = membership;
+        let Membership { job, rank, size, first_outsider, spans_hosts, secret, directory, .. } = membership;
         let identity = Identity { job, rank: rank.0 };
         let descriptors = || {
             let (poller, clock) = (Poller::new()?, Timer::new()?);
@@ -114,6 +115,7 @@ impl Tcp {
             manager: ConnectionManager::new(credentials, settings.clone(), poller.clone()),
             settings,
             size,
+            first_outsider,
             reach: if spans_hosts { Reach::Everywhere } else { Reach::Loopback },
             directory,
             routes: HashMap::new(),

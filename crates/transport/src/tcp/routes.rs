@@ -80,7 +80,7 @@ impl Tcp {
         if identity.job == self.manager.card.identity.job {
             return (identity.rank < self.size).then_some(Peer(identity.rank));
         }
-        let next = Peer(self.size + self.foreign_peers.len() as u32);
+        let next = Peer(self.first_outsider.0 + self.foreign_peers.len() as u32);
         let peer = *self.foreign_peers.entry(identity).or_insert(next);
         self.routes.entry(peer).or_insert_with(|| Route::new(identity));
         Some(peer)

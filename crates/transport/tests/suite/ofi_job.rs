@@ -40,6 +40,7 @@ pub fn end(rank: u32, needs: Needs, settings: &Settings, cards: &Cards) -> Resul
         job: 1,
         rank: Peer(rank),
         size: needs.ranks as u32,
+        first_outsider: Peer(needs.ranks as u32),
         spans_hosts: needs.spans_hosts,
         secret: [0; 32],
         directory: Box::new(move |rank| Ok(known.lock().unwrap()[rank as usize].clone())),

@@ -66,8 +66,9 @@ fn node(ranks: u32, settings: Settings) -> Job<Shm> {
 }
 
 pub fn node_in(memory: &OwnedFd, ranks: u32, settings: Settings) -> Job<Shm> {
+    let places = dunlin_transport::shm::Places { founders: ranks as usize, spare: 0 };
     Job::new((0..ranks as usize).map(|rank| {
-        let node = Node::join(memory.try_clone().unwrap(), rank, ranks as usize, &settings).unwrap();
+        let node = Node::join(memory.try_clone().unwrap(), rank, places, &settings).unwrap();
         Shm::new(Arc::new(node), (0..ranks).map(Peer).collect(), 1, &settings)
     }))
 }
