@@ -1,7 +1,7 @@
 /* Every collective, on a team or an active set of the even PEs and then of all. */
 #include "types.h"
 
-enum { N = 3, MOST = 8, ROOM = 4 * N * MOST };
+enum { N = 3, MOST = 19, ROOM = 4 * N * MOST };
 
 static long double sources[ROOM], dests[ROOM], work[SHMEM_REDUCE_MIN_WRKDATA_SIZE];
 static long sync_words[SHMEM_SYNC_SIZE];

@@ -45,8 +45,10 @@ impl Ssh {
              printf 'IdentityFile {folder}/key\\nIdentitiesOnly yes\\nUserKnownHostsFile {folder}/known\\n' > client"
         );
         Job::new("sh").args(["-ec", &prepare]).dir(&folder).run();
+        // A mount on /etc/passwd alone would be undone when another test's package adds a user.
         let serve = format!(
-            "mount --bind {folder}/passwd /etc/passwd; mount -t tmpfs none /run; mkdir /run/sshd
+            "cp -a /etc {folder}/etc$$; cp {folder}/passwd {folder}/etc$$; mount --bind {folder}/etc$$ /etc
+             mount -t tmpfs none /run; mkdir /run/sshd
              exec {folder}/server/usr/sbin/sshd -De -f /dev/null -h {folder}/key \
                   -o AuthorizedKeysFile={folder}/key.pub -o StrictModes=no -o PasswordAuthentication=no"
         );
