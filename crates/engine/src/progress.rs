@@ -32,6 +32,12 @@ impl<T: Transport> Engine<T> {
             && !self.endpoints.transport.has_input()
     }
 
+    /// Whether some receiver may be deciding whether to wait for this rank's share of a copy.
+    #[inline(always)]
+    pub fn has_exposed_sends(&self) -> bool {
+        self.rendezvous.has_exposed_sends()
+    }
+
     /// How many receives wait for their messages.
     #[inline(always)]
     pub fn count_posted(&self) -> usize {

@@ -229,7 +229,8 @@ impl<'a> Flat<'a> {
         if self.is_one_step() {
             return self.len;
         }
-        let shortest = if self.flow == Flow::OneWay { MAX_PAYLOAD / 8 } else { MAX_PAYLOAD / 4 };
+        // Where data flows both ways, each rank is busy with both copies anyway.
+        let shortest = if self.flow == Flow::OneWay { MAX_PAYLOAD / 4 } else { MAX_PAYLOAD / 2 };
         let payload = match self.segment.is_oversubscribed {
             true => MAX_PAYLOAD,
             false => (self.len * self.width / 8).clamp(shortest, MAX_PAYLOAD / 2),

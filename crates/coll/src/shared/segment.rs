@@ -152,12 +152,19 @@ impl Segment {
             let advice = &self.of(adviser.unwrap_or(readers.get(readers.len() - 1))).advice.0;
             self.tuner.consult(advice, tag.signature().kind(), tag.len(), len)
         };
-        let may_bounce = self.bounces && flow != Flow::Local && kernel != CopyKernel::Streaming;
-        let (start, place) = match (may_bounce && len <= bounce::SIZE)
-            .then(|| memory::take_bounce_buffer(len))
-        {
-            Some(Some(number)) => (memory::bounce_buffer_address(number), Place::Bounce { number, len }),
-            _ => self.take_chunks(step, len).map(|place| (self.address(self.own(), step, place), place))?,
+        let may_bounce = self.bounces && flow != Flow::Local && len <= bounce::SIZE;
+        let bounce_buffer = may_bounce.then(|| memory::take_bounce_buffer(len)).flatten();
+        // The lines of a bounce buffer are in this CPU's cache already, and the reader needs them for its answer.
+        let kernel = if bounce_buffer.is_some() && kernel == CopyKernel::Streaming {
+            CopyKernel::Braided
+        } else {
+            kernel
+        };
+        let (start, place) = match bounce_buffer {
+            Some(number) => (memory::bounce_buffer_address(number), Place::Bounce { number, len }),
+            None => {
+                self.take_chunks(step, len).map(|place| (self.address(self.own(), step, place), place))?
+            }
         };
         self.tuner.start_write(note);
         Some(Outgoing { start, step, place, kernel })

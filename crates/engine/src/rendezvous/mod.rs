@@ -70,6 +70,11 @@ impl Rendezvous {
         self.wanted.is_empty() && self.device_copies.is_empty()
     }
 
+    #[inline(always)]
+    pub fn has_exposed_sends(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
     pub fn has_transfers_under_way(&self) -> bool {
         self.under_way > 0
     }

@@ -152,7 +152,7 @@ impl Rendezvous {
                 match endpoints.transport.presence(want.peer, &want.key, want.range.len, polls) {
                     Presence::Present => want.method = Method::Copy,
                     // While this rank sends too, both ends are busy anyway, and halves only add a round trip.
-                    Presence::Sharing if !self.keys.is_empty() => want.method = Method::Get,
+                    Presence::Sharing if self.has_exposed_sends() => want.method = Method::Get,
                     Presence::Sharing => {
                         let mut back = Want { method: Method::Put { failures: 0 }, ..*want };
                         (want.range, want.method) = (back.range.advance(back.range.len / 2), Method::Get);

@@ -87,7 +87,7 @@ pub fn is_oversubscribed() -> bool {
 }
 
 pub(crate) struct Waiter {
-    /// This rank's, once a poll has been fruitless and the node has been told that the rank waits.
+    /// This rank's, once the node has been told that the rank waits.
     control_block: Option<&'static ControlBlock>,
     /// The fruitless polls in a row that are worth making before a rest, and how many of them are left.
     spins: u32,
@@ -167,6 +167,10 @@ impl Waiter {
     /// Polls once, and pauses if nothing happened.
     #[inline(never)]
     fn step(&mut self, engine: Guard, why: &dyn Fn() -> Blocked) {
+        if engine.has_exposed_sends() {
+            // Its receivers must know that this rank stays, even if every poll finds work.
+            self.begin();
+        }
         if abort_on_panic(
             #[inline(always)]
             || progress_with(engine),

@@ -2,7 +2,8 @@
 //!
 //! A *way* is one option on each of a few axes, and a *turn* is one run of the job. Most turns are untimed and take the
 //! best way. Now and then that is timed again. If its cost has moved, or earlier trials have been paid for, a round
-//! follows, which tries every option of each axis while the other axes stay at their best.
+//! follows, which tries every option of each axis while the other axes stay at their best. Whatever disturbs a turn makes
+//! it slower, so an option that wins must also beat the best way as that is timed once more.
 
 /// The turns of a trial. Only the last two count, since the caches are still as the last way left them.
 const TURNS: u8 = 4;
@@ -46,11 +47,20 @@ enum Doubt {
     Improved,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     Rest,
     Check,
-    Trial { axis: usize, option: u8 },
+    Trial {
+        axis: usize,
+        option: u8,
+    },
+    /// The best way's answer to a trial that had this cost.
+    Rematch {
+        axis: usize,
+        option: u8,
+        challenge: f32,
+    },
 }
 
 impl<const AXES: usize> Chooser<AXES> {
@@ -105,7 +115,7 @@ impl<const AXES: usize> Chooser<AXES> {
             return;
         }
         let Some(cost) = cost else { return self.conclude() };
-        let is_trial = self.phase != Phase::Check;
+        let is_trial = matches!(self.phase, Phase::Trial { .. });
         if is_trial {
             // An interrupt is not the trial's doing.
             self.debt += (cost / self.cost - 1.0).clamp(0.0, 4.0 * HOPELESS);
@@ -121,12 +131,17 @@ impl<const AXES: usize> Chooser<AXES> {
         let cost = if self.turns == TURNS { self.lowest } else { f32::INFINITY };
         let phase = self.phase;
         let next = match phase {
-            Phase::Trial { axis, option } => {
-                if cost * DRIFT < self.cost {
+            Phase::Trial { axis, option } if cost * MARGIN < self.cost => {
+                Phase::Rematch { axis, option, challenge: cost }
+            }
+            Phase::Trial { axis, option } => self.trial_from(axis, option + 1),
+            Phase::Rematch { axis, option, challenge } => {
+                self.cost = self.cost.min(cost);
+                if challenge * DRIFT < self.cost {
                     self.doubt = Doubt::Improved;
                 }
-                if cost * MARGIN < self.cost {
-                    (self.best[axis], self.cost) = (option, cost);
+                if challenge * MARGIN < self.cost {
+                    (self.best[axis], self.cost) = (option, challenge);
                 }
                 self.trial_from(axis, option + 1)
             }
@@ -191,10 +206,10 @@ mod tests {
     }
 
     #[test]
-    fn it_settles_within_three_dozen_turns_and_then_costs_under_two_percent() {
+    fn it_settles_within_four_dozen_turns_and_then_costs_under_two_percent() {
         for (costs, best, least) in [(NEAR, [1, 1], 1.0), (FAR, [5, 0], 2.0)] {
             let mut chooser = chooser();
-            run(&mut chooser, &costs, 36, || 1.0);
+            run(&mut chooser, &costs, 48, || 1.0);
             assert_eq!((chooser.best(), chooser.is_timed()), (best, false));
             assert!(run(&mut chooser, &costs, 20_000, || 1.0) < least * 1.02);
         }
@@ -217,6 +232,16 @@ mod tests {
         costs[4] = [0.5; 3];
         run(&mut chooser, &costs, 10_000, || 1.0);
         assert_eq!(chooser.best()[0], 4);
+    }
+
+    #[test]
+    fn a_best_way_that_was_timed_at_a_bad_moment_keeps_its_place() {
+        let (mut chooser, mut turn) = (Chooser::new([0b11_1111, 0b111], [1, 1]), 0);
+        run(&mut chooser, &NEAR, 48, || {
+            turn += 1;
+            if turn <= TURNS { 1.5 } else { 1.0 }
+        });
+        assert_eq!(chooser.best(), [1, 1]);
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub(super) struct Inbox {
     is_queue_served: bool,
     /// Reports of room since idle rings were last looked for, in the packets that they stand for.
     unreviewed: usize,
+    /// The bytes that this rank has sent in long messages, which its tuners go by.
+    pub sent: usize,
 }
 
 struct Ring {
@@ -67,12 +69,14 @@ impl Inbox {
             turn: 0,
             is_queue_served: false,
             unreviewed: 0,
+            sent: 0,
         }
     }
 
     /// Lets `action` use the tuner of the ring from `peer`, if there is one.
     pub fn tune<R>(&mut self, peer: Peer, action: impl FnOnce(&mut Tuner) -> R) -> Option<R> {
         let Ring { reader, long, .. } = self.rings.iter_mut().find(|ring| ring.peer == peer)?;
+        long.tuner.sent = self.sent;
         let result = action(&mut long.tuner);
         long.tuner.publish(reader);
         Some(result)
@@ -150,6 +154,10 @@ impl Shm {
         if let Some(Ring { reader, long, .. }) = self.inbox.rings.get_mut(self.inbox.turn)
             && let Some((_, note)) = long.unread.take_if(|(address, _)| *address == data.as_ptr().addr())
         {
+            if !note.is_last() {
+                reader.prefetch();
+            }
+            long.tuner.sent = self.inbox.sent;
             long.tuner.read(note, data.len(), !self.node.is_oversubscribed(), copy);
             long.tuner.publish(reader);
         } else {

@@ -211,6 +211,7 @@ impl Shm {
         } else {
             let advised = Advised::new(payload, |class| ring.advice(class));
             let take = || advised.may_bounce().then(&mut take)?;
+            self.inbox.sent += payload.len;
             ring.push_bounced(head, advised, pace, take).unwrap_or_else(|| ring.push(head, advised, pace))
         };
         self.node.wake(*local);
@@ -340,6 +341,7 @@ impl Transport for Shm {
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
         let local = self.port(peer).local;
         let key = SingleCopy::expose(&self.node, local, region);
+        self.inbox.sent += if access == Access::Get { region.len } else { 0 };
         // Only the kernel puts. Such a key serves gets too, and every other rank of the node.
         let is_possible = access == Access::Get || !key.is_mapped() && self.single_copy.may_read(local);
         is_possible.then_some(key).ok_or(Refusal::Failed)

@@ -2,6 +2,10 @@
 //!
 //! The receiver chooses, since only it learns the whole cost. It leaves its [`Advice`] beside the ring, and the sender
 //! says in a [`Note`] with each payload which advice it followed and how long its own copy took.
+//!
+//! A receiver that also sends long payloads is in an *exchange*, and reuses the [bounce buffers](super::bounce) that they
+//! come in. Streaming stores and short pieces would deprive it of those, at a cost that no timing of this direction
+//! shows. So an exchange has a chooser of its own, without them.
 
 use std::time::Instant;
 
@@ -22,6 +26,9 @@ pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
 const LONGEST_TURN: usize = 2 << 20;
 /// That of messages which no cache holds. They are few, so the first must be enough for a whole round.
 const UNCACHED_TURN: usize = 512 << 10;
+
+/// An exchange is over after so many turns in which the receiver has sent little.
+const QUIET_TURNS: u8 = 32;
 
 /// The axes of a way: the sender's kernel, the receiver's, who [`Copies`], and which of the [`PIECES`].
 const WRITE: usize = 0;
@@ -123,6 +130,12 @@ pub(super) struct Note {
     is_last: u16,
 }
 
+impl Note {
+    pub fn is_last(self) -> bool {
+        self.is_last == 1
+    }
+}
+
 /// A long payload that is written as its receiver advises.
 #[derive(Clone, Copy)]
 pub(super) struct Advised<'a> {
@@ -162,19 +175,26 @@ impl Source for Advised<'_> {
 /// A receiver's choosers for one sender.
 pub(super) struct Tuner {
     /// Each is made when a message first needs it.
-    lanes: [Option<Lane>; CLASSES],
+    trackers: [Option<Tracker>; CLASSES],
+    /// The bytes that the receiver has itself sent in long messages, to any rank.
+    pub sent: usize,
     /// For each axis, a bit for each option that the settings allow.
     options: [u8; AXES],
     eager_limit: usize,
-    /// The class whose lane was used last.
+    /// The class whose tracker was used last.
     latest: Class,
     /// The class of the latest message whose back half the sender puts, and the address of that half.
     halving: Option<(Class, usize)>,
 }
 
-struct Lane {
-    chooser: Chooser<AXES>,
+/// The choice for one class.
+struct Tracker {
+    /// For one-way traffic, and for an exchange.
+    choosers: [Chooser<AXES>; 2],
     turn: Turn,
+    /// [`Tuner::sent`] as the last turn ended, and now.
+    sent: [usize; 2],
+    quiet_turns: u8,
 }
 
 /// What the present turn of a chooser has taken so far, in nanoseconds.
@@ -199,7 +219,8 @@ impl Tuner {
         // Valgrind does not see another process's stores, and would call the data uninitialised.
         let is_watched = dunlin_sys::valgrind::is_running();
         Self {
-            lanes: Default::default(),
+            trackers: Default::default(),
+            sent: 0,
             options: [
                 allowed(settings.write as usize, writes),
                 allowed(settings.read as usize, KERNELS),
@@ -219,17 +240,19 @@ impl Tuner {
 
     /// Tells the sender what the latest use of this tuner may have changed.
     pub fn publish(&self, reader: &Reader) {
-        self.lanes[self.latest.index()].iter().for_each(|lane| reader.advise(self.latest, lane.advice()));
+        self.trackers[self.latest.index()]
+            .iter()
+            .for_each(|tracker| reader.advise(self.latest, tracker.advice()));
     }
 
     pub fn copies(&mut self, class: Class) -> Copies {
-        [Copies::Two, Copies::One, Copies::Halves][usize::from(self.lane(class).chooser.way()[COPIES])]
+        [Copies::Two, Copies::One, Copies::Halves][usize::from(self.tracker(class).chooser().way()[COPIES])]
     }
 
     pub fn choices(&self) -> impl Iterator<Item = Choice> {
-        Class::all().zip(&self.lanes).filter_map(|(class, lane)| {
+        Class::all().zip(&self.trackers).filter_map(|(class, tracker)| {
             let [write, read, copies, piece] =
-                lane.as_ref()?.chooser.best().map(|option| usize::from(option) + 1);
+                tracker.as_ref()?.chooser().best().map(|option| usize::from(option) + 1);
             Some(Choice {
                 longest: class.longest(),
                 has_gaps: class.has_gaps(),
@@ -243,15 +266,15 @@ impl Tuner {
 
     /// Has `copy` read the `len` bytes that came with `note`. Times mean nothing unless it `may_time`.
     pub fn read(&mut self, note: Note, len: usize, may_time: bool, copy: impl FnOnce(CopyKernel)) {
-        let lane = self.lane(note.class);
+        let tracker = self.tracker(note.class);
         // What the sender wrote before it saw the advice belongs to no turn.
-        if note.advice != lane.advice() {
-            return copy(lane.kernel());
+        if note.advice != tracker.advice() {
+            return copy(tracker.kernel());
         }
-        lane.run(len, note.nanoseconds.into(), may_time, copy);
+        tracker.run(len, note.nanoseconds.into(), may_time, copy);
         let longest = if note.class.longest() > UNCACHED { UNCACHED_TURN } else { LONGEST_TURN };
-        if note.is_last == 1 || lane.turn.bytes >= longest {
-            lane.finish_turn();
+        if note.is_last() || tracker.turn.bytes >= longest {
+            tracker.finish_turn();
         }
     }
 
@@ -265,16 +288,16 @@ impl Tuner {
         copy: impl FnOnce(CopyKernel),
     ) -> bool {
         let class = Class::new(whole, false);
-        let (copies, lane) = (self.copies(class), self.lane(class));
+        let (copies, tracker) = (self.copies(class), self.tracker(class));
         match copies {
             Copies::Two => return false,
             Copies::Halves if place.len == whole / 2 => {
-                lane.run(whole, 0, may_time, copy);
+                tracker.run(whole, 0, may_time, copy);
                 self.halving = Some((class, place.base.addr() + place.len));
             }
             _ => {
-                lane.run(place.len, 0, may_time, copy);
-                lane.finish_turn();
+                tracker.run(place.len, 0, may_time, copy);
+                tracker.finish_turn();
             }
         }
         true
@@ -283,28 +306,31 @@ impl Tuner {
     /// Follows the withdrawal of a key to the memory at `address`. If that is a back half, the sender has put it.
     pub fn end_halves(&mut self, address: usize) {
         let Some((class, _)) = self.halving.take_if(|(_, back)| *back == address) else { return };
-        let lane = self.lane(class);
-        lane.turn.writing = lane.turn.reading;
-        lane.turn.span.iter_mut().for_each(|[_, end]| *end = Instant::now());
-        lane.finish_turn();
+        let tracker = self.tracker(class);
+        tracker.turn.writing = tracker.turn.reading;
+        tracker.turn.span.iter_mut().for_each(|[_, end]| *end = Instant::now());
+        tracker.finish_turn();
     }
 
     /// Follows a payload that was copied without [`read`](Self::read), so that no trial goes on for want of times.
     pub fn skip(&mut self, note: Note) {
-        let lane = self.lane(note.class);
-        lane.turn.is_spoilt = true;
-        if note.is_last == 1 {
-            lane.finish_turn();
+        let tracker = self.tracker(note.class);
+        tracker.turn.is_spoilt = true;
+        if note.is_last() {
+            tracker.finish_turn();
         }
     }
 
-    fn lane(&mut self, class: Class) -> &mut Lane {
+    fn tracker(&mut self, class: Class) -> &mut Tracker {
         self.latest = class;
-        self.lanes[class.index()].get_or_insert_with(|| Lane::new(class, self.options, self.eager_limit))
+        let new = || Tracker::new(class, self.options, self.eager_limit);
+        let tracker = self.trackers[class.index()].get_or_insert_with(new);
+        tracker.sent[1] = self.sent;
+        tracker
     }
 }
 
-impl Lane {
+impl Tracker {
     fn new(class: Class, allowed: [u8; AXES], eager_limit: usize) -> Self {
         let (longest, is_uncached) = (class.longest(), class.longest() > UNCACHED);
         // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
@@ -321,34 +347,51 @@ impl Lane {
             true => [BRAIDED | STREAMING, BRAIDED, 0b001, pieces],
             false => [KERNELS, reads, copies, pieces],
         };
-        // An option that is forced stays, useful or not.
-        let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
-        let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]));
-        let read = CopyKernel::for_whole(longest - 1) as u8;
-        Self { chooser: Chooser::new(options, [0, read, 0, piece]), turn: Turn::default() }
+        // The bounce buffers would not last through a longer message.
+        let in_exchange = match longest <= LONGEST_TURN {
+            true => [useful[WRITE] & !STREAMING, useful[READ], useful[COPIES], 0b100],
+            false => useful,
+        };
+        let chooser = |useful: [u8; AXES]| {
+            // An option that is forced stays, useful or not.
+            let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
+            let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]));
+            Chooser::new(options, [0, CopyKernel::for_whole(longest - 1) as u8, 0, piece])
+        };
+        let choosers = [useful, in_exchange].map(chooser);
+        Self { choosers, turn: Turn::default(), sent: [0; 2], quiet_turns: QUIET_TURNS }
+    }
+
+    fn chooser(&self) -> &Chooser<AXES> {
+        &self.choosers[usize::from(self.quiet_turns < QUIET_TURNS)]
     }
 
     fn advice(&self) -> Advice {
-        let (way, timed) = (self.chooser.way(), if self.chooser.is_timed() { Advice::TIMED } else { 0 });
+        let (way, timed) = (self.chooser().way(), if self.chooser().is_timed() { Advice::TIMED } else { 0 });
         Advice(way[WRITE] | (way[PIECE] + 1) << 4 | timed)
     }
 
     fn kernel(&self) -> CopyKernel {
-        CopyKernel::ALL[usize::from(self.chooser.way()[READ])]
+        CopyKernel::ALL[usize::from(self.chooser().way()[READ])]
     }
 
     /// Has `copy` read `bytes` of this turn, on which the sender has spent `writing`.
     fn run(&mut self, bytes: usize, writing: u64, may_time: bool, copy: impl FnOnce(CopyKernel)) {
-        let (kernel, turn) = (self.kernel(), &mut self.turn);
+        let (kernel, is_timed) = (self.kernel(), may_time && self.chooser().is_timed());
+        let turn = &mut self.turn;
         turn.bytes += bytes;
-        match time(may_time && self.chooser.is_timed(), || copy(kernel)) {
+        match time(is_timed, || copy(kernel)) {
             Some(read) => turn.add(writing, read),
             None => turn.is_spoilt = true,
         }
     }
 
     fn finish_turn(&mut self) {
-        self.chooser.finish_turn(std::mem::take(&mut self.turn).cost());
+        let (turn, [before, now]) = (std::mem::take(&mut self.turn), self.sent);
+        self.choosers[usize::from(self.quiet_turns < QUIET_TURNS)].finish_turn(turn.cost());
+        let has_sent = now.wrapping_sub(before) >= turn.bytes / 4;
+        (self.sent[0], self.quiet_turns) =
+            (now, if has_sent { 0 } else { QUIET_TURNS.min(self.quiet_turns + 1) });
     }
 }
 
@@ -404,6 +447,23 @@ mod tests {
     fn short_pieces_win_by_overlap_until_the_gaps_between_them_cost_more() {
         assert!(cost(8, 500, 0) < cost(2, 2000, 0));
         assert!(cost(8, 500, 400) > cost(2, 2000, 400));
+    }
+
+    #[test]
+    fn only_a_receiver_that_sends_nothing_advises_streaming_or_short_pieces() {
+        let (class, len) = (Class::new(64 << 10, false), 64 << 10);
+        for (answer, is_one_way) in [(0, true), (len, false)] {
+            let mut tuner = Tuner::new(&Settings::default());
+            let turn = |_| {
+                let advice = tuner.tracker(class).advice();
+                tuner.sent += answer;
+                tuner.read(Note { nanoseconds: 1000, class, advice, is_last: 1 }, len, true, drop);
+                advice
+            };
+            let advised: Vec<_> = (0..100).map(turn).skip(1).collect();
+            assert_eq!(advised.iter().any(|advice| advice.kernel() == CopyKernel::Streaming), is_one_way);
+            assert_eq!(advised.iter().any(|advice| advice.piece() < Some(PIECES[2])), is_one_way);
+        }
     }
 
     #[test]
