@@ -17,6 +17,10 @@ const LONG_MEMORY: u8 = 4;
 const STREAK: u32 = 7;
 /// The streak for the only connection, where epoll could add nothing but new connections.
 const LONE_STREAK: u32 = 63;
+/// After so many reads that found nothing, only epoll is asked until something comes. A read locks the socket, and so
+/// delays the kernel that is delivering to it from another CPU. A long message gains from that lock, which leaves part of
+/// the kernel's work to the reader's CPU.
+const MISSES: u32 = 3;
 /// How many input buffers are kept for reuse.
 const SPARE_BUFFERS: usize = 4;
 
@@ -65,8 +69,12 @@ impl Tcp {
             }
             let most = if self.streams.len() == 1 { LONE_STREAK } else { STREAK };
             match likely {
-                Some(id) if self.streak < most && self.blocked == 0 => {
-                    self.streak += 1;
+                Some(id)
+                    if self.streak < most
+                        && (self.misses < MISSES || self.expects_long(id))
+                        && self.blocked == 0 =>
+                {
+                    (self.streak, self.misses) = (self.streak + 1, self.misses.saturating_add(1));
                     self.read(id);
                     return self.deliver();
                 }
@@ -107,9 +115,16 @@ impl Tcp {
         self.take_outcomes();
     }
 
+    #[inline]
+    fn expects_long(&self, id: usize) -> bool {
+        !self.exposures.is_empty()
+            || self.streams.get(id).is_some_and(|stream| stream.since_long < LONG_MEMORY)
+    }
+
     /// Reads once from a stream, and makes it the current one if anything came.
     #[inline]
     fn read(&mut self, id: usize) {
+        let expects_long = self.expects_long(id);
         let Some(stream) = self.streams.get_mut(id) else { return };
         let of_packet = stream.destination.as_ref().and_then(Destination::due).map(Ok);
         let of_put = || Some(self.exposures.locate(stream.peer, stream.decoder.due()?));
@@ -126,7 +141,6 @@ impl Tcp {
         if stream.decoder.buffer.capacity() == 0 {
             stream.decoder.buffer = self.spare_buffers.pop().unwrap_or_default();
         }
-        let expects_long = stream.since_long < LONG_MEMORY || !self.exposures.is_empty();
         let room = stream.decoder.room(if expects_long { AHEAD_OF_LONG } else { AHEAD });
         let (due, asked) = (place.len(), place.len() + room.len());
         let len = match stream.socket.read([place, room]) {
@@ -134,7 +148,7 @@ impl Tcp {
             Ok(len) => len,
             Err(error) => return self.lose(id, &explain(error)),
         };
-        self.activity += 1;
+        (self.activity, self.misses) = (self.activity + 1, 0);
         stream.decoder.filled(len.saturating_sub(due));
         let receipt = stream.decoder.landed(len.min(due));
         if let Some(Destination { filled: Some(filled), .. }) = &mut stream.destination {

@@ -85,6 +85,8 @@ pub struct Tcp {
     /// The stream that last had input, and how many polls in a row have read a socket without asking epoll.
     latest: Option<usize>,
     streak: u32,
+    /// Those among them that found nothing, since any read has found something.
+    misses: u32,
     spare_buffers: Vec<Vec<u8>>,
     spare_queues: Vec<Vec<u8>>,
 
@@ -137,6 +139,7 @@ impl Tcp {
             was_read_dry: false,
             latest: None,
             streak: 0,
+            misses: 0,
             spare_buffers: Vec::new(),
             spare_queues: Vec::new(),
             clock,
