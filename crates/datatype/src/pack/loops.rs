@@ -71,7 +71,16 @@ impl Loop for Strided {
     #[inline(always)]
     unsafe fn with(self, block: impl Block) {
         let Self { mut to, mut from, count } = self;
-        for _ in 0..count {
+        // A short block takes less time than the loop around it.
+        let rounds = if block.len() <= 32 { count / 4 } else { 0 };
+        for _ in 0..rounds {
+            for index in 0..4 {
+                // SAFETY: the caller's promise.
+                unsafe { block.copy(to.from(index).at, from.from(index).at) };
+            }
+            (to, from) = (to.from(4), from.from(4));
+        }
+        for _ in 4 * rounds..count {
             // SAFETY: the caller's promise.
             unsafe { block.copy(to.at, from.at) };
             (to, from) = (to.from(1), from.from(1));

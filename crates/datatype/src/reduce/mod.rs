@@ -113,6 +113,8 @@ pub trait UserFunction: Send + Sync {
 
 /// How a collective combines packed data.
 #[derive(Clone)]
+// A tag hidden in a byte of the kernel would make every move of the value a slow, unaligned one.
+#[repr(usize)]
 pub enum Reduction {
     /// A predefined operator.
     Kernel(Kernel),
