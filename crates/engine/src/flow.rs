@@ -243,7 +243,7 @@ impl<T: Transport> Engine<T> {
             (account.owed, is_urgent) = (rest, true);
             self.flow.unhold(peer, serial);
             let id = self.start_unexpected_receive(message, false);
-            self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, None);
+            self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, None, false);
         }
         let credit = self.endpoints[peer].account.pay(is_urgent);
         if credit > 0 {

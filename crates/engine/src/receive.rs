@@ -228,7 +228,7 @@ impl<T: Transport> Engine<T> {
             self.acknowledge(peer, rts.waiting(), len);
             return self.expect_stream(id, rts.send);
         }
-        self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, key);
+        self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, key, true);
         if rts.has(Rts::HELD) {
             self.feed(peer, charge(len));
         }
@@ -421,7 +421,14 @@ impl<T: Transport> Engine<T> {
             Body::Kept { rts, key } => {
                 let id = self.requests.insert(Role::Receive, buffer.clone());
                 self.requests[id].describe(peer, &envelope, len);
-                self.rendezvous.fetch(&mut self.endpoints, &mut self.requests, id, rts, key.map(|key| *key));
+                self.rendezvous.fetch(
+                    &mut self.endpoints,
+                    &mut self.requests,
+                    id,
+                    rts,
+                    key.map(|key| *key),
+                    false,
+                );
                 id
             }
             _ => unreachable!("the message did not come whole"),

@@ -143,14 +143,25 @@ impl<T: Transport> Engine<T> {
         let (endpoint, is_synchronous) =
             (&self.endpoints[peer], request.role == Role::Send(Mode::Synchronous));
         let is_eager = len <= endpoint.link.eager_limit;
+        let is_invited = !is_eager
+            && endpoint.invitation.covers(len, endpoint.link.eager_limit, pace)
+            && request.buffer.device().is_none()
+            && self.offload.is_none();
         // Nothing can be streamed behind an envelope that the fabric may leave unseen.
-        if !is_eager || endpoint.credit < charge(len) || is_synchronous && self.offload.is_some() {
+        if !(is_eager || is_invited)
+            || endpoint.credit < charge(len)
+            || is_synchronous && self.offload.is_some()
+        {
+            if !is_eager {
+                self.endpoints[peer].invitation.lapse(pace);
+            }
             let is_held = is_eager && !is_synchronous;
             return self.rendezvous.send_rts(&mut self.endpoints, &mut self.requests, id, is_held);
         }
         // A synchronous send counts the news of its match as one more byte.
         let match_news = usize::from(is_synchronous);
-        if len < endpoint.whole_below && (!is_synchronous || envelope.signature == 0) {
+        let is_whole = len < endpoint.whole_below || self.endpoints.is_one_piece(peer, &request.buffer);
+        if is_whole && (!is_synchronous || envelope.signature == 0) {
             let head = Eager::head(&envelope, if is_synchronous { id } else { RequestId::DONE });
             self.endpoints.send_ordered(peer, head, Payload::all(&request.buffer), pace)?;
             self.endpoints[peer].credit -= charge(len);
@@ -174,6 +185,9 @@ impl<T: Transport> Engine<T> {
         );
         rts.encode(None, |rts| self.endpoints.send_ordered(peer, head, rts, first))?;
         self.endpoints[peer].credit -= charge(len);
+        if is_invited {
+            self.endpoints[peer].invitation.spend();
+        }
         request.pending = len + match_news;
         // The data of a message to this rank stays where it is until its RTS is read, and is then copied once.
         request.phase = if is_to_self { Phase::Moving } else { Phase::Streaming };

@@ -22,6 +22,7 @@ pub(crate) const ACTIVE: u8 = 4;
 /// Ordered. Withdraws the envelope of the send in the first word, if it is still unmatched.
 pub(crate) const CANCEL: u8 = 5;
 /// A [`Range`] to be sent as `FRAG`s. If the payload is the IPC handle of its place, it may be copied there instead.
+/// A payload of one byte is an [invitation](crate::rendezvous::Invitation).
 pub(crate) const CTS: u8 = 6;
 /// A [`Range`]; the payload is its bytes.
 pub(crate) const FRAG: u8 = 7;

@@ -4,9 +4,9 @@
 //! it as soon as it changes, and a second store would then bring the value back.
 
 use std::mem::MaybeUninit;
-use std::ptr::copy_nonoverlapping;
 
 use dunlin_datatype::{Buffer, Stride};
+use dunlin_sys::{CopyKernel, copy_exactly};
 
 /// How many bytes of a source with gaps are packed at a time. They stay in the first-level cache.
 const STAGE: usize = 8192;
@@ -16,13 +16,13 @@ const STAGE: usize = 8192;
 /// # Safety
 /// `from` is readable and `to` writable for `len` bytes, and the two do not overlap.
 #[inline(always)]
-pub(crate) unsafe fn copy_once(to: *mut u8, from: *const u8, len: usize) {
+pub(crate) unsafe fn copy_once(kernel: CopyKernel, to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: each arm copies exactly the caller's bytes.
     unsafe {
         match len {
-            8 => copy_nonoverlapping(from, to, 8),
-            4 => copy_nonoverlapping(from, to, 4),
-            _ => copy_any(to, from, len),
+            8 => copy_exactly::<8>(to, from),
+            4 => copy_exactly::<4>(to, from),
+            _ => copy_any(kernel, to, from, len),
         }
     }
 }
@@ -62,7 +62,7 @@ unsafe fn store_once_from(target: &Buffer, offset: usize, mut from: *const u8, l
     assert!(offset <= target.len() && len <= target.len() - offset, "range outside the buffer");
     let Some(layout) = target.layout() else {
         // SAFETY: the range lies within the memory that the buffer was lent.
-        return unsafe { copy_once(target.base().add(offset), from, len) };
+        return unsafe { copy_once(CopyKernel::Outbound, target.base().add(offset), from, len) };
     };
     if let Some(device) = target.device() {
         // SAFETY: the range lies within the buffer, and the caller vouches for `from`.
@@ -91,11 +91,11 @@ pub(crate) unsafe fn copy_strided(to: (*mut u8, isize), from: (*const u8, isize)
     // SAFETY: the caller's blocks. The constant lengths make each copy one move.
     unsafe {
         match len {
-            1 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 1)),
-            2 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 2)),
-            4 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 4)),
-            8 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 8)),
-            16 => each(to, from, count, |to, from| copy_nonoverlapping(from, to, 16)),
+            1 => each(to, from, count, |to, from| copy_exactly::<1>(to, from)),
+            2 => each(to, from, count, |to, from| copy_exactly::<2>(to, from)),
+            4 => each(to, from, count, |to, from| copy_exactly::<4>(to, from)),
+            8 => each(to, from, count, |to, from| copy_exactly::<8>(to, from)),
+            16 => each(to, from, count, |to, from| copy_exactly::<16>(to, from)),
             _ => each(to, from, count, |to, from| dunlin_sys::copy_once(to, from, len)),
         }
     }
@@ -104,9 +104,9 @@ pub(crate) unsafe fn copy_strided(to: (*mut u8, isize), from: (*const u8, isize)
 /// # Safety
 /// As for [`copy_once`].
 #[inline(never)]
-unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
+unsafe fn copy_any(kernel: CopyKernel, to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { dunlin_sys::copy_once(to, from, len) }
+    unsafe { kernel.copy(to, from, len) }
 }
 
 #[cfg(test)]
@@ -124,7 +124,9 @@ mod tests {
             let (mut got, mut expected) = (vec![0; len + 128], vec![0; len + 128]);
             expected[shift..shift + len].copy_from_slice(&source[3..3 + len]);
             // SAFETY: both ranges lie within their vectors.
-            unsafe { copy_once(got.as_mut_ptr().add(shift), source.as_ptr().add(3), len) };
+            unsafe {
+                copy_once(CopyKernel::Outbound, got.as_mut_ptr().add(shift), source.as_ptr().add(3), len)
+            };
             assert_eq!(got, expected, "{len} bytes at {shift}");
         }
     }

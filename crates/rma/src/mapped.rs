@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
+use dunlin_sys::CopyKernel;
+
 use crate::copy::{copy_once, copy_strided};
 use crate::order;
 
@@ -34,7 +36,7 @@ struct Accesses {
 #[inline(always)]
 pub unsafe fn put(at: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { copy_once(at, from, len) }
+    unsafe { copy_once(CopyKernel::Outbound, at, from, len) }
 }
 
 /// Loads each of `len` bytes once.
@@ -44,7 +46,7 @@ pub unsafe fn put(at: *mut u8, from: *const u8, len: usize) {
 #[inline(always)]
 pub unsafe fn get(to: *mut u8, at: *const u8, len: usize) {
     // SAFETY: the caller's promise.
-    unsafe { copy_once(to, at, len) };
+    unsafe { copy_once(CopyKernel::Inbound, to, at, len) };
     read(|| ());
 }
 

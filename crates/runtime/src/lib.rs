@@ -40,8 +40,8 @@ pub use self::stall::{Outside, expect_outside, has_threads};
 pub use self::state::{Blocked, Namer, set_namer};
 pub use self::task::{Task, Threads, abort_on_panic, block_on, spawn, until};
 pub use self::wait::{
-    is_oversubscribed, let_senders_ahead, spin_briefly, spin_for_running_peers, test, test_for_input, wait,
-    wait_for_input, wait_for_peer, wait_for_request,
+    is_oversubscribed, let_senders_ahead, pause, spin_briefly, spin_for_running_peers, test, test_for_input,
+    wait, wait_for_input, wait_for_peer, wait_for_request,
 };
 
 pub type Engine = dunlin_engine::Engine<network::Network>;

@@ -71,7 +71,7 @@ pub trait Transport {
 
     /// Stores `data`, which has at least [`Link::LONG`] bytes and usually is the payload last polled, at `offset` in `buffer`.
     fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
-        buffer.unpack_with(CopyKernel::for_whole(buffer.len()), offset, data);
+        buffer.unpack_with(CopyKernel::for_whole(buffer.len(), CopyKernel::Inbound), offset, data);
     }
 
     /// The longest piece in which `peer` now wants the message in `buffer`, if it has a wish. [`Link::fragment`] still holds.

@@ -21,6 +21,9 @@ use crate::grain::UNCUT;
 use crate::network::until;
 use crate::order::{Merge, Then};
 
+/// A rank that publishes step after step without waiting takes its cells back so many steps ahead.
+const AHEAD: Step = 4;
+
 /// A flat collective at one rank. All ranks agree on `len`, `width` and `flow`.
 #[derive(Clone, Copy)]
 pub(super) struct Flat<'a> {
@@ -255,10 +258,16 @@ impl<'a> Flat<'a> {
             let outgoing = segment.claim((step, room, self.flow), self.tag, audience.readers)?;
             // SAFETY: the payload has room for `width` pieces.
             unsafe { self.fill(range.clone(), outgoing) };
+            let runs_ahead = self.flow == Flow::OneWay && segment.has_published(step.saturating_sub(1));
             segment.publish(outgoing, self.tag, audience);
             // On an oversubscribed node, the time to spare is while the other ranks run.
             if segment.is_oversubscribed {
                 segment.prefetch_own(step + 1, room);
+            } else if runs_ahead {
+                segment.prefetch_own(step + AHEAD, room);
+            } else {
+                // A look at another rank's cell just before that rank stores there would cost both a second trip.
+                dunlin_runtime::pause();
             }
             self.copy_own(range);
         }

@@ -64,7 +64,7 @@ struct Cell {
 }
 
 /// A value that no prefetcher takes along with its neighbours.
-#[repr(C, align(512))]
+#[repr(C, align(1024))]
 pub struct Apart<T>(pub T);
 
 /// Where a payload lies.

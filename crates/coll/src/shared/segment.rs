@@ -144,7 +144,7 @@ impl Segment {
         tag: Tag,
         readers: Ranks<'_>,
     ) -> Option<Outgoing> {
-        // On an oversubscribed node, times mean nothing.
+        // On an oversubscribed node, a writer and its reader cannot be timed together.
         let (kernel, note) = if flow == Flow::Local || self.is_oversubscribed || len < Link::LONG {
             (self.tuner.default_write(), Note::zeroed())
         } else {
@@ -156,7 +156,7 @@ impl Segment {
         let bounce_buffer = may_bounce.then(|| memory::take_bounce_buffer(len)).flatten();
         // The lines of a bounce buffer are in this CPU's cache already, and the reader needs them for its answer.
         let kernel = if bounce_buffer.is_some() && kernel == CopyKernel::Streaming {
-            CopyKernel::Braided
+            CopyKernel::Outbound
         } else {
             kernel
         };
@@ -445,7 +445,7 @@ impl Outgoing {
         observe(Access::Write, self.start.wrapping_add(offset), range.len());
         // SAFETY: the caller's promise.
         unsafe {
-            if self.kernel != CopyKernel::Braided && range.len() >= LEAST_TUNED {
+            if range.len() >= LEAST_TUNED {
                 buffer.pack_with(self.kernel, range.start, self.start.add(offset), range.len());
             } else {
                 buffer.pack_to(range.start, self.start.add(offset), range.len());
@@ -463,7 +463,7 @@ pub(super) unsafe fn copy_out(kernel: CopyKernel, buffer: &Buffer, range: Range<
     observe(Access::Read, from, range.len());
     // SAFETY: the caller's promise, and shared memory is no part of a caller's buffer.
     unsafe {
-        if kernel != CopyKernel::Braided && range.len() >= LEAST_TUNED {
+        if range.len() >= LEAST_TUNED {
             buffer.unpack_with(kernel, range.start, std::slice::from_raw_parts(from, range.len()));
         } else {
             buffer.unpack_from(range.start, from, range.len());

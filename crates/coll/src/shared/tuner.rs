@@ -11,6 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use dunlin_params::settings::shm::Shm as Settings;
 use dunlin_sys::{Chooser, CopyKernel, UNCACHED};
 use dunlin_transport::Link;
+use dunlin_transport::shm::forced;
 
 use super::ring::Advice;
 use crate::kind::Kind::{self, Allreduce, Exscan, Reduce, ReduceScatter, Scan};
@@ -30,7 +31,7 @@ const READ: usize = 1;
 /// Sets of options on either.
 const KERNELS: u8 = (1 << CopyKernel::ALL.len()) - 1;
 const CACHED: u8 = KERNELS & !(1 << CopyKernel::Streaming as u8);
-/// In an advice, above the number of a kernel. So all zeros asks for a time, as a new chooser does.
+/// In an advice, above the number of a kernel. So all zeros asks for a time.
 const UNTIMED: u8 = 1 << 7;
 
 /// What a writer says of a long payload. All zeros says that it is not to be counted.
@@ -47,6 +48,7 @@ pub(super) struct Note {
 pub(super) struct Tuner {
     /// For each axis, a bit for each kernel that the settings allow.
     options: [u8; 2],
+    defaults: [CopyKernel; 2],
     /// Whether payloads may travel in bounce buffers.
     bounces: bool,
     /// The payload that is being written, and since when if that is timed.
@@ -64,26 +66,27 @@ struct Class {
 
 impl Tuner {
     pub fn new(settings: &Settings, bounces: bool) -> Self {
-        // Each setting's first choice is "auto".
-        let allowed = |choice: usize, all: u8| choice.checked_sub(1).map_or(all, |kernel| 1 << kernel);
+        let [write, read] = [settings.write, settings.read].map(forced);
+        let allowed = |forced: Option<CopyKernel>, all: u8| forced.map_or(all, |kernel| 1 << kernel as u8);
         let writes = if settings.past_cache { KERNELS } else { CACHED };
         Self {
             // Streaming into a reader's buffer would cost the program, and not the copy.
-            options: [allowed(settings.write as usize, writes), allowed(settings.read as usize, CACHED)],
+            options: [allowed(write, writes), allowed(read, CACHED)],
+            defaults: [write.unwrap_or(CopyKernel::Outbound), read.unwrap_or(CopyKernel::Inbound)],
             bounces,
             writing: Cell::new((Note::zeroed(), None)),
             classes: RefCell::default(),
         }
     }
 
-    /// The kernel for a payload whose writing is not measured: the one that a setting forces, if any does.
+    /// The kernel for a payload whose writer takes no advice.
     pub fn default_write(&self) -> CopyKernel {
-        CopyKernel::ALL[self.options[WRITE].trailing_zeros() as usize]
+        self.defaults[WRITE]
     }
 
-    /// Likewise for reading.
+    /// Likewise for reading it.
     pub fn default_read(&self) -> CopyKernel {
-        CopyKernel::ALL[self.options[READ].trailing_zeros() as usize]
+        self.defaults[READ]
     }
 
     /// The kernel that a reader advises for a payload of `len` bytes in a call of `kind` on `whole` bytes, and the note
@@ -94,7 +97,7 @@ impl Tuner {
         let advice = advice[class].load(Relaxed);
         let kernel = match advice & !UNTIMED {
             kernel if self.options[WRITE] & 1 << kernel != 0 => CopyKernel::ALL[usize::from(kernel)],
-            _ => self.default_write(),
+            _ => CopyKernel::ALL[self.options[WRITE].trailing_zeros() as usize],
         };
         let advice = u16::from(kernel as u8 | advice & UNTIMED);
         (kernel, Note { nanoseconds: 0, len: len as u32, class: class as u16, advice })
@@ -163,7 +166,11 @@ impl Tuner {
                 0 => self.options[axis],
                 useful => useful,
             });
-            Box::new(Class { chooser: Chooser::new(options, [0, 0]), bytes: 0, nanoseconds: [0; 2] })
+            Box::new(Class {
+                chooser: Chooser::new(options, [CopyKernel::FIRST_GUESS as u8; 2]),
+                bytes: 0,
+                nanoseconds: [0; 2],
+            })
         }))
     }
 }
@@ -228,6 +235,6 @@ mod tests {
         let forced = Settings { write: Kernel::String, read: Kernel::Streaming, ..Settings::default() };
         assert_eq!(settled(forced, [Braided; 2]), [String, Streaming]);
         let cached = Settings { past_cache: false, ..Settings::default() };
-        assert_eq!(settled(cached, [Streaming; 2]), [Braided; 2]);
+        assert_eq!(settled(cached, [Streaming; 2]), [CopyKernel::FIRST_GUESS; 2]);
     }
 }

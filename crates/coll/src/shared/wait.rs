@@ -38,6 +38,7 @@ pub(crate) struct Briefly<'a>(pub &'a Cell<bool>);
 pub(crate) struct NotAtAll;
 
 impl Wait for ToTheEnd<'_> {
+    #[expect(clippy::redundant_closure, reason = "a reference to a closure is not inlined")]
     #[inline(always)]
     fn until<R>(self, health: &Watch, mut ready: impl FnMut() -> Option<R>) -> Option<R> {
         #[inline(never)]
@@ -48,7 +49,10 @@ impl Wait for ToTheEnd<'_> {
         ) -> Option<R> {
             dunlin_runtime::wait(why, || ready().map(Some).or_else(|| health.interruption().map(|_| None)))
         }
-        match spin_briefly(&mut ready) {
+        match spin_briefly(
+            #[inline(always)]
+            || ready(),
+        ) {
             None => wait(self.0, health, ready),
             value => value,
         }

@@ -16,6 +16,7 @@ use crate::fault::Filter;
 use crate::flow::Account;
 use crate::matching::charge;
 use crate::offload::Tagger;
+use crate::rendezvous::Invitation;
 use crate::{Busy, Context, Identity, Link, Pace, Payload, Peer, RequestId, Transport, wire};
 
 /// A message is not cut into pieces smaller than this for the sake of overlap.
@@ -62,6 +63,7 @@ pub(crate) struct Endpoint {
     pub streaming: RequestId,
     /// The bytes that have left in `MORE` packets of the message that is being streamed to the peer.
     pub streamed: usize,
+    pub invitation: Invitation,
     outbox: Outbox,
     is_backlogged: bool,
     /// Once the peer is gone, packets for it are dropped.
@@ -172,6 +174,14 @@ impl<T: Transport> Endpoints<T> {
         let longest =
             self.transport.piece(peer, buffer).unwrap_or((len / overlap).max(MIN_PIECE)).min(fragment);
         len.div_ceil(len.div_ceil(longest).max(1)).max(1).next_multiple_of(64).min(fragment)
+    }
+
+    /// Whether the transport has found that cutting up this message does not pay.
+    pub fn is_one_piece(&mut self, peer: Peer, buffer: &Buffer) -> bool {
+        let Link { whole, fragment, .. } = self.table[peer].link;
+        // A link that keeps its packets short does so for a reason of its own.
+        whole >= MIN_PIECE
+            && self.transport.piece(peer, buffer).is_some_and(|piece| buffer.len() <= piece.min(fragment))
     }
 
     /// The one inline send: has `send` put a whole message of `len` bytes in one packet if nothing stands in its way, and
@@ -361,6 +371,7 @@ impl<T: Transport> Endpoints<T> {
             link,
             streaming: RequestId::DONE,
             streamed: 0,
+            invitation: Invitation::default(),
             outbox: Outbox::default(),
             is_backlogged: false,
             state,

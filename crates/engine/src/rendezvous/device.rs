@@ -5,6 +5,7 @@ use dunlin_datatype::{Buffer, DeviceCopy, IpcHandle};
 use dunlin_transport::{Bulk, Link};
 
 use super::Rendezvous;
+use super::invitation::INVITING;
 use crate::endpoint::Endpoints;
 use crate::request::{Phase, Requests};
 use crate::wire::{self, Range};
@@ -34,6 +35,9 @@ impl Rendezvous {
         range: Range,
         payload: &[u8],
     ) {
+        if payload == INVITING {
+            endpoints[peer].invitation.renew();
+        }
         let request = &mut requests[range.send];
         let target =
             bytemuck::try_pod_read_unaligned::<IpcHandle>(payload).ok().filter(|_| range.offset == 0);

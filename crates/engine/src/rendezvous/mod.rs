@@ -4,6 +4,7 @@
 
 mod copies;
 mod device;
+mod invitation;
 mod receiver;
 mod sender;
 
@@ -18,6 +19,7 @@ use hashbrown::HashMap;
 use self::copies::{Between, Copies, Purpose};
 pub use self::copies::{Copied, CopyPiece};
 use self::device::PeerCopy;
+pub(crate) use self::invitation::Invitation;
 use self::receiver::Want;
 pub(crate) use self::sender::Put;
 use crate::endpoint::Endpoints;

@@ -2,6 +2,7 @@
 
 use dunlin_transport::{Access, Bulk, Key, Presence, Refusal, Started, Transfer};
 
+use super::invitation::INVITING;
 use super::{Rendezvous, device, expose, is_reachable, region};
 use crate::endpoint::Endpoints;
 use crate::request::{Phase, Requests};
@@ -19,6 +20,8 @@ pub(super) struct Want {
     method: Method,
     /// Of the sender's buffer; for a put that was asked for, of its place here.
     key: Key,
+    /// Whether a `CTS` for it invites the sender.
+    invites: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +44,7 @@ impl Want {
 }
 
 impl Rendezvous {
-    /// Starts to move the data of an RTS into the receive that it has matched.
+    /// Starts to move the data of an RTS into the receive that it has matched, which `was_posted` when the RTS came.
     pub fn fetch<T: Transport>(
         &mut self,
         endpoints: &mut Endpoints<T>,
@@ -49,6 +52,7 @@ impl Rendezvous {
         id: RequestId,
         rts: Rts,
         key: Option<Key>,
+        was_posted: bool,
     ) {
         let request = &mut requests[id];
         let (peer, sent, len) = (request.peer, request.len, request.len.min(request.buffer.len()));
@@ -81,7 +85,9 @@ impl Rendezvous {
             (Bulk::Get | Bulk::Put, _) => Method::Put { failures: 0 },
             (Bulk::Copy | Bulk::CopyOrGet, _) => Method::Copy,
         };
-        self.pursue(endpoints, requests, Want { peer, range, method, key: key.unwrap_or_default() });
+        // Without a key, nothing has shown that the sender stays.
+        let invites = was_posted && matches!(method, Method::Undecided { .. });
+        self.pursue(endpoints, requests, Want { peer, range, method, key: key.unwrap_or_default(), invites });
     }
 
     pub fn retry_wanted<T: Transport>(&mut self, endpoints: &mut Endpoints<T>, requests: &mut Requests) {
@@ -168,7 +174,10 @@ impl Rendezvous {
             Method::Put { failures } if failures > self.settings.rdma_put_retries => {
                 want.method = Method::Copy
             }
-            Method::Copy => endpoints.control(want.peer, want.range.advance(usize::MAX).head(wire::CTS), &[]),
+            Method::Copy => {
+                let head = want.range.advance(usize::MAX).head(wire::CTS);
+                endpoints.control(want.peer, head, if want.invites { INVITING } else { &[] });
+            }
             Method::Get | Method::Put { .. } => match self.start_piece(endpoints, requests, want) {
                 Ok(len) => _ = want.range.advance(len),
                 Err(Refusal::Busy) => return Err(Busy),

@@ -119,12 +119,13 @@ impl Rendezvous {
         requests: &mut Requests,
         peer: Peer,
     ) -> Result<(), Busy> {
-        for _ in 0..self.settings.send_pipeline_depth {
+        for left in (0..self.settings.send_pipeline_depth).rev() {
             let Some(mut rest) = endpoints.outbox(peer).ranges.front().copied() else { break };
             let buffer = &requests[rest.send].buffer;
             let range = rest.advance(endpoints.piece(peer, buffer).min(LONGEST_FRAG));
             let payload = Payload { buffer, offset: range.offset, len: range.len };
-            endpoints.send_unordered(peer, range.head(wire::FRAG), payload, Pace::Now)?;
+            let pace = if left > 0 && rest.len > 0 { Pace::Followed } else { Pace::Now };
+            endpoints.send_unordered(peer, range.head(wire::FRAG), payload, pace)?;
             let ranges = &mut endpoints.outbox(peer).ranges;
             ranges[0] = rest;
             ranges.pop_front_if(|rest| rest.len == 0);

@@ -17,7 +17,7 @@ super::settings! {
         /// Lowers every transport's limit on messages that are sent without waiting for their receive.
         eager_limit: Bytes = 1 << 30, range(0, 1 << 30);
         /// The fragments of one message that are sent before the rank looks for input again.
-        send_pipeline_depth: usize = 4, range(1, 1 << 20), mca(&["pml_ob1_send_pipeline_depth"]);
+        send_pipeline_depth: usize = 16, range(1, 1 << 20), mca(&["pml_ob1_send_pipeline_depth"]);
         /// The gets or puts that one receive has under way.
         recv_pipeline_depth: usize = 4, range(1, 1 << 20), mca(&["pml_ob1_recv_pipeline_depth"]);
         /// How often a failed put is tried again before its bytes are sent in packets.

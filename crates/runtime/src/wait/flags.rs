@@ -14,6 +14,12 @@ pub fn spin_briefly<R>(ready: impl FnMut() -> Option<R>) -> Option<R> {
     spin(ready, || if node().is_oversubscribed() { 0 } else { BRIEF })
 }
 
+/// Waits for as long as a spin does between two polls.
+#[inline(always)]
+pub fn pause() {
+    std::hint::spin_loop();
+}
+
 /// Polls `ready` although others want the CPU. The caller knows that they too wait for ranks on other CPUs.
 #[inline(always)]
 pub fn spin_for_running_peers<R>(ready: impl FnMut() -> Option<R>) -> Option<R> {

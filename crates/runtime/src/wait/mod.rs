@@ -15,7 +15,7 @@ use std::time::Duration;
 use dunlin_engine::RequestId;
 use dunlin_transport::shm::ControlBlock;
 
-pub use self::flags::{let_senders_ahead, spin_briefly, spin_for_running_peers};
+pub use self::flags::{let_senders_ahead, pause, spin_briefly, spin_for_running_peers};
 use self::followers::Follower;
 pub(crate) use self::followers::tell_followers;
 pub use self::polling::{test, test_for_input};

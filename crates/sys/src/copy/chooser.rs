@@ -5,7 +5,8 @@
 //! follows, which tries every option of each axis while the other axes stay at their best. Whatever disturbs a turn makes
 //! it slower, so an option that wins must also beat the best way as that is timed once more.
 
-/// The turns of a trial. Only the last two count, since the caches are still as the last way left them.
+/// The turns of a trial. Only the last two count, since the caches are still as the last way left them. Their mean
+/// is its cost, since turns often come in unlike pairs.
 const TURNS: u8 = 4;
 /// The untimed turns between two checks of the best way. They outlast a round, since a peer's trials disturb a check.
 const REST: u8 = 48;
@@ -14,7 +15,7 @@ const BUDGET: f32 = 0.01;
 /// How many turns' worth of time trials may take ahead of that budget, when the cost has moved.
 const OVERDRAFT: f32 = 96.0;
 /// A way must beat the best by this factor to take its place, and is given up at once if it is that much worse.
-const MARGIN: f32 = 1.03;
+const MARGIN: f32 = 1.05;
 const HOPELESS: f32 = 2.0;
 /// A cost that has changed by this factor has moved.
 const DRIFT: f32 = 1.25;
@@ -33,9 +34,9 @@ pub struct Chooser<const AXES: usize> {
     /// The time that trials have lost and the budget has yet to cover, in turns.
     debt: f32,
     phase: Phase,
-    /// The turns of this phase so far, and the lowest cost among those that count.
+    /// The turns of this phase so far, and the cost of the latest.
     turns: u8,
-    lowest: f32,
+    latest: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +71,7 @@ impl<const AXES: usize> Chooser<AXES> {
             0 => options[axis].trailing_zeros() as u8,
             _ => guess[axis],
         });
-        let (phase, lowest) = (Phase::Check, f32::INFINITY);
+        let (phase, latest) = (Phase::Check, f32::INFINITY);
         Self {
             options,
             best,
@@ -80,7 +81,7 @@ impl<const AXES: usize> Chooser<AXES> {
             debt: 0.0,
             phase,
             turns: 0,
-            lowest,
+            latest,
         }
     }
 
@@ -114,21 +115,23 @@ impl<const AXES: usize> Chooser<AXES> {
             }
             return;
         }
-        let Some(cost) = cost else { return self.conclude() };
+        let Some(cost) = cost else { return self.conclude(f32::INFINITY) };
         let is_trial = matches!(self.phase, Phase::Trial { .. });
         if is_trial {
             // An interrupt is not the trial's doing.
             self.debt += (cost / self.cost - 1.0).clamp(0.0, 4.0 * HOPELESS);
         }
-        // Up to the middle, `lowest` only tells whether to go on.
-        self.lowest = if self.turns == TURNS - 1 { cost } else { self.lowest.min(cost) };
-        if self.turns == TURNS || is_trial && self.turns == TURNS / 2 && self.lowest > HOPELESS * self.cost {
-            self.conclude();
+        let earlier = std::mem::replace(&mut self.latest, cost);
+        let (lower, higher) = (cost.min(earlier), cost.max(earlier));
+        if self.turns == TURNS {
+            // A turn that took much longer than the other was interrupted.
+            self.conclude(lower.midpoint(higher.min(HOPELESS * lower)));
+        } else if is_trial && self.turns == TURNS / 2 && lower > HOPELESS * self.cost {
+            self.conclude(f32::INFINITY);
         }
     }
 
-    fn conclude(&mut self) {
-        let cost = if self.turns == TURNS { self.lowest } else { f32::INFINITY };
+    fn conclude(&mut self, cost: f32) {
         let phase = self.phase;
         let next = match phase {
             Phase::Trial { axis, option } if cost * MARGIN < self.cost => {
@@ -177,7 +180,7 @@ impl<const AXES: usize> Chooser<AXES> {
     }
 
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.turns, self.lowest) = (phase, 0, f32::INFINITY);
+        (self.phase, self.turns) = (phase, 0);
     }
 }
 

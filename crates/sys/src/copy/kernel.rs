@@ -1,12 +1,13 @@
 //! The candidate loops for a long copy.
 
-use super::{UNCACHED, end_streaming, machine, prefetch_for_write, stream};
+use super::measured::{self, Sharing};
+use super::{UNCACHED, end_streaming, machine, prefetch, prefetch_for_write, stream};
 use crate::LINE;
 
 /// A way to copy. Each stores every byte once, as [`copy_once`](super::copy_once) does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyKernel {
-    /// Vectors, in three parts at once, which keeps more lines on their way from a far cache. It is the default.
+    /// Vectors, in three parts at once, which keeps more lines on their way from a far cache. Short copies take it.
     Braided,
     /// The widest vectors, from front to back.
     Straight,
@@ -14,15 +15,24 @@ pub enum CopyKernel {
     String,
     /// Stores that go past the caches, and a fence.
     Streaming,
+    /// Whichever of the first three this thread has found quickest for memory that another CPU will read.
+    Outbound,
+    /// Likewise, for memory that another CPU has written.
+    Inbound,
 }
 
 impl CopyKernel {
+    /// Those that are a loop of their own.
     pub const ALL: [Self; 4] = [Self::Braided, Self::Straight, Self::String, Self::Streaming];
 
-    /// The kernel for any part of a destination of `len` bytes, where nothing has been measured.
+    /// What a chooser keeps unless another is clearly quicker. The others read the destination into the cache, at a cost to
+    /// the program that no timing of the copy shows.
+    pub const FIRST_GUESS: Self = Self::String;
+
+    /// The kernel for any part of a destination of `len` bytes: `cached`, unless no cache would hold that.
     #[inline]
-    pub fn for_whole(len: usize) -> Self {
-        if len < UNCACHED { Self::Braided } else { Self::Streaming }
+    pub fn for_whole(len: usize, cached: Self) -> Self {
+        if len < UNCACHED { cached } else { Self::Streaming }
     }
 
     /// # Safety
@@ -35,7 +45,9 @@ impl CopyKernel {
                 _ if len <= LINE => short(to, from, len),
                 Self::Braided => machine::braided(to, from, len),
                 Self::Straight => machine::straight(to, from, len),
-                Self::String => machine::string(to, from, len),
+                Self::String => whole_lines_by_string(to, from, len),
+                Self::Outbound => measured::copy(Sharing::Destination, to, from, len),
+                Self::Inbound => measured::copy(Sharing::Source, to, from, len),
                 Self::Streaming => {
                     stream(to, from, len);
                     end_streaming();
@@ -47,8 +59,11 @@ impl CopyKernel {
 
 /// Copies up to a line with stores that do not overlap. Without optimisation `copy_nonoverlapping` is the C library's
 /// `memcpy`, which may store a word twice; so is an assignment of over 32 bytes.
+///
+/// # Safety
+/// As for [`copy`](super::copy), of `N` bytes.
 #[inline(always)]
-pub(super) unsafe fn single<const N: usize>(to: *mut u8, from: *const u8) {
+pub unsafe fn copy_exactly<const N: usize>(to: *mut u8, from: *const u8) {
     // SAFETY: the caller vouches for `N` bytes, and arrays of bytes need no alignment.
     unsafe {
         if N == LINE {
@@ -64,7 +79,7 @@ pub(super) unsafe fn single<const N: usize>(to: *mut u8, from: *const u8) {
 macro_rules! moves {
     ($to:ident, $from:ident, $len:ident, $at:expr, $($size:literal)+) => {$(
         if $len & $size != 0 {
-            single::<$size>($to.add($at($size)), $from.add($at($size)));
+            copy_exactly::<$size>($to.add($at($size)), $from.add($at($size)));
         }
     )+};
 }
@@ -98,6 +113,25 @@ unsafe fn head(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// The string instruction gets only whole lines of the destination, since it may cover ragged ends twice.
+///
+/// # Safety
+/// As for [`copy`](super::copy), with `len` above a line.
+unsafe fn whole_lines_by_string(to: *mut u8, from: *const u8, len: usize) {
+    let start = to.align_offset(LINE);
+    let end = len - (len - start) % LINE;
+    // SAFETY: the three parts make up the caller's bytes.
+    unsafe {
+        head(to, from, start);
+        if end - start > LINE {
+            machine::string(to.add(start), from.add(start), end - start);
+        } else {
+            short(to.add(start), from.add(start), end - start);
+        }
+        short(to.add(end), from.add(end), len - end);
+    }
+}
+
 /// Has `copy_line` fill each whole line of the destination, and copies its two ragged ends.
 ///
 /// # Safety
@@ -109,6 +143,7 @@ pub(super) unsafe fn by_lines(
     copy_line: impl Fn(*mut u8, *const u8),
 ) {
     const AHEAD: usize = 512;
+    const FAR_AHEAD: usize = 2048;
     /// Shorter strands end before the processor's prefetcher has caught on to them.
     const LEAST_BRAIDED: usize = 7 << 10;
     // SAFETY: every line lies within `len` bytes, and `to + at` is aligned to one.
@@ -131,6 +166,13 @@ pub(super) unsafe fn by_lines(
                 line(at + 2 * strand);
             }
             at += 3 * strand;
+        }
+        // The CPU's own prefetches stop at each page, and are too few for a far cache.
+        while kernel == CopyKernel::Straight && at + FAR_AHEAD < len {
+            prefetch(from.add(at + FAR_AHEAD));
+            prefetch_for_write(to.add(at + AHEAD));
+            line(at);
+            at += LINE;
         }
         // The CPU prefetches for loads, but takes over the lines of a run of stores one by one.
         while kernel != CopyKernel::Streaming && at + AHEAD < len {

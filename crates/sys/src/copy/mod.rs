@@ -8,11 +8,12 @@ mod kernel;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod machine;
+mod measured;
 
 use std::ptr;
 
 pub use self::chooser::Chooser;
-pub use self::kernel::CopyKernel;
+pub use self::kernel::{CopyKernel, copy_exactly};
 pub use self::machine::{end_streaming, prefetch, prefetch_for_write};
 
 /// A copy of this size would not stay in the caches anyway, so it is stored past them.
@@ -82,10 +83,10 @@ unsafe fn ends<const N: usize>(to: *mut u8, from: *const u8, len: usize) {
 unsafe fn long(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len < UNCACHED {
+        if len < measured::SHORTEST {
             machine::braided(to, from, len)
         } else {
-            CopyKernel::Streaming.copy(to, from, len)
+            measured::copy(measured::Sharing::Neither, to, from, len)
         }
     }
 }

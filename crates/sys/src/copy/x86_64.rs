@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::arch::{asm, is_x86_feature_detected};
 
 use super::CopyKernel;
-use super::kernel::{by_lines, single};
+use super::kernel::{by_lines, copy_exactly};
 use crate::LINE;
 
 /// Asks for a cache line that this CPU will soon read. The address need not be valid.
@@ -76,7 +76,7 @@ unsafe fn vectors<const KERNEL: usize>(to: *mut u8, from: *const u8, len: usize)
 #[inline(never)]
 unsafe fn sse2(kernel: CopyKernel, to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise, and `by_lines` gives whole lines.
-    unsafe { by_lines(kernel, (to, from, len), |to, from| single::<LINE>(to, from)) }
+    unsafe { by_lines(kernel, (to, from, len), |to, from| copy_exactly::<LINE>(to, from)) }
 }
 
 #[target_feature(enable = "avx2")]

@@ -153,12 +153,13 @@ impl Shm {
     pub(super) fn read_tuned(&mut self, data: &[u8], fallback: CopyKernel, copy: impl FnOnce(CopyKernel)) {
         if let Some(Ring { reader, long, .. }) = self.inbox.rings.get_mut(self.inbox.turn)
             && let Some((_, note)) = long.unread.take_if(|(address, _)| *address == data.as_ptr().addr())
+            && !self.node.is_oversubscribed()
         {
             if !note.is_last() {
                 reader.prefetch();
             }
             long.tuner.sent = self.inbox.sent;
-            long.tuner.read(note, data.len(), !self.node.is_oversubscribed(), copy);
+            long.tuner.read(note, data.len(), copy);
             long.tuner.publish(reader);
         } else {
             copy(fallback);

@@ -39,8 +39,8 @@ use self::mailbox::{Outbound, Pool};
 pub use self::node::{Local, Node, Places};
 use self::single_copy::SingleCopy;
 use self::source::Source;
-pub use self::tuner::Choice;
 use self::tuner::{Advised, Class, Copies};
+pub use self::tuner::{Choice, forced};
 use crate::{
     Access, Bulk, Busy, Event, Head, Key, Link, LongCopy, Pace, Packet, Payload, Peer, PeerMap, Presence,
     Refusal, Region, Started, Transfer, Transport,
@@ -162,6 +162,11 @@ impl Shm {
         self.ports.get(peer).is_some()
     }
 
+    /// The kernel for reading a payload that no tuner has asked for.
+    fn inbound(&self) -> CopyKernel {
+        forced(self.settings.read).unwrap_or(CopyKernel::Inbound)
+    }
+
     fn port(&mut self, peer: Peer) -> &mut Port {
         if !self.is_linked(peer) {
             let local = self.local(peer).expect("the peer is on this node");
@@ -206,7 +211,8 @@ impl Shm {
             return self.send_without_ring(peer, head, payload, pace);
         };
         let mut take = || self.bounce_pool.take(payload.len);
-        let sent = if payload.len < Link::LONG {
+        // Where ranks take turns on the CPUs, the two ends of a message cannot be timed together.
+        let sent = if payload.len < Link::LONG || self.node.is_oversubscribed() {
             ring.push_bounced(head, payload, pace, take).unwrap_or_else(|| ring.push(head, payload, pace))
         } else {
             let advised = Advised::new(payload, |class| ring.advice(class));
@@ -328,13 +334,17 @@ impl Transport for Shm {
     }
 
     fn unpack(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) {
-        self.read_tuned(data, CopyKernel::for_whole(buffer.len()), |kernel| {
+        self.read_tuned(data, CopyKernel::for_whole(buffer.len(), self.inbound()), |kernel| {
             buffer.unpack_with(kernel, offset, data)
         });
     }
 
     #[inline]
     fn piece(&mut self, peer: Peer, buffer: &Buffer) -> Option<usize> {
+        if self.node.is_oversubscribed() {
+            // The receiver is unlikely to be running, so short pieces would overlap with nothing.
+            return Some(bounce::SIZE);
+        }
         self.ports.get(peer)?.ring.as_ref()?.advice(Class::of(buffer)).piece()
     }
 
@@ -369,14 +379,15 @@ impl Transport for Shm {
             && self.inbox.tune(peer, |tuner| tuner.get(transfer.local, whole, may_time, &mut copy))
                 == Some(true);
         if !is_tuned {
-            copy(CopyKernel::for_whole(len));
+            copy(CopyKernel::for_whole(len, CopyKernel::Inbound));
         }
         outcome.map(|()| Started::Done)
     }
 
     fn plan_transfer(&mut self, peer: Peer, transfer: Transfer) -> Option<Arc<dyn LongCopy>> {
         let (local, len) = (self.port(peer).local, transfer.local.len);
-        let plan = self.single_copy.plan(&self.node, local, transfer, CopyKernel::for_whole(len)).ok()?;
+        let kernel = CopyKernel::for_whole(len, CopyKernel::Inbound);
+        let plan = self.single_copy.plan(&self.node, local, transfer, kernel).ok()?;
         // Pieces that threads share cannot be timed, which ends a trial.
         if transfer.access == Access::Get {
             let whole = SingleCopy::exposed_len(&transfer.key);

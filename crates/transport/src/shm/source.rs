@@ -1,6 +1,8 @@
 //! The ways in which a payload gets into a channel.
 
-use crate::Payload;
+use dunlin_sys::CopyKernel;
+
+use crate::{Link, Payload};
 
 /// Where a packet's payload comes from.
 pub(super) trait Source: Copy {
@@ -36,7 +38,14 @@ impl Source for Payload<'_> {
     #[inline(always)]
     unsafe fn copy_to(self, to: *mut u8) -> u64 {
         // SAFETY: `to` has room for the range, and lies outside the buffer.
-        unsafe { self.buffer.pack_to(self.offset, to, self.len) };
+        unsafe {
+            if self.len < Link::LONG {
+                self.buffer.pack_to(self.offset, to, self.len);
+            } else {
+                std::hint::cold_path();
+                self.buffer.pack_with(CopyKernel::Outbound, self.offset, to, self.len);
+            }
+        }
         0
     }
 }

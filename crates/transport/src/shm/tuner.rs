@@ -14,6 +14,7 @@ use dunlin_datatype::Buffer;
 use dunlin_params::settings::shm::{self as settings, Shm as Settings};
 use dunlin_sys::{Chooser, CopyKernel, UNCACHED};
 
+use super::bounce;
 use super::channel::Reader;
 use super::source::Source;
 use crate::{Link, Payload, Region};
@@ -23,9 +24,7 @@ const LAST_POWER: u32 = UNCACHED.ilog2() + 1;
 const FIRST_POWER: u32 = Link::LONG.ilog2();
 pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
 /// A turn of a chooser is a message, or this much of one.
-const LONGEST_TURN: usize = 2 << 20;
-/// That of messages which no cache holds. They are few, so the first must be enough for a whole round.
-const UNCACHED_TURN: usize = 512 << 10;
+const LONGEST_TURN: usize = 512 << 10;
 
 /// An exchange is over after so many turns in which the receiver has sent little.
 const QUIET_TURNS: u8 = 32;
@@ -69,6 +68,12 @@ pub struct Choice {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct Class(u8);
+
+/// The kernel that a setting forces, if it does.
+pub fn forced(setting: settings::Kernel) -> Option<CopyKernel> {
+    // The setting's first choice is "auto".
+    (setting as usize).checked_sub(1).map(|index| CopyKernel::ALL[index])
+}
 
 impl Class {
     pub fn new(len: usize, has_gaps: bool) -> Self {
@@ -194,7 +199,11 @@ struct Tracker {
     turn: Turn,
     /// [`Tuner::sent`] as the last turn ended, and now.
     sent: [usize; 2],
-    quiet_turns: u8,
+    /// After how many more turns of little sending the exchange is over, and the most that this can be.
+    turns_left: u8,
+    patience: u8,
+    /// Whether a message has been free to take one copy since the last turn. One that was not tells nothing of that way.
+    was_asked: bool,
 }
 
 /// What the present turn of a chooser has taken so far, in nanoseconds.
@@ -246,6 +255,7 @@ impl Tuner {
     }
 
     pub fn copies(&mut self, class: Class) -> Copies {
+        self.tracker(class).was_asked = true;
         [Copies::Two, Copies::One, Copies::Halves][usize::from(self.tracker(class).chooser().way()[COPIES])]
     }
 
@@ -264,16 +274,15 @@ impl Tuner {
         })
     }
 
-    /// Has `copy` read the `len` bytes that came with `note`. Times mean nothing unless it `may_time`.
-    pub fn read(&mut self, note: Note, len: usize, may_time: bool, copy: impl FnOnce(CopyKernel)) {
+    /// Has `copy` read the `len` bytes that came with `note`.
+    pub fn read(&mut self, note: Note, len: usize, copy: impl FnOnce(CopyKernel)) {
         let tracker = self.tracker(note.class);
         // What the sender wrote before it saw the advice belongs to no turn.
-        if note.advice != tracker.advice() {
+        if note.advice != tracker.advice() || tracker.chooser().way()[COPIES] != 0 && !tracker.was_asked {
             return copy(tracker.kernel());
         }
-        tracker.run(len, note.nanoseconds.into(), may_time, copy);
-        let longest = if note.class.longest() > UNCACHED { UNCACHED_TURN } else { LONGEST_TURN };
-        if note.is_last() || tracker.turn.bytes >= longest {
+        tracker.run(len, note.nanoseconds.into(), true, copy);
+        if note.is_last() || tracker.turn.bytes >= LONGEST_TURN {
             tracker.finish_turn();
         }
     }
@@ -322,8 +331,16 @@ impl Tuner {
     }
 
     fn tracker(&mut self, class: Class) -> &mut Tracker {
-        self.latest = class;
-        let new = || Tracker::new(class, self.options, self.eager_limit);
+        let latest = std::mem::replace(&mut self.latest, class);
+        let guess = self.trackers[latest.index()].as_ref().map(|tracker| tracker.chooser().best());
+        let new = || {
+            Tracker::new(
+                class,
+                self.options,
+                self.eager_limit,
+                guess.unwrap_or([CopyKernel::FIRST_GUESS as u8; AXES]),
+            )
+        };
         let tracker = self.trackers[class.index()].get_or_insert_with(new);
         tracker.sent[1] = self.sent;
         tracker
@@ -331,7 +348,8 @@ impl Tuner {
 }
 
 impl Tracker {
-    fn new(class: Class, allowed: [u8; AXES], eager_limit: usize) -> Self {
+    /// It starts with the kernels of `guess`, the best way for another class.
+    fn new(class: Class, allowed: [u8; AXES], eager_limit: usize, guess: [u8; AXES]) -> Self {
         let (longest, is_uncached) = (class.longest(), class.longest() > UNCACHED);
         // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
         let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
@@ -347,23 +365,26 @@ impl Tracker {
             true => [BRAIDED | STREAMING, BRAIDED, 0b001, pieces],
             false => [KERNELS, reads, copies, pieces],
         };
-        // The bounce buffers would not last through a longer message.
-        let in_exchange = match longest <= LONGEST_TURN {
-            true => [useful[WRITE] & !STREAMING, useful[READ], useful[COPIES], 0b100],
-            false => useful,
-        };
+        let in_exchange = [useful[WRITE] & !STREAMING, useful[READ], useful[COPIES], 0b100];
+        // The bounce buffers last through a longer message only if they come back meanwhile.
+        let patience = if longest <= 32 * bounce::SIZE { QUIET_TURNS } else { 1 };
         let chooser = |useful: [u8; AXES]| {
             // An option that is forced stays, useful or not.
             let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
             let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]));
-            Chooser::new(options, [0, CopyKernel::for_whole(longest - 1) as u8, 0, piece])
+            let read = CopyKernel::for_whole(longest - 1, CopyKernel::ALL[usize::from(guess[READ])]);
+            Chooser::new(options, [guess[WRITE], read as u8, 0, piece])
         };
         let choosers = [useful, in_exchange].map(chooser);
-        Self { choosers, turn: Turn::default(), sent: [0; 2], quiet_turns: QUIET_TURNS }
+        Self { choosers, turn: Turn::default(), sent: [0; 2], turns_left: 0, patience, was_asked: false }
     }
 
     fn chooser(&self) -> &Chooser<AXES> {
-        &self.choosers[usize::from(self.quiet_turns < QUIET_TURNS)]
+        &self.choosers[usize::from(self.is_exchange())]
+    }
+
+    fn is_exchange(&self) -> bool {
+        self.turns_left > 0
     }
 
     fn advice(&self) -> Advice {
@@ -388,10 +409,12 @@ impl Tracker {
 
     fn finish_turn(&mut self) {
         let (turn, [before, now]) = (std::mem::take(&mut self.turn), self.sent);
-        self.choosers[usize::from(self.quiet_turns < QUIET_TURNS)].finish_turn(turn.cost());
+        let is_exchange = self.is_exchange();
+        self.was_asked = false;
+        self.choosers[usize::from(is_exchange)].finish_turn(turn.cost(is_exchange));
         let has_sent = now.wrapping_sub(before) >= turn.bytes / 4;
-        (self.sent[0], self.quiet_turns) =
-            (now, if has_sent { 0 } else { QUIET_TURNS.min(self.quiet_turns + 1) });
+        (self.sent[0], self.turns_left) =
+            (now, if has_sent { self.patience } else { self.turns_left.saturating_sub(1) });
     }
 }
 
@@ -406,11 +429,13 @@ impl Turn {
     }
 
     /// In nanoseconds a byte.
-    fn cost(&self) -> Option<f32> {
+    fn cost(&self, is_exchange: bool) -> Option<f32> {
         let [start, end] = self.span.filter(|_| !self.is_spoilt)?;
         let (longer, shorter) = (self.writing.max(self.reading), self.writing.min(self.reading));
-        // Much more time than both copies take one after the other means that a rank had other things to do.
-        let elapsed = (self.lead + nanoseconds(start, end)).clamp(longer, (longer + shorter) * 5 / 4);
+        // More time than both copies take one after the other means that a rank had other things to do. In one-way traffic
+        // a little of that may be the gaps between pieces.
+        let most = longer + shorter + if is_exchange { 0 } else { (longer + shorter) / 4 };
+        let elapsed = (self.lead + nanoseconds(start, end)).clamp(longer, most);
         // What overlaps is not quite free either: where data flows both ways, each rank has both jobs.
         Some((elapsed + shorter / 8) as f32 / self.bytes as f32)
     }
@@ -440,7 +465,7 @@ mod tests {
         for start in (0..pieces).map(|piece| piece * (each + gap)) {
             turn.add(each, [start, start + each].map(|at| origin + Duration::from_nanos(at)));
         }
-        turn.cost().unwrap()
+        turn.cost(false).unwrap()
     }
 
     #[test]
@@ -457,7 +482,7 @@ mod tests {
             let turn = |_| {
                 let advice = tuner.tracker(class).advice();
                 tuner.sent += answer;
-                tuner.read(Note { nanoseconds: 1000, class, advice, is_last: 1 }, len, true, drop);
+                tuner.read(Note { nanoseconds: 1000, class, advice, is_last: 1 }, len, drop);
                 advice
             };
             let advised: Vec<_> = (0..100).map(turn).skip(1).collect();
