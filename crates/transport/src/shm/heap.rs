@@ -198,7 +198,7 @@ impl Heap {
     }
 
     /// Puts memory behind a range of the file, so that a shortage is an error here and not a signal later.
-    fn reserve(&self, offset: u64, size: usize) -> Result<(), Error> {
+    pub(super) fn reserve(&self, offset: u64, size: usize) -> Result<(), Error> {
         check_room(offset, size)?;
         allocate(self.file.as_fd(), offset, size)
     }

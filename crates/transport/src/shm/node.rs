@@ -86,9 +86,9 @@ impl Node {
             bytes: settings.channel_size.next_power_of_two() as u32,
         };
         let mailboxes = if places.founders - 1 > settings.rings { settings.mailboxes.min(ranks) } else { 0 };
-        // Mailboxes and the pool take half the memory of the rings and bounce buffers.
-        let [rings, bounce_buffers] = [settings.rings, settings.parcels]
-            .map(|count| if mailboxes > 0 { count.div_ceil(2) } else { count });
+        // Mailboxes and the pool take half the memory of the channels, counting the queue, and of the bounce buffers.
+        let halved = |count: usize| if mailboxes > 0 { count.div_ceil(2) } else { count };
+        let (rings, bounce_buffers) = (halved(1 + settings.rings) - 1, halved(settings.parcels));
         let channel_size = shape.size().next_multiple_of(page_size());
         let channels_start =
             (size_of::<Header>() + ranks * size_of::<ControlBlock>()).next_multiple_of(page_size());
@@ -126,7 +126,8 @@ impl Node {
         {
             return Err(Error::Disagreement);
         }
-        node.reserve_queue(node.me)?;
+        node.reserve(node.channel_offset(node.me, QUEUE), channel_size)?;
+        node.own().queue_reserved.store(true, Release);
         if node.is_guest() {
             node.add_demand(1)
         } else {
@@ -294,11 +295,11 @@ impl Node {
         Ok(())
     }
 
-    /// Makes sure that there is memory behind a rank's queue, even if that rank has not started.
+    /// Makes sure that there is memory behind a rank's queue, even if that rank has not started. It is not mapped here.
     pub(super) fn reserve_queue(&self, owner: Local) -> Result<(), Error> {
         let reserved = &self.control_block(owner).queue_reserved;
         if !reserved.load(Acquire) {
-            self.reserve(self.channel_offset(owner, 0), self.channel_size)?;
+            self.heap.reserve(self.channel_offset(owner, QUEUE) as u64, self.channel_size)?;
             reserved.store(true, Release);
         }
         Ok(())
