@@ -58,6 +58,10 @@ impl Context {
     ) -> Option<Ticket> {
         local.contiguous().filter(|_| place.layout.is_none() && place.len > 0)?;
         let (peer, local) = (target.peer(), local.prefix(place.len));
+        // Two ranks that copy at once, through shared memory, are quicker than the kernel's one copy.
+        if crate::can_map(peer) && would_share_copying(peer, &key, place.len) {
+            return None;
+        }
         let copy = (kind == Kind::Put && place.len <= COPIED).then(|| local.to_vec());
         // SAFETY: the copy is kept with the buffer.
         let local = copy.as_ref().map_or(local, |copy| unsafe { Buffer::bytes(copy.as_ptr(), copy.len()) });
@@ -70,12 +74,6 @@ impl Context {
             let link = state.links.to(peer, engine);
             // A put must not overtake an update that a fence has ordered before it.
             if kind == Kind::Put && link.has_unconfirmed_writes(engine) {
-                return Some(None);
-            }
-            // Two ranks that copy at once, through shared memory, are quicker than the kernel's one copy.
-            if link.is_near
-                && engine.transport().presence(peer, &key, place.len, usize::MAX) == Presence::Present
-            {
                 return Some(None);
             }
             link.forget_repeated_transfers(engine);
@@ -146,6 +144,16 @@ impl Transfers {
             self.repeated -= before - self.pending.len();
         }
     }
+}
+
+/// Whether a rank of this node is in the library, or enters it within a fraction of the time that `len` bytes take.
+fn would_share_copying(peer: Peer, key: &Key, len: usize) -> bool {
+    let mut looks = (0..).filter_map(|polls| {
+        dunlin_runtime::test_for_input(|engine| {
+            Some(engine.transport().presence(peer, key, len, polls)).filter(|&it| it != Presence::Expected)
+        })
+    });
+    looks.next() == Some(Presence::Present)
 }
 
 /// Whether transfer `number` to `peer` has ended.
