@@ -113,12 +113,35 @@ fn a_revocation_ends_waits_and_the_ranks_go_on_in_a_new_communicator(world: &Com
     comm.shrink()?.barrier()
 }
 
-/// Runs another test of this executable under `--check`, and gives all that it printed.
-fn checked(test: &str) -> (bool, String) {
+/// Runs another test of this executable with a parameter turned on, and gives all that it printed.
+fn run_with(variable: &str, test: &str) -> (bool, String) {
     let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let output =
-        again.args(["--include-ignored", "--nocapture", test]).env("DUNLIN_CHECK", "1").output().unwrap();
+    let output = again.args(["--include-ignored", "--nocapture", test]).env(variable, "1").output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+#[dunlin::test(ranks = 4)]
+fn whoever_lives_adds_up_the_ranks(world: &Comm) -> Result<()> {
+    let mut comm = world.duplicate()?;
+    if comm.rank() == 2 && std::env::var_os("DUNLIN_FAULT_TOLERANCE").is_some() {
+        std::process::abort();
+    }
+    let sum = loop {
+        let sum = comm.all_reduce(world.rank(), |a: usize, b: usize| a + b);
+        match (comm.agree(sum.is_ok().into()), sum) {
+            (Ok(1), Ok(sum)) => break sum,
+            _ => comm = comm.shrink()?,
+        }
+    };
+    assert_eq!(sum, if comm.size() == 4 { 6 } else { 4 });
+    println!("{} ranks are left, and {:?} failed", comm.size(), world.failed_ranks());
+    Ok(())
+}
+
+#[test]
+fn survivors_of_a_real_death_go_on() {
+    let (_, text) = run_with("DUNLIN_FAULT_TOLERANCE", "whoever_lives");
+    assert_eq!(text.matches("3 ranks are left, and [2] failed").count(), 3, "{text}");
 }
 
 #[dunlin::test(ranks = 2)]
@@ -136,7 +159,7 @@ fn mistyped_data_arrives_unless_it_is_checked(world: &Comm) -> Result<()> {
 
 #[test]
 fn the_checker_names_both_sides_of_a_mistyped_message() {
-    let (has_passed, text) = checked("mistyped_data_arrives");
+    let (has_passed, text) = run_with("DUNLIN_CHECK", "mistyped_data_arrives");
     for words in
         ["sends MPI_INT32_T", "receives MPI_FLOAT", "from byte 2 on", "receives MPI_DOUBLE", "(failure.rs:"]
     {
@@ -147,6 +170,6 @@ fn the_checker_names_both_sides_of_a_mistyped_message() {
 
 #[test]
 fn correct_programs_draw_no_report() {
-    let (has_passed, text) = checked("coll::");
+    let (has_passed, text) = run_with("DUNLIN_CHECK", "coll::");
     assert!(has_passed && !text.contains("check:"), "{text}");
 }

@@ -3,6 +3,7 @@
 use dunlin_engine::sim::{Rank, Simulation, Weather};
 use dunlin_engine::{Host, Mode};
 use dunlin_params::settings::engine::Engine as Settings;
+use dunlin_transport::Bulk;
 
 use crate::{irecv, isend, pattern};
 
@@ -87,4 +88,28 @@ fn credit_rides_on_replies_however_small_a_ranks_share_is() {
         });
         assert!(outcome.unwrap().iter().all(|&sent| sent <= ROUNDS + 10), "budget {budget}");
     }
+}
+
+#[test]
+fn an_invitation_lets_a_few_long_messages_go_ahead_of_their_receives() {
+    const LEN: usize = 8000;
+    let mut weather = Weather::CALM;
+    (weather.link.eager_limit, weather.link.bulk) = (LEN / 2, Bulk::CopyOrGet);
+    let outcome = Simulation::new(2, weather, &Settings::default(), 1).run(async |rank| {
+        let numbers = 0..40u8;
+        if rank.peer().0 == 0 {
+            for number in numbers {
+                rank.complete(isend(rank, 1, 0, 0, &[number; LEN], Mode::Standard)).await;
+            }
+            return;
+        }
+        for number in numbers {
+            let mut room = [0; LEN];
+            rank.complete(irecv(rank, pattern(0, 0, 0), &mut room)).await;
+            assert_eq!(room, [number; LEN]);
+            // Only the first receive was posted in time, so only it has invited.
+            assert_eq!(pile_up(rank).await / LEN, 15usize.saturating_sub(number.into()), "after {number}");
+        }
+    });
+    assert!(outcome.is_ok());
 }
