@@ -1,5 +1,6 @@
 """The MPI libraries that are compared, and how to install them, compile for them and launch with them."""
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -130,6 +131,8 @@ class Outcome:
 
 def run(command: Command, env: Environment, folder: Path, limit: float) -> Outcome:
     """Runs a command for `limit` seconds at most. What it printed before a failure is kept."""
+    if not shutil.which(folder / command[0]) and not shutil.which(command[0]):
+        sys.exit(f"{command[0]} is not installed")
     start = time.perf_counter()
     with subprocess.Popen(command, env={**os.environ, **LOOPBACK, **env}, cwd=folder, text=True, errors="replace",
                           start_new_session=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
