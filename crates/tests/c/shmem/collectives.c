@@ -56,7 +56,8 @@ static int log_stride, size, rank;
 #define BITS(FORM, name, T) \
     FORM(name, T, and, ~(1 << pe << i), a & b) FORM(name, T, or, 3 << pe, a | b) FORM(name, T, xor, 3 << pe, a ^ b)
 #define ORDER(FORM, name, T) FORM(name, T, max, pe - i, a > b ? a : b) FORM(name, T, min, i - pe, a < b ? a : b)
-#define ARITHMETIC(FORM, name, T) FORM(name, T, sum, pe + i, a + b) FORM(name, T, prod, pe + 1, a * b)
+/* A float holds every product of these factors exactly, so their order does not matter. */
+#define ARITHMETIC(FORM, name, T) FORM(name, T, sum, pe + i, a + b) FORM(name, T, prod, 1 + (pe + i) % 3, a * b)
 
 #define TEAM_BITS(name, T) BITS(REDUCE, name, T)
 #define SET_BITS(name, T) BITS(TO_ALL, name, T)
