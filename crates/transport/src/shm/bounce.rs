@@ -61,18 +61,24 @@ impl BouncePool {
             return Some(self.warm.remove(index).0);
         }
         self.allowance = self.allowance.checked_sub(len)?;
-        let spare = (self.warm.len() > self.node.bounce_buffers / 2).then(|| self.warm.remove(0).0);
-        spare.or_else(|| self.node.draw_bounce_buffer(&mut self.reserved))
+        let oldest = |warm: &mut Vec<(BounceBuffer, _)>, kept| (warm.len() > kept).then(|| warm.remove(0).0);
+        oldest(&mut self.warm, self.node.bounce_buffers / 2)
+            .or_else(|| self.node.draw_bounce_buffer(&mut self.reserved))
+            .or_else(|| oldest(&mut self.warm, 0))
     }
 
     /// Follows reading a long payload of `len` bytes to its end, out of `buffer` if it came in one.
     #[inline]
     pub fn keep(&mut self, buffer: Option<BounceBuffer>, len: usize) {
-        match buffer {
-            Some(buffer) if self.warm.len() < self.node.bounce_buffers => self.warm.push((buffer, len)),
-            Some(buffer) => self.node.return_bounce_buffer(buffer),
-            None => self.allowance = (self.allowance + len).min(self.node.bounce_buffers * SIZE),
+        let Some(buffer) = buffer else {
+            self.allowance = (self.allowance + len).min(self.node.bounce_buffers * SIZE);
+            return;
+        };
+        // The oldest makes room: it may have come with a length that is no longer sent.
+        if self.warm.len() >= self.node.bounce_buffers {
+            self.node.return_bounce_buffer(self.warm.remove(0).0);
         }
+        self.warm.push((buffer, len));
     }
 
     /// Like [`keep`](Self::keep), for a payload that stays in use until the next has come.
@@ -84,6 +90,45 @@ impl BouncePool {
         match buffer {
             Some(buffer) => self.in_hand = Some((buffer, len)),
             None => self.keep(None, len),
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::HashSet;
+
+    use dunlin_params::settings::shm::Shm as Settings;
+
+    use super::*;
+    use crate::shm::Places;
+
+    /// Passes a message of `pieces` payloads of `len` bytes from one rank to the other. Returns the numbers of its buffers.
+    fn pass(pools: &mut [BouncePool; 2], from: usize, pieces: usize, len: usize) -> HashSet<usize> {
+        let [sender, receiver] = pools.get_disjoint_mut([from, 1 - from]).unwrap();
+        let numbers: Vec<_> =
+            (0..pieces).map(|_| sender.take(len).map(|buffer| sender.node.number_of(&buffer))).collect();
+        for number in &numbers {
+            // SAFETY: the sender has let go of it.
+            receiver.keep(number.map(|number| unsafe { receiver.node.bounce_buffer(number) }), len);
+        }
+        numbers.into_iter().flatten().collect()
+    }
+
+    #[test]
+    fn an_answer_goes_in_the_buffers_just_read_whatever_was_sent_before() {
+        let (memory, settings) = (dunlin_boot::new_node_memory().unwrap(), Settings::default());
+        let mut pools = [0, 1].map(|rank| {
+            let places = Places { founders: 2, spare: 0 };
+            BouncePool::new(Arc::new(
+                Node::join(memory.try_clone().unwrap(), rank, places, &settings).unwrap(),
+            ))
+        });
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (pieces, len) = (random.usize(1..=settings.parcels), SIZE >> random.usize(..7));
+            let turns: Vec<_> = (0..10).map(|turn| pass(&mut pools, turn % 2, pieces, len)).collect();
+            assert_eq!(turns[8].intersection(&turns[9]).count(), pieces, "{len} bytes each");
         }
     }
 }

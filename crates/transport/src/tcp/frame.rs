@@ -207,8 +207,9 @@ impl Decoder {
     /// Takes the start of an unfinished packet with this head and at most `most` bytes, and gives its length
     /// too. The rest of it comes next in the stream, and bypasses the decoder.
     pub fn divert(&mut self, head: Head, most: usize) -> Option<(&[u8], usize)> {
-        let header =
-            self.header().filter(|header| header.kind == head.kind.into() && header.words == head.words)?;
+        let header = self
+            .header()
+            .filter(|header| header.kind == u16::from(head.kind) && header.words == head.words)?;
         let (body, len) = (self.start + header.padded_len(), header.len as usize);
         let present = self.buffer.get(body..self.end).filter(|present| present.len() < len && len <= most)?;
         self.start = self.end;
