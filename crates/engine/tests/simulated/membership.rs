@@ -59,30 +59,40 @@ fn the_ranks_that_are_left_can_be_suspended() {
 
 #[test]
 fn whatever_is_under_way_with_a_failed_peer_ends_and_names_it() {
-    for seed in seeds(100) {
+    // These outlive the ranks, since transfers that were under way may still reach a dead rank's memory.
+    let (data, rooms) = (vec![7; 1 << 20], [0, 1].map(|_| std::cell::RefCell::new(vec![0; 1 << 20])));
+    for seed in seeds(1000) {
+        rooms.iter().for_each(|room| room.borrow_mut().fill(0));
         let has_peer_matched = std::cell::Cell::new(false);
         let simulation = Simulation::new(2, Weather::rough(seed), &Settings::default(), seed);
         let outcome = simulation.run(async |rank| {
-            let (other, data, mut room) = (1 - rank.peer().0, vec![7; 1 << 20], vec![0; 1 << 20]);
+            let other = 1 - rank.peer().0;
             let requests = [
                 isend(rank, other, 0, 0, &data, Mode::Standard),
                 isend(rank, other, 0, 1, &[1], Mode::Synchronous),
-                irecv(rank, pattern(0, other as i32, 0), &mut room),
+                irecv(rank, pattern(0, other as i32, 0), &mut rooms[rank.peer().index()].borrow_mut()),
             ];
             let has_matched =
                 |queues: Queues| queues.posted.entries.is_empty() && queues.parked.entries.is_empty();
             rank.until(|| has_matched(rank.with(|engine| engine.dump())).then_some(())).await;
             if other == 0 {
                 rank.until(|| has_peer_matched.get().then_some(())).await;
-                // Transfers that were under way may still reach this memory.
-                std::mem::forget((data, room));
                 return rank.exit();
             }
             has_peer_matched.set(true);
             rank.compute(50).await;
+            // The peer may not have come to its exit yet, and only a dead rank is ever declared dead.
+            simulation.kill(1, || 0);
             rank.with(|engine| engine.fail(Peer(1)));
-            for request in requests.into_iter().chain([isend(rank, 1, 0, 2, &[1], Mode::Standard)]) {
-                assert_eq!(rank.complete(request).await.outcome, Outcome::Failed(Peer(1)), "seed {seed}");
+            let requests = requests.into_iter().chain([isend(rank, 1, 0, 2, &[1], Mode::Standard)]);
+            for (request, room) in requests.zip([Some(&rooms[1]), None, Some(&rooms[0]), None]) {
+                match rank.complete(request).await.outcome {
+                    // Now and then a long message is through before the death.
+                    Outcome::Completed => {
+                        assert!(room.is_some_and(|room| *room.borrow() == data), "seed {seed}")
+                    }
+                    outcome => assert_eq!(outcome, Outcome::Failed(Peer(1)), "seed {seed}"),
+                }
             }
             // An unexpected message that was still arriving keeps its request, to fail the receive that takes it.
             let (_, unexpected, requests) = rank.with(|engine| engine.queue_lengths());

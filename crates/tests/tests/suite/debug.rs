@@ -78,14 +78,18 @@ fn a_job_that_is_ended_from_outside_writes_its_profile_so_far() {
     job.wait_for("ready", 4);
     let dump = || tool("dunlin").args(["dump", &job.id().to_string()]).run().stdout;
     assert!((0..200).any(|_| dump().contains("ranks 2-3: in MPI_Barrier")), "{}", dump());
-    // The timeline's last interval must begin after rank 0 has left its last call.
+    // The middle of this pause is looked up in the timelines. Their last intervals may lie past a rank's own end.
     std::thread::sleep(std::time::Duration::from_millis(200));
     job.signal(Signal::TERM);
     job.wait().assert_failed_with("the profile so far:").assert_failed_with("Time by call");
     let json = std::fs::read_to_string(folder.path().join("dunlin-profile.json")).unwrap();
     let profile: serde_json::Value = serde_json::from_str(&json).unwrap();
-    let ends_in_a_call =
-        |rank: usize| profile["ranks"][rank]["timeline"].as_array().unwrap().last().unwrap() != 0;
+    let ends_in_a_call = |rank: usize| {
+        let (rank, seconds) =
+            (&profile["ranks"][rank], |of: &serde_json::Value| of["seconds"].as_f64().unwrap());
+        let timeline = rank["timeline"].as_array().unwrap();
+        timeline[((seconds(rank) - 0.1) / seconds(&profile) * timeline.len() as f64) as usize] != 0
+    };
     assert!(
         profile["calls"][0]["name"] == "MPI_Barrier" && !ends_in_a_call(0) && ends_in_a_call(3),
         "{json}"
