@@ -34,10 +34,12 @@ pub(super) unsafe fn braided(to: *mut u8, from: *const u8, len: usize) {
     unsafe { vectors::<{ CopyKernel::Braided as usize }>(to, from, len) }
 }
 
+/// Processors that have AVX-512 but not its VBMI2 part lower their clock for milliseconds after one such instruction. That
+/// would slow the program and every rival kernel alike, so no timing could show it.
 pub(super) unsafe fn straight(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the caller's promise, and the CPU has the instructions.
     unsafe {
-        match is_x86_feature_detected!("avx512f") {
+        match is_x86_feature_detected!("avx512vbmi2") {
             true => avx512(to, from, len),
             false => vectors::<{ CopyKernel::Straight as usize }>(to, from, len),
         }
