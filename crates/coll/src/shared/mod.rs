@@ -69,7 +69,7 @@ const FEW: usize = 16;
 const LONGEST_IN_TREE: usize = 256;
 /// A broadcast takes slices on this many caches, once the root's cache would have to give out so many bytes.
 const MANY_CACHES: usize = 6;
-const SERVED_BY_ROOT: usize = 128 << 10;
+const SERVED_BY_ROOT: usize = 64 << 10;
 /// On fewer caches it takes relays from this length on, if each cache has enough ranks. A shorter one would
 /// lose where caches are hardly farther apart than their cores.
 const SHORTEST_RELAYED: usize = 1 << 20;

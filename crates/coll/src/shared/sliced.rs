@@ -5,14 +5,15 @@
 //! Any operator.
 //! Two waits for each level and piece, of which the last is shared with the next piece. A rank writes and combines
 //! about `n` bytes and reads `2 n`, nearly all within its cache. Each fragment crosses between two packages once, half
-//! in each direction, and so does the result.
+//! in each direction, and so does the result. Where the top joins two halves with one fragment each, both combine all
+//! of it instead: as many bytes cross, with one wait less.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::fold::{Outputs, pass_on};
-use super::hierarchy::{Brackets, Hierarchy, Merges};
+use super::hierarchy::{Brackets, Group, Hierarchy, Merges};
 use super::operands::{Operands, Target};
 use super::ring::{MAX_PAYLOAD, Ranks, Step};
 use super::segment::{Audience, Flow, Outgoing, Segment, Tag};
@@ -21,6 +22,8 @@ use crate::error::Result;
 /// One rank's partners at each level above its own, from level 1 on.
 pub(super) struct Slices {
     stages: Vec<Stage>,
+    /// The level with the finest slices. A level above it keeps those.
+    finest: usize,
     /// The most fragments that any group has.
     pub most_fragments: usize,
 }
@@ -64,9 +67,14 @@ impl Slices {
         let overlap = |(a, a_count): (usize, usize), (b, b_count): (usize, usize)| {
             a * b_count < (b + 1) * a_count && b * a_count < (a + 1) * b_count
         };
+        let height = hierarchy.height();
+        let size = hierarchy.levels[0].groups.len();
+        let is_half = |group: &Group| group.fragments.len() == 1 && 2 * group.ranks.len() == size;
+        let is_doubled = height > 1 && hierarchy.levels[height - 1].groups.iter().all(is_half);
+        let finest = height - usize::from(is_doubled);
         let stage = |level: usize| {
-            let (below, here) = (&hierarchy.levels[level - 1], &hierarchy.levels[level]);
-            let group = || here.group_of(me).ranks.iter().copied();
+            let (below, here) = (&hierarchy.levels[level - 1], &hierarchy.levels[level.min(finest)]);
+            let group = || hierarchy.levels[level].group_of(me).ranks.iter().copied();
             Stage {
                 inner: group().filter(|&rank| overlap(below.seat(rank as usize), here.seat(me))).collect(),
                 outer: group().filter(|&rank| overlap(here.seat(rank as usize), below.seat(me))).collect(),
@@ -74,10 +82,7 @@ impl Slices {
                 merges: Merges::of(hierarchy.children(level, me)),
             }
         };
-        Self {
-            stages: (1..=hierarchy.height()).map(stage).collect(),
-            most_fragments: hierarchy.most_fragments(),
-        }
+        Self { stages: (1..=height).map(stage).collect(), finest, most_fragments: hierarchy.most_fragments() }
     }
 
     /// Whether a payload has room for a grain of each fragment, and for as many again.
@@ -125,7 +130,7 @@ impl Sliced<'_> {
                     None => self.combine(piece, level).await?,
                 }
             }
-            for level in (2..=height).rev() {
+            for level in (2..=self.slices.finest).rev() {
                 self.gather(piece, level).await?;
             }
             // Ranks that take turns on a CPU then find the result and the next operands in the same turn.
@@ -154,7 +159,7 @@ impl Sliced<'_> {
     }
 
     fn slice_of(&self, piece: Piece, level: usize, rank: usize) -> Range<usize> {
-        piece.slice(self.hierarchy.levels[level].seat(rank))
+        piece.slice(self.hierarchy.levels[level.min(self.slices.finest)].seat(rank))
     }
 
     /// Who reads this rank's slice at `level` on the way up: at the top, those who gather the result.
@@ -162,7 +167,7 @@ impl Sliced<'_> {
         match self.slices.stages.get(level) {
             Some(above) if self.origin.is_some() => Audience::of(Ranks::Listed(&above.outer)),
             Some(above) => above.audience(&above.outer),
-            None => self.stage(level).audience(&self.stage(level).inner),
+            None => self.stage(self.slices.finest).audience(&self.stage(self.slices.finest).inner),
         }
     }
 
@@ -191,6 +196,13 @@ impl Sliced<'_> {
     async fn combine(&self, piece: Piece, level: usize) -> Result {
         let (segment, stage) = (self.segment, self.stage(level));
         let (me, step, merge) = (segment.rank(), segment.step(), stage.merges.get(self.brackets));
+        if let Target::Root(root) = self.target
+            && level > self.slices.finest
+            && !self.hierarchy.levels[level - 1].are_together(root, me)
+        {
+            segment.finish(step, false);
+            return Ok(());
+        }
         let own = self.slice_of(piece, level, me);
         segment.receive(step, self.tag, Ranks::Listed(&stage.inner)).await?;
         let merge_into = |outgoing: Outgoing| {

@@ -189,7 +189,9 @@ fn a_rank_reads_few_others_in_few_steps() {
         (Kind::Alltoallv, 16),
     ];
     for (machine, size) in [(EPYC, 2), (EPYC, 16), (EPYC, 17), (EPYC, 100), (XEON, 128), (EPYC_192, 192)] {
-        for (call, (counts, _)) in calls.iter().zip(measure(machine, filled(machine, size), &calls)) {
+        for call in calls {
+            // Each call has new rings. Once a lap, a writer also looks how far the readers of earlier calls have come.
+            let (counts, _) = measure(machine, filled(machine, size), &[call]).remove(0);
             // Where caches hold unequal numbers of ranks, a long slice overlaps two of each other cache.
             let partners = if size % 8 != 0 && call.1 > 256 { 26 } else { 16 + 4 * usize::from(size > 128) };
             let (partners, hops) = match call.0 {
