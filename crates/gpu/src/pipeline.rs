@@ -16,6 +16,8 @@ use crate::driver::{Copy2d, Current, Stream};
 
 /// The most chunks that one pass has under way.
 const DEPTH: usize = 4;
+/// The receiver's device runs one chunk behind the sender's, so a pass is cut into this many to lose only 3% by that.
+const CHUNKS: usize = 32;
 /// A chunk is no shorter unless it is the last: the driver's cost for a call would outweigh the copy.
 const SHORTEST: usize = 64 << 10;
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH` on every device so far.
@@ -213,10 +215,9 @@ impl Pipeline {
         outcome
     }
 
-    /// Nothing overlaps a pass's first copy and its last, so chunks grow from its start and shrink toward its end.
     fn end_of_chunk(&self, start: usize) -> usize {
-        let (done, left) = (start - self.extent.start, self.extent.end - start);
-        start + (done / 2).min(left / 3).max(SHORTEST).min(dunlin_params::get().gpu.chunk_size).min(left)
+        let len = (self.extent.len() / CHUNKS).max(SHORTEST).min(dunlin_params::get().gpu.chunk_size);
+        self.extent.end.min(start + len)
     }
 
     /// Reverses the order of the rows that [`start_copies`] copies in reverse.

@@ -11,6 +11,9 @@ use crate::{Busy, Pace, Payload, Peer, RequestId, Transport};
 
 /// Both ends copy a `FRAG`, and a transport may hold one for each peer. Longer ones would only take more memory.
 const LONGEST_FRAG: usize = 256 << 10;
+/// The receiver's device runs one `FRAG` behind the sender's. A message from a device has this many, unless they would
+/// then be under half as long as the longest.
+const DEVICE_FRAGS: usize = 32;
 
 /// A range that a receiver has asked to be put at `key`.
 #[derive(Clone, Copy)]
@@ -122,7 +125,9 @@ impl Rendezvous {
         for left in (0..self.settings.send_pipeline_depth).rev() {
             let Some(mut rest) = endpoints.outbox(peer).ranges.front().copied() else { break };
             let buffer = &requests[rest.send].buffer;
-            let range = rest.advance(endpoints.piece(peer, buffer).min(LONGEST_FRAG));
+            let share = buffer.device().map_or(usize::MAX, |_| buffer.len() / DEVICE_FRAGS);
+            let longest = share.clamp(LONGEST_FRAG / 2, LONGEST_FRAG);
+            let range = rest.advance(endpoints.piece(peer, buffer).min(longest));
             let payload = Payload { buffer, offset: range.offset, len: range.len };
             let pace = if left > 0 && rest.len > 0 { Pace::Followed } else { Pace::Now };
             endpoints.send_unordered(peer, range.head(wire::FRAG), payload, pace)?;
