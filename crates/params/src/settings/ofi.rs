@@ -37,13 +37,13 @@ super::settings! {
         leave_pinned: bool = true, mca(&["mpi_leave_pinned", "opal_leave_pinned"]);
         /// How many bytes the cached registrations that are not in use may cover.
         cache_size: Bytes = 1 << 30;
-        /// The longest message that is sent without waiting for its receive. Zero means 64K, or 256K on the
-        /// `tcp` and `net` providers.
+        /// The longest message that is sent without waiting for its receive. Zero means 64K, 256K on the
+        /// `tcp` and `net` providers, and 16K on `shm`.
         eager_limit: Bytes = 0, range(0, 1 << 20);
         /// The largest payload of an eager fragment.
         eager_fragment: Bytes = 2 << 10, range(64, 1 << 20);
-        /// The largest payload of any packet, which is the size of each posted receive. Zero means the same as
-        /// for `ofi_eager_limit`.
+        /// The largest payload of any packet, which is the size of each posted receive. Zero means 64K, 256K on the
+        /// `tcp` and `net` providers, and just under 4K on `shm`.
         max_fragment: Bytes = 0, range(0, 1 << 20), scope(Job);
         /// How many receives are posted on each rail. Zero means 64, or 8 on the `tcp` and `net` providers.
         receives: usize = 0, range(0, 1 << 16);

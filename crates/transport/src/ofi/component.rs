@@ -8,8 +8,9 @@ use super::card::{Card, Endpoint};
 use super::library::{KeptSignals, has_own_cache};
 use super::monitor::Monitor;
 use super::rail::Rail;
+use super::sizes::Sizes;
 use super::survey::Survey;
-use super::{Ofi, Traits, with_sizes};
+use super::{Ofi, Traits};
 use crate::{Component, Head, Key, Peer, Region, Wakeup};
 
 /// The longest gap between polls while an operation may be advancing, or a refused one waits, with nothing to show it.
@@ -32,7 +33,7 @@ impl Component for Ofi {
         self.generation += 1;
         let (survey, _signals) = (&self.survey, KeptSignals::new());
         let provider = survey.choose(&self.settings)?;
-        self.settings = with_sizes(self.settings.clone(), provider.is_bare_sockets());
+        self.settings = Sizes::of(provider).fill_in(&self.settings);
         let plan = survey.plan(provider, &self.settings)?;
         self.card = Card { provider: provider.name.clone(), rails: Vec::new() };
         for (index, domain) in plan.domains.into_iter().enumerate() {

@@ -18,6 +18,7 @@ mod pinning;
 mod pool;
 mod rail;
 mod rma;
+mod sizes;
 mod sleep;
 mod survey;
 
@@ -47,14 +48,6 @@ const MAX_RAILS: usize = 4;
 /// How many chunks one get takes from each rail. A sender sees nothing of a get but its end, and would fall
 /// asleep during a long one, which a software provider needs it awake for.
 const GET_CHUNKS: usize = 4;
-/// The largest payload of a packet, and the eager limit, unless they are set. Where the provider writes straight to
-/// sockets, the two trips of a rendezvous cost as much as copying four times more.
-const FRAGMENT: usize = 64 << 10;
-const FRAGMENT_ON_SOCKETS: usize = 256 << 10;
-/// How many receives are posted, unless that is set. They are filled in turn, so a few stay in the cache where many
-/// would not, and a socket holds what comes meanwhile.
-const RECEIVES: usize = 64;
-const RECEIVES_ON_SOCKETS: usize = 8;
 /// Where zero-copy sends are possible, payloads up to this size are copied all the same, so that their sends end at once.
 const LONGEST_COPIED: usize = 16 << 10;
 
@@ -239,18 +232,6 @@ impl Ofi {
     fn explain(&self, code: Code) -> String {
         self.survey.library.explain(code.0)
     }
-}
-
-/// Fills in the sizes that were left to the provider.
-fn with_sizes(mut settings: Settings, is_on_sockets: bool) -> Settings {
-    let usual = if is_on_sockets { FRAGMENT_ON_SOCKETS } else { FRAGMENT };
-    for size in [&mut settings.eager_limit, &mut settings.max_fragment] {
-        *size = if *size == 0 { usual } else { (*size).max(Link::MIN_FRAGMENT) };
-    }
-    if settings.receives == 0 {
-        settings.receives = if is_on_sockets { RECEIVES_ON_SOCKETS } else { RECEIVES };
-    }
-    settings
 }
 
 impl Transport for Ofi {

@@ -11,6 +11,7 @@ use super::abi::{self, Completion};
 use super::domains::Domain;
 use super::nic::{Code, Limits, Nic, Target};
 use super::pool::{Class, Fragment, Pool};
+use super::sizes::Sizes;
 use super::survey::{Provider, Survey};
 use crate::{Head, MatcherLimits, Pace, Packet, Payload, Peer, Region};
 
@@ -113,7 +114,7 @@ fn pool_shapes(limits: &Limits, matches_tags: bool, settings: &Settings) -> [(Cl
 
 /// How much memory one rail's pools take.
 pub(super) fn pool_bytes(limits: &Limits, matches_tags: bool, settings: &Settings) -> usize {
-    let settings = super::with_sizes(settings.clone(), false);
+    let settings = Sizes::FABRIC.fill_in(settings);
     pool_shapes(limits, matches_tags, &settings).iter().map(|(_, count, size)| count * size).sum()
 }
 
