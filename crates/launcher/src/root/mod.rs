@@ -55,6 +55,7 @@ pub(crate) struct Root {
     acquisition: Option<Acquisition>,
     /// Whether a rank runs under gdb, to which Ctrl-C then belongs.
     has_gdb: bool,
+    tolerates_failures: bool,
     has_profile: bool,
     /// While the ranks are asked where they are: when to stop waiting, and the signal that then ends them.
     postponed_end: Option<(Instant, i32)>,
@@ -145,6 +146,7 @@ impl Root {
             reports: Reports::default(),
             acquisition: None,
             has_gdb: plan.gdb.is_some(),
+            tolerates_failures: plan.tolerates_failures,
             has_profile: plan.profile,
             postponed_end: None,
             names: HashMap::new(),
@@ -292,7 +294,13 @@ impl Root {
             }
             Up::Output { source, stream, bytes } => self.printer.print(source, stream, bytes),
             Up::InputWanted => self.input.asking += 1,
-            Up::Joined => self.joined = true,
+            Up::Joined => {
+                self.joined = true;
+                // A death is printed before the survivors hear of it, and they must not wait for a thread to start.
+                if self.tolerates_failures {
+                    self.printer.prepare();
+                }
+            }
             Up::Process { rank, process } => {
                 if let Some(acquisition) = &mut self.acquisition {
                     acquisition.record(rank, process, &mut self.downs);

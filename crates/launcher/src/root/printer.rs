@@ -117,6 +117,11 @@ impl Printer {
         }
     }
 
+    /// Starts the thread that writes ahead of time. Otherwise the first output does that.
+    pub(super) fn prepare(&mut self) {
+        self.out.start();
+    }
+
     /// Names the job in all that is said from now on.
     pub(super) fn speak_for(&mut self, job: &str) {
         self.subject = format!("{job}: ");
@@ -182,12 +187,15 @@ impl Out {
     fn write(&mut self, target: Target, bytes: Vec<u8>) {
         self.shared.backlog.fetch_add(weight(&bytes), SeqCst);
         // At the limit on processes there is no thread to be had, and the message that says so must still get out.
-        match self.queue.take().or_else(|| start_writer(self.shared.clone()).ok()) {
-            Some(queue) => {
-                self.queue.insert(queue).send((target, bytes)).expect("the thread outlives its queue")
-            }
+        self.start();
+        match &self.queue {
+            Some(queue) => queue.send((target, bytes)).expect("the thread outlives its queue"),
             None => self.shared.write(target, &bytes),
         }
+    }
+
+    fn start(&mut self) {
+        self.queue = self.queue.take().or_else(|| start_writer(self.shared.clone()).ok());
     }
 
     fn expand(&self, pattern: &str, source: Source, stream: Stream) -> String {
