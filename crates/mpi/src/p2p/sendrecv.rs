@@ -7,6 +7,7 @@ use dunlin_engine::Pace;
 use dunlin_runtime as runtime;
 
 use super::{Packed, SendMode, start_recv};
+use crate::request::{Operation, State};
 use crate::{Comm, Completion, Request, RequestId, Result};
 
 impl Comm {
@@ -84,11 +85,49 @@ impl Comm {
         if matches!(send, Request::Transfer(RequestId::DONE)) {
             return recv;
         }
-        self.spawn("MPI_Isendrecv", async move {
+        let send = self.spawn("MPI_Isendrecv", async move {
             let sent = send.as_ref().completion().await;
             drop(copy);
-            let received = recv.as_ref().completion().await;
-            Completion { error: received.error.or(sent.error), ..received }
-        })
+            sent
+        });
+        Request::custom(Exchange { send, recv })
+    }
+}
+
+/// Both halves of an `MPI_Isendrecv`. The receive stays a plain one, so that observers see it end in the program's wait.
+struct Exchange {
+    send: Request,
+    recv: Request,
+}
+
+impl Exchange {
+    fn result(&self, received: Completion) -> Completion {
+        Completion { error: received.error.or(self.send.as_ref().peek().error), ..received }
+    }
+}
+
+impl Operation for Exchange {
+    fn state(&self) -> State {
+        if self.send.as_ref().state() == State::Done { self.recv.as_ref().state() } else { State::Pending }
+    }
+
+    fn peek(&self) -> Completion {
+        self.result(self.recv.as_ref().peek())
+    }
+
+    fn finish(&self) -> Completion {
+        self.result(self.recv.as_ref().finish().unwrap_or_else(Completion::still_pending))
+    }
+
+    fn describe(&self) -> String {
+        self.send.as_ref().describe()
+    }
+
+    fn transfer(&self) -> Option<RequestId> {
+        self.recv.as_ref().transfer()
+    }
+
+    fn free(&self) -> Result<()> {
+        self.recv.as_ref().free()
     }
 }

@@ -88,6 +88,11 @@ pub trait Operation: Any + Send + Sync {
         Ok(())
     }
 
+    /// The receive of the engine's that [`finish`](Self::finish) completes, if there is one.
+    fn transfer(&self) -> Option<RequestId> {
+        None
+    }
+
     /// Lets the operation run to its end unobserved.
     fn free(&self) -> Result<()> {
         Ok(())
@@ -314,7 +319,11 @@ impl<'a> RequestRef<'a> {
 
     /// The send or receive of the engine's that the request stands for at present.
     pub fn transfer(self) -> Option<RequestId> {
-        if let Self::Transfer(id) = self.current()? { Some(id) } else { None }
+        match self.current()? {
+            Self::Transfer(id) => Some(id),
+            Self::Operation(operation) => operation.transfer(),
+            _ => None,
+        }
     }
 
     /// The operation, if it is a `T`.

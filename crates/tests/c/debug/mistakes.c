@@ -16,6 +16,14 @@ static void types(void) {
     else MPI_Recv(in, 2, MPI_FLOAT, MPI_ANY_SOURCE, 0, WORLD, IGNORE); /* receive float */
 }
 
+/* It is too long for its send to end at once. */
+static void exchanged_types(void) {
+    static int many[1 << 20];
+    MPI_Datatype type = rank ? MPI_INT : MPI_FLOAT;
+    MPI_Isendrecv_replace(many, 1 << 20, type, other, 0, other, 0, WORLD, &requests[0]); /* exchange */
+    MPI_Wait(&requests[0], IGNORE);
+}
+
 static void persistent_types(void) {
     MPI_Recv_init(in, 2, MPI_INT, other, 0, WORLD, &requests[0]); /* receive ints */
     MPI_Send_init(out, 1, MPI_FLOAT_INT, other, 0, WORLD, &requests[1]); /* send pair */
@@ -184,6 +192,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank), other = 1 - rank;
     CASE(types);
+    CASE(exchanged_types);
     CASE(persistent_types);
     CASE(collective_types);
     CASE(gathered_types);

@@ -167,6 +167,7 @@ fn each_mistake_is_reported_with_the_lines_of_both_sides() {
         ("overlapping_blocks", "names some bytes twice", &["blocks"]),
         ("changed_collective", "a send buffer was changed", &["planned"]),
         ("operators", "does not define MPI_SUM for MPI_CHAR", &["sum of text"]),
+        ("exchanged_types", "receives MPI_FLOAT", &["exchange"]),
         ("partition_types", "receives MPI_FLOAT", &["parts sent", "parts received"]),
         ("partition_lengths", "expects 20", &["parts sent", "parts received"]),
         ("changed_partition", "a send buffer was changed", &["parts sent"]),
