@@ -12,6 +12,7 @@ use dunlin_observer::Message;
 use dunlin_observer::exchange::{self, Exchange};
 use dunlin_runtime::{Peer, is_checked};
 use dunlin_stack::CallSite;
+use smallvec::SmallVec;
 
 use crate::claim::{Claim, Operand};
 use crate::collective::{self, Types};
@@ -22,6 +23,9 @@ use crate::signature::Signature;
 use crate::threads::Inside;
 use crate::window::{Assertions, Remote, Step, Synchronisation, Visit};
 use crate::{Origin, clock, message, objects, operator, report, requests, wildcard};
+
+/// A request, with its handle.
+type Held = (i64, Box<Request>);
 
 /// A buffer argument.
 pub struct Data {
@@ -49,8 +53,8 @@ pub struct Call {
     claims: Vec<Claim>,
     has_request: bool,
     request: Option<i64>,
-    /// The requests that it may complete, each with its handle.
-    held: Vec<Option<(i64, Request)>>,
+    /// The requests that it may complete.
+    held: SmallVec<[Option<Held>; 4]>,
     awaited: Option<Awaited>,
     visit: Option<Visit>,
     /// That of its first object.
@@ -180,17 +184,16 @@ impl Call {
         self.has_request = true;
     }
 
-    pub fn takes_request(&mut self, request: i64) {
-        requests::session(request).into_iter().for_each(|session| self.joins(session));
-    }
-
     pub fn starts(&mut self, request: i64) {
+        self.joins_session_of(request);
         self.exchange.signatures.extend(requests::start(request));
     }
 
     /// The call may complete or free a request. They are numbered from 0, in the order of these calls.
     pub fn may_complete(&mut self, handle: i64) {
-        self.held.push(requests::take(handle).map(|request| (handle, request)));
+        let request = requests::take(handle);
+        request.iter().filter_map(|request| request.session).for_each(|session| self.joins(session));
+        self.held.push(request.map(|request| (handle, request)));
     }
 
     pub fn marks_ready(&self, request: i64, partitions: impl Iterator<Item = usize>) {
@@ -198,7 +201,8 @@ impl Call {
     }
 
     /// The call may tell that a request is complete, after which its buffers are the program's again.
-    pub fn inspects(&self, request: i64) {
+    pub fn inspects(&mut self, request: i64) {
+        self.joins_session_of(request);
         requests::release_buffers(request);
     }
 
@@ -215,7 +219,7 @@ impl Call {
     }
 
     pub fn begin(&mut self) {
-        if !self.is_persistent() {
+        if !self.operands.is_empty() && !self.is_persistent() {
             let outlives_call = self.has_request || self.visit.is_some();
             self.claims = self.operands.iter().map(|operand| Claim::new(operand, outlives_call)).collect();
             self.exchange.signatures.extend(self.operands.iter().filter_map(|operand| operand.stamp));
@@ -224,7 +228,7 @@ impl Call {
             clock::signal();
         }
         if exchange::begin(std::mem::take(&mut self.exchange)) {
-            self.inside = Some(Inside::enter(|| self.origin().to_string()));
+            self.inside = Inside::enter(|| self.origin().to_string());
         }
     }
 }
@@ -247,7 +251,7 @@ impl Call {
 
     /// A request that `is_shared` has ended already, and others have the same handle.
     pub fn made_request(&mut self, handle: i64, is_shared: bool) {
-        let mut request = Request::new(self.origin().clone());
+        let mut request = Box::new(Request::new(self.origin().clone()));
         let claims = std::mem::take(&mut self.claims);
         if self.is_persistent() {
             request.operands = Some(self.operands.clone());
@@ -266,7 +270,7 @@ impl Call {
     pub fn completed(&mut self, number: usize, transfer: Option<u32>, is_gone: bool) {
         let Some((_, request)) = &mut self.held[number] else { return };
         let (claims, awaited) = (request.claims.take().unwrap_or_default(), request.awaited.take());
-        self.held[number].take_if(|_| is_gone);
+        self.held[number].take_if(|_| is_gone).into_iter().for_each(|(handle, _)| requests::forget(handle));
         if self.name == "MPI_Request_free" {
             return;
         }
@@ -291,7 +295,7 @@ impl Call {
         }
     }
 
-    pub fn end(mut self) {
+    pub fn end(&mut self) {
         let has_failed = self.has_failed();
         self.held.drain(..).flatten().for_each(|(handle, request)| requests::insert(handle, request));
         if let Some((key, origin)) = self.freed.take().filter(|_| has_failed) {
@@ -323,6 +327,10 @@ impl Call {
 
     fn origin(&self) -> &Origin {
         self.origin.get_or_init(|| Origin { name: self.name, site: CallSite::here() })
+    }
+
+    fn joins_session_of(&mut self, request: i64) {
+        requests::session(request).into_iter().for_each(|session| self.joins(session));
     }
 
     fn joins(&mut self, session: SessionId) {

@@ -29,7 +29,10 @@ pub(crate) fn signal() {
 
 /// Whether a call tells other ranks nothing. The release of an exclusive lock does, and signals for itself.
 pub(crate) fn is_silent(call: &str) -> bool {
+    // Programs call the first ones in tight loops.
     const SILENT: &[&str] = &[
+        "Test",
+        "Iprobe",
         "Recv",
         "Irecv",
         "Mrecv",
@@ -37,9 +40,7 @@ pub(crate) fn is_silent(call: &str) -> bool {
         "Mprobe",
         "Improbe",
         "Probe",
-        "Iprobe",
         "Wait",
-        "Test",
         "Request_get",
         "Status_",
         "Type_",

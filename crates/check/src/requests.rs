@@ -1,16 +1,18 @@
 //! The program's requests, by handle.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, LazyLock};
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::claim::{Claim, Operand};
 use crate::notice::Awaited;
 use crate::{Origin, report};
 
-/// Requests that ended within their call share a handle.
-static REQUESTS: Mutex<BTreeMap<i64, VecDeque<Request>>> = Mutex::new(BTreeMap::new());
+/// Requests that ended within their call share a handle. A queue stays while its request is [taken](take), so that a
+/// fruitless `MPI_Test` allocates nothing here.
+static REQUESTS: LazyLock<Mutex<HashMap<i64, VecDeque<Box<Request>>>>> = LazyLock::new(Mutex::default);
 
 /// The address of a session, or `None` for the world model.
 pub(crate) type SessionId = Option<usize>;
@@ -34,7 +36,7 @@ impl Request {
     }
 }
 
-pub(crate) fn insert(handle: i64, request: Request) {
+pub(crate) fn insert(handle: i64, request: Box<Request>) {
     REQUESTS.lock().entry(handle).or_default().push_back(request);
 }
 
@@ -45,7 +47,7 @@ pub(crate) fn session(handle: i64) -> Option<SessionId> {
 pub(crate) fn mark_ready(handle: i64, partitions: impl Iterator<Item = usize>) {
     let mut requests = REQUESTS.lock();
     if let Some(Request { partitions: all, claims: Some(claims), .. }) =
-        requests.get_mut(&handle).and_then(VecDeque::back_mut)
+        requests.get_mut(&handle).and_then(|all| all.back_mut().map(Box::as_mut))
     {
         claims.extend(partitions.map_while(|index| all.get(index)).map(|part| Claim::new(part, true)));
     }
@@ -67,14 +69,16 @@ pub(crate) fn release_buffers(handle: i64) {
 }
 
 /// Takes a request out for a call that may complete it, since another thread may get its handle before that call returns.
-pub(crate) fn take(handle: i64) -> Option<Request> {
+pub(crate) fn take(handle: i64) -> Option<Box<Request>> {
+    REQUESTS.lock().get_mut(&handle)?.pop_front()
+}
+
+/// Says that a request that was taken will not come back.
+pub(crate) fn forget(handle: i64) {
     let mut requests = REQUESTS.lock();
-    let all = requests.get_mut(&handle)?;
-    let request = all.pop_front();
-    if all.is_empty() {
+    if requests.get(&handle).is_some_and(VecDeque::is_empty) {
         requests.remove(&handle);
     }
-    request
 }
 
 pub(crate) fn report_leftovers() {

@@ -13,22 +13,24 @@ static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 pub(crate) struct Inside(());
 
 impl Inside {
-    /// `call` names the call, should it have to be reported.
-    pub fn enter(call: impl FnOnce() -> String) -> Self {
-        let is_alone = THREADS_INSIDE.fetch_add(1, SeqCst) == 0;
-        let Ok(world) = World::get() else { return Self(()) };
+    /// `call` names the call, should it have to be reported. Threads are counted only where their number matters.
+    pub fn enter(call: impl FnOnce() -> String) -> Option<Self> {
+        let world = World::get().ok()?;
+        let is_counted = world.thread_level == ThreadLevel::Serialized;
+        let is_alone = !is_counted || THREADS_INSIDE.fetch_add(1, SeqCst) == 0;
+        let inside = if is_counted { Some(Self(())) } else { None };
         let mistake = match world.thread_level {
             ThreadLevel::Single | ThreadLevel::Funneled if !world.is_main_thread() => {
                 "a thread other than the main one makes a call"
             }
             ThreadLevel::Serialized if !is_alone => "two threads make calls at once",
-            _ => return Self(()),
+            _ => return inside,
         };
         // A session has a level of its own.
         if !dunlin_runtime::has_several_users() {
             report(&format!("{mistake}, but the level is {}", world.thread_level.name()), &[call()]);
         }
-        Self(())
+        inside
     }
 }
 

@@ -155,15 +155,10 @@ fn sessions(call: &Call) -> String {
     let is_object =
         |param: &&Param| GROUPED.contains(&param.kind.name) && !param.is_indirect() && !param.lazy;
     let objects: Vec<_> = call.params.iter().filter(is_object).collect();
-    match call.params.iter().find(|param| param.kind.name == "Request") {
-        Some(Param { name, length: Some(count), .. }) => {
-            format!(".involves_requests({name}, {count}.into())")
-        }
-        None if objects.len() < 2 => String::new(),
-        _ => join(objects, "", |Param { name, kind, .. }| {
-            format!(".involves::<kind::{}>({name}.into())", kind.name)
-        }),
+    if objects.len() < 2 && call.params.iter().all(|param| param.kind.name != "Request") {
+        return String::new();
     }
+    join(objects, "", |Param { name, kind, .. }| format!(".involves::<kind::{}>({name}.into())", kind.name))
 }
 
 /// The step for a parameter that is a request, or an object that the call makes or frees.

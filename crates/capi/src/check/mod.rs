@@ -15,6 +15,7 @@ use dunlin_mpi::request::{RequestRef, State};
 use dunlin_mpi::win::Win;
 use dunlin_mpi::{Comm, Group, Request, RequestId};
 use dunlin_observer::{Observer, Site, Span};
+use smallvec::SmallVec;
 
 pub use self::collectives::{Datatypes, Describing};
 pub use self::windows::{Operation, Synchronisation};
@@ -27,7 +28,7 @@ pub type RawData = (&'static str, [i64; 3]);
 
 /// Reads what a call has left in its arguments.
 type Epilogue = Box<dyn FnOnce(&mut Call)>;
-type Open = (Call, Vec<Epilogue>);
+type Open = (Box<Call>, SmallVec<[Epilogue; 2]>);
 
 thread_local! {
     /// The checked calls that the thread is in. It has no destructor, since exit handlers make calls.
@@ -73,14 +74,15 @@ impl Drop for Observed {
 /// A call that is being described. Pointers that it is given must stay valid until the call returns.
 #[must_use]
 pub struct Entry<A> {
-    call: Call,
-    epilogues: Vec<Epilogue>,
+    /// Boxed, since each step of the description moves the entry.
+    call: Box<Call>,
+    epilogues: SmallVec<[Epilogue; 2]>,
     abi: std::marker::PhantomData<A>,
 }
 
 impl<A: Abi> Entry<A> {
     pub fn new(name: &'static str) -> Self {
-        Self { call: Call::new(name), epilogues: Vec::new(), abi: std::marker::PhantomData }
+        Self { call: Box::new(Call::new(name)), epilogues: SmallVec::new(), abi: std::marker::PhantomData }
     }
 
     pub fn begin(mut self) {
@@ -107,23 +109,15 @@ impl<A: Abi> Entry<A> {
         })
     }
 
-    pub unsafe fn involves_requests(mut self, first: *const A::Handle, count: i64) -> Self {
-        // SAFETY: the C caller gave so many handles.
-        unsafe { requests::<A>(first, count) }
-            .into_iter()
-            .for_each(|(_, handle)| self.call.takes_request(handle));
-        self
-    }
-
     pub unsafe fn starts(mut self, first: *const A::Handle, count: i64) -> Self {
         // SAFETY: the C caller gave so many handles.
-        unsafe { requests::<A>(first, count) }.into_iter().for_each(|(_, handle)| self.call.starts(handle));
+        unsafe { requests::<A>(first, count) }.for_each(|(_, handle)| self.call.starts(handle));
         self
     }
 
-    pub unsafe fn inspects(self, first: *const A::Handle, count: i64) -> Self {
+    pub unsafe fn inspects(mut self, first: *const A::Handle, count: i64) -> Self {
         // SAFETY: the C caller gave so many handles.
-        unsafe { requests::<A>(first, count) }.into_iter().for_each(|(_, handle)| self.call.inspects(handle));
+        unsafe { requests::<A>(first, count) }.for_each(|(_, handle)| self.call.inspects(handle));
         self
     }
 
@@ -131,7 +125,7 @@ impl<A: Abi> Entry<A> {
         let request = object::<A, kind::Request, RequestRef>;
         let with_transfer = |(index, handle)| (index, handle, request(handle).and_then(RequestRef::transfer));
         // SAFETY: the C caller gave so many handles.
-        let before: Vec<_> = unsafe { requests::<A>(first, count) }.into_iter().map(with_transfer).collect();
+        let before: SmallVec<[_; 2]> = unsafe { requests::<A>(first, count) }.map(with_transfer).collect();
         before.iter().for_each(|(_, handle, _)| self.call.may_complete(*handle));
         self.then(move |call| {
             for (number, (index, handle, transfer)) in before.into_iter().enumerate() {
@@ -214,11 +208,11 @@ fn object<A: Abi, K: Kind, T: FromArg<K>>(raw: i64) -> Option<T> {
 }
 
 /// The handles that are not null, each with its index.
-unsafe fn requests<A: Abi>(first: *const A::Handle, count: i64) -> Vec<(usize, i64)> {
+unsafe fn requests<A: Abi>(first: *const A::Handle, count: i64) -> impl Iterator<Item = (usize, i64)> {
     let count = if first.is_null() { 0 } else { count.max(0) as usize };
     // SAFETY: the C caller gave so many handles.
-    let all = (0..count).filter_map(|index| Some((index, unsafe { load(first.add(index)) }?)));
-    all.filter(|(_, handle)| *handle != handle::encode::<A, kind::Request>(0)).collect()
+    let all = (0..count).filter_map(move |index| Some((index, unsafe { load(first.add(index)) }?)));
+    all.filter(|(_, handle)| *handle != handle::encode::<A, kind::Request>(0))
 }
 
 unsafe fn load(place: *const impl Word) -> Option<i64> {
