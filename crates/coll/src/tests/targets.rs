@@ -111,7 +111,7 @@ mod long {
     fn following_the_topology_pays_with_any_cost_halved_or_doubled() {
         let sums =
             [(Barrier, 0), (Allreduce, 8), (Allreduce, 512), (Allreduce, 4 << 10), (Allreduce, 64 << 10)];
-        for (machine, bcast) in [(EPYC, 4 << 10), (XEON, 1 << 20), (GRACE, 1 << 20)] {
+        for (machine, bcast) in [(EPYC, 4 << 10), (EPYC, 16 << 10), (XEON, 1 << 20), (GRACE, 1 << 20)] {
             let calls = [&sums[..], &[(Bcast, bcast)]].concat();
             // Where a cache's own cores are nearly as far as the other package's, the tree's third wait does not pay.
             assert_leads(machine.variations(), &calls, |_, _, len| if len > 8 { 1. } else { 0.85 });
