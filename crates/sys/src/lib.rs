@@ -12,7 +12,7 @@ pub mod topology;
 pub mod valgrind;
 
 pub use copy::{
-    Chooser, CopyKernel, UNCACHED, copy, copy_exactly, copy_once, end_streaming, prefetch,
+    Chooser, CopyKernel, Cost, UNCACHED, copy, copy_exactly, copy_once, end_streaming, prefetch,
     prefetch_for_write, stream,
 };
 pub use cpu::CpuSet;

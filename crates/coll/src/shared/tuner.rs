@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
 use dunlin_params::settings::shm::Shm as Settings;
-use dunlin_sys::{Chooser, CopyKernel, UNCACHED};
+use dunlin_sys::{Chooser, CopyKernel, Cost, UNCACHED};
 use dunlin_transport::Link;
 use dunlin_transport::shm::forced;
 
@@ -192,7 +192,7 @@ impl Class {
                 true => writing.max(reading) + writing.min(reading) / 4,
                 false => writing + reading,
             };
-            self.chooser.finish_turn(Some(whole as f32 / self.bytes as f32));
+            self.chooser.finish_turn(Some(Cost::only(whole as f32 / self.bytes as f32)));
             (self.bytes, self.nanoseconds) = (0, [0; 2]);
         }
     }

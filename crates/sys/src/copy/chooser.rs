@@ -19,6 +19,36 @@ const MARGIN: f32 = 1.05;
 const HOPELESS: f32 = 2.0;
 /// A cost that has changed by this factor has moved.
 const DRIFT: f32 = 1.25;
+/// A period of more than so many times the job's own cost is mostly the program's doing, and says nothing of the way.
+const TIGHT: f32 = 10.0;
+
+/// What a turn took, in any fixed unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cost {
+    /// The job itself.
+    pub own: f32,
+    /// From the end of the turn before. In a tight loop this shows what a way costs the program afterwards, for example by
+    /// leaving the data in another CPU's cache.
+    pub period: f32,
+}
+
+impl Cost {
+    const UNKNOWN: Self = Self::only(f32::INFINITY);
+
+    /// For a job whose period is not known.
+    pub const fn only(own: f32) -> Self {
+        Self { own, period: own }
+    }
+
+    fn beats(self, best: Self) -> bool {
+        let is_tight = best.period < TIGHT * best.own;
+        if is_tight && self.period * MARGIN < best.period {
+            self.own < DRIFT * best.own
+        } else {
+            self.own * MARGIN < best.own && !(is_tight && self.period > MARGIN * best.period)
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Chooser<const AXES: usize> {
@@ -28,7 +58,7 @@ pub struct Chooser<const AXES: usize> {
     /// The best way as the present round began, whose options need no trial.
     former: [u8; AXES],
     /// Of a turn of the best way, in the last round.
-    cost: f32,
+    cost: Cost,
     /// Whether the next check starts a round if the cost differs from that, or even if it does not.
     doubt: Doubt,
     /// The time that trials have lost and the budget has yet to cover, in turns.
@@ -36,7 +66,7 @@ pub struct Chooser<const AXES: usize> {
     phase: Phase,
     /// The turns of this phase so far, and the cost of the latest.
     turns: u8,
-    latest: f32,
+    latest: Cost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +90,7 @@ enum Phase {
     Rematch {
         axis: usize,
         option: u8,
-        challenge: f32,
+        challenge: Cost,
     },
 }
 
@@ -71,12 +101,12 @@ impl<const AXES: usize> Chooser<AXES> {
             0 => options[axis].trailing_zeros() as u8,
             _ => guess[axis],
         });
-        let (phase, latest) = (Phase::Check, f32::INFINITY);
+        let (phase, latest) = (Phase::Check, Cost::UNKNOWN);
         Self {
             options,
             best,
             former: best,
-            cost: 0.0,
+            cost: Cost::only(0.0),
             doubt: Doubt::None,
             debt: 0.0,
             phase,
@@ -105,8 +135,8 @@ impl<const AXES: usize> Chooser<AXES> {
         self.phase != Phase::Rest
     }
 
-    /// Ends a turn, whose cost is in any fixed unit. A trial or check ends with a turn that could not be timed.
-    pub fn finish_turn(&mut self, cost: Option<f32>) {
+    /// Ends a turn. A trial or check ends with a turn that could not be timed.
+    pub fn finish_turn(&mut self, cost: Option<Cost>) {
         self.turns += 1;
         self.debt -= BUDGET;
         if self.phase == Phase::Rest {
@@ -115,40 +145,42 @@ impl<const AXES: usize> Chooser<AXES> {
             }
             return;
         }
-        let Some(cost) = cost else { return self.conclude(f32::INFINITY) };
+        let Some(cost) = cost else { return self.conclude(Cost::UNKNOWN) };
         let is_trial = matches!(self.phase, Phase::Trial { .. });
         if is_trial {
             // An interrupt is not the trial's doing.
-            self.debt += (cost / self.cost - 1.0).clamp(0.0, 4.0 * HOPELESS);
+            self.debt += (cost.own / self.cost.own - 1.0).clamp(0.0, 4.0 * HOPELESS);
         }
         let earlier = std::mem::replace(&mut self.latest, cost);
-        let (lower, higher) = (cost.min(earlier), cost.max(earlier));
+        let (lower, higher) = (cost.own.min(earlier.own), cost.own.max(earlier.own));
         if self.turns == TURNS {
             // A turn that took much longer than the other was interrupted.
-            self.conclude(lower.midpoint(higher.min(HOPELESS * lower)));
-        } else if is_trial && self.turns == TURNS / 2 && lower > HOPELESS * self.cost {
-            self.conclude(f32::INFINITY);
+            let own = lower.midpoint(higher.min(HOPELESS * lower));
+            self.conclude(Cost { own, period: cost.period.midpoint(earlier.period) });
+        } else if is_trial && self.turns == TURNS / 2 && lower > HOPELESS * self.cost.own {
+            self.conclude(Cost::UNKNOWN);
         }
     }
 
-    fn conclude(&mut self, cost: f32) {
+    fn conclude(&mut self, cost: Cost) {
         let phase = self.phase;
         let next = match phase {
-            Phase::Trial { axis, option } if cost * MARGIN < self.cost => {
+            Phase::Trial { axis, option } if cost.beats(self.cost) => {
                 Phase::Rematch { axis, option, challenge: cost }
             }
             Phase::Trial { axis, option } => self.trial_from(axis, option + 1),
             Phase::Rematch { axis, option, challenge } => {
-                self.cost = self.cost.min(cost);
-                if challenge * DRIFT < self.cost {
-                    self.doubt = Doubt::Improved;
-                }
-                if challenge * MARGIN < self.cost {
+                self.cost =
+                    Cost { own: self.cost.own.min(cost.own), period: self.cost.period.min(cost.period) };
+                if challenge.beats(self.cost) {
+                    if challenge.own * DRIFT < self.cost.own {
+                        self.doubt = Doubt::Improved;
+                    }
                     (self.best[axis], self.cost) = (option, challenge);
                 }
                 self.trial_from(axis, option + 1)
             }
-            _ if cost.is_normal() && self.review(cost) => {
+            _ if cost.own.is_normal() && self.review(cost.own) => {
                 // Even a round that loses nothing is not worth repeating at once.
                 (self.former, self.cost, self.debt) = (self.best, cost, self.debt.max(0.0) + 4.0);
                 self.trial_from(0, 0)
@@ -160,7 +192,7 @@ impl<const AXES: usize> Chooser<AXES> {
 
     /// Takes in the `cost` that a check has found, and tells whether a round is due.
     fn review(&mut self, cost: f32) -> bool {
-        let has_drifted = cost > self.cost * DRIFT || self.cost > cost * DRIFT;
+        let has_drifted = cost > self.cost.own * DRIFT || self.cost.own > cost * DRIFT;
         let is_due = match self.doubt {
             Doubt::Drifted if has_drifted => self.debt <= OVERDRAFT,
             Doubt::Improved => self.debt <= OVERDRAFT / 2.0,
@@ -202,7 +234,7 @@ mod tests {
     fn run(chooser: &mut Chooser<2>, costs: &Costs, turns: usize, mut noise: impl FnMut() -> f32) -> f32 {
         let turn = |_| {
             let [first, second] = chooser.way().map(usize::from);
-            chooser.finish_turn(chooser.is_timed().then(|| costs[first][second] * noise()));
+            chooser.finish_turn(chooser.is_timed().then(|| Cost::only(costs[first][second] * noise())));
             f64::from(costs[first][second])
         };
         ((0..turns).map(turn).sum::<f64>() / turns as f64) as f32
@@ -245,6 +277,20 @@ mod tests {
             if turn <= TURNS { 1.5 } else { 1.0 }
         });
         assert_eq!(chooser.best(), [1, 1]);
+    }
+
+    #[test]
+    fn what_a_way_costs_afterwards_counts_only_in_a_tight_loop() {
+        // The own cost of each way, and what it adds to the rest of the loop.
+        let ways = [(1.0, 0.5), (0.7, 1.5), (1.1, 0.0)];
+        for (rest, best) in [(2.0, 2), (12.0, 1)] {
+            let mut chooser = Chooser::new([0b111], [0]);
+            for _ in 0..48 {
+                let (own, after) = ways[usize::from(chooser.way()[0])];
+                chooser.finish_turn(Some(Cost { own, period: own + after + rest }));
+            }
+            assert_eq!(chooser.best(), [best]);
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
-use super::{Chooser, CopyKernel, UNCACHED};
+use super::{Chooser, CopyKernel, Cost, UNCACHED};
 
 /// Shorter copies are too quick to time, and alike with any kernel.
 pub(super) const SHORTEST: usize = 4 << 10;
@@ -47,7 +47,8 @@ pub(super) unsafe fn copy(sharing: Sharing, to: *mut u8, from: *const u8, len: u
                 (CopyKernel::ALL[usize::from(chooser.way()[0])], chooser.is_timed().then(Instant::now));
             // SAFETY: the turn is a part of the caller's copy.
             unsafe { kernel.copy(to.add(done), from.add(done), turn) };
-            chooser.finish_turn(start.map(|start| start.elapsed().as_nanos() as f32 / turn as f32));
+            chooser
+                .finish_turn(start.map(|start| Cost::only(start.elapsed().as_nanos() as f32 / turn as f32)));
             done += turn;
         }
     });

@@ -12,7 +12,7 @@ mod measured;
 
 use std::ptr;
 
-pub use self::chooser::Chooser;
+pub use self::chooser::{Chooser, Cost};
 pub use self::kernel::{CopyKernel, copy_exactly};
 pub use self::machine::{end_streaming, prefetch, prefetch_for_write};
 

@@ -12,7 +12,7 @@ use std::time::Instant;
 use bytemuck::{Pod, Zeroable};
 use dunlin_datatype::Buffer;
 use dunlin_params::settings::shm::{self as settings, Shm as Settings};
-use dunlin_sys::{Chooser, CopyKernel, UNCACHED};
+use dunlin_sys::{Chooser, CopyKernel, Cost, UNCACHED};
 
 use super::bounce;
 use super::channel::Reader;
@@ -23,8 +23,9 @@ use crate::{Link, Payload, Region};
 const LAST_POWER: u32 = UNCACHED.ilog2() + 1;
 const FIRST_POWER: u32 = Link::LONG.ilog2();
 pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
-/// A turn of a chooser is a message, or this much of one.
-const LONGEST_TURN: usize = 512 << 10;
+/// A turn of a chooser is a message, or this much of one. The bounce buffers last through a longer message only if they
+/// come back meanwhile.
+const LONGEST_TURN: usize = 32 * bounce::SIZE;
 
 /// An exchange is over after so many turns in which the receiver has sent little.
 const QUIET_TURNS: u8 = 32;
@@ -199,9 +200,12 @@ struct Tracker {
     turn: Turn,
     /// [`Tuner::sent`] as the last turn ended, and now.
     sent: [usize; 2],
-    /// After how many more turns of little sending the exchange is over, and the most that this can be.
+    /// After how many more turns of little sending the exchange is over.
     turns_left: u8,
-    patience: u8,
+    /// Whether every message of the class is one turn.
+    is_whole: bool,
+    /// When the last timed turn ended.
+    ended: Option<Instant>,
     /// Whether a message has been free to take one copy since the last turn. One that was not tells nothing of that way.
     was_asked: bool,
 }
@@ -218,6 +222,7 @@ struct Turn {
     span: Option<[Instant; 2]>,
     /// Whether some of it could not be timed.
     is_spoilt: bool,
+    is_one_copy: bool,
 }
 
 impl Tuner {
@@ -298,6 +303,7 @@ impl Tuner {
     ) -> bool {
         let class = Class::new(whole, false);
         let (copies, tracker) = (self.copies(class), self.tracker(class));
+        tracker.turn.is_one_copy = copies != Copies::Two;
         match copies {
             Copies::Two => return false,
             Copies::Halves if place.len == whole / 2 => {
@@ -366,8 +372,6 @@ impl Tracker {
             false => [KERNELS, reads, copies, pieces],
         };
         let in_exchange = [useful[WRITE] & !STREAMING, useful[READ], useful[COPIES], 0b100];
-        // The bounce buffers last through a longer message only if they come back meanwhile.
-        let patience = if longest <= 32 * bounce::SIZE { QUIET_TURNS } else { 1 };
         let chooser = |useful: [u8; AXES]| {
             // An option that is forced stays, useful or not.
             let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
@@ -376,7 +380,8 @@ impl Tracker {
             Chooser::new(options, [guess[WRITE], read as u8, 0, piece])
         };
         let choosers = [useful, in_exchange].map(chooser);
-        Self { choosers, turn: Turn::default(), sent: [0; 2], turns_left: 0, patience, was_asked: false }
+        let (turn, is_whole) = (Turn::default(), longest <= LONGEST_TURN);
+        Self { choosers, turn, sent: [0; 2], turns_left: 0, is_whole, ended: None, was_asked: false }
     }
 
     fn chooser(&self) -> &Chooser<AXES> {
@@ -410,11 +415,20 @@ impl Tracker {
     fn finish_turn(&mut self) {
         let (turn, [before, now]) = (std::mem::take(&mut self.turn), self.sent);
         let is_exchange = self.is_exchange();
-        self.was_asked = false;
-        self.choosers[usize::from(is_exchange)].finish_turn(turn.cost(is_exchange));
+        let end = turn.span.map(|[_, end]| end);
+        let period = std::mem::replace(&mut self.ended, end).zip(end).filter(|_| self.is_whole);
+        let period = period.map(|(start, end)| nanoseconds(start, end) as f32 / turn.bytes as f32);
+        let cost = turn.cost(is_exchange).map(|own| Cost { own, period: period.unwrap_or(own) });
+        self.choosers[usize::from(is_exchange)].finish_turn(cost);
         let has_sent = now.wrapping_sub(before) >= turn.bytes / 4;
-        (self.sent[0], self.turns_left) =
-            (now, if has_sent { self.patience } else { self.turns_left.saturating_sub(1) });
+        self.turns_left = match (self.is_whole, has_sent) {
+            (true, true) => QUIET_TURNS,
+            (true, false) => self.turns_left.saturating_sub(1),
+            // One copy of a longer message does not show whether the sends came meanwhile, or before it.
+            (false, _) if turn.is_one_copy => self.turns_left,
+            (false, _) => has_sent.into(),
+        };
+        (self.sent[0], self.was_asked) = (now, false);
     }
 }
 

@@ -17,10 +17,6 @@ const LONG_MEMORY: u8 = 4;
 const STREAK: u32 = 7;
 /// The streak for the only connection, where epoll could add nothing but new connections.
 const LONE_STREAK: u32 = 63;
-/// After so many reads that found nothing, only epoll is asked until something comes. A read locks the socket, and so
-/// delays the kernel that is delivering to it from another CPU. A long message gains from that lock, which leaves part of
-/// the kernel's work to the reader's CPU.
-const MISSES: u32 = 3;
 /// How many input buffers are kept for reuse.
 const SPARE_BUFFERS: usize = 4;
 
@@ -71,10 +67,10 @@ impl Tcp {
             match likely {
                 Some(id)
                     if self.streak < most
-                        && (self.misses < MISSES || self.expects_long(id))
+                        && (self.spin.may_read() || self.expects_long(id))
                         && self.blocked == 0 =>
                 {
-                    (self.streak, self.misses) = (self.streak + 1, self.misses.saturating_add(1));
+                    self.streak += 1;
                     self.read(id);
                     return self.deliver();
                 }
@@ -148,7 +144,8 @@ impl Tcp {
             Ok(len) => len,
             Err(error) => return self.lose(id, &explain(error)),
         };
-        (self.activity, self.misses) = (self.activity + 1, 0);
+        self.activity += 1;
+        self.spin.found_input();
         stream.decoder.filled(len.saturating_sub(due));
         let receipt = stream.decoder.landed(len.min(due));
         if let Some(Destination { filled: Some(filled), .. }) = &mut stream.destination {

@@ -16,6 +16,7 @@ mod output;
 mod paths;
 mod routes;
 mod socket;
+mod spin;
 mod stream;
 
 use std::collections::VecDeque;
@@ -37,6 +38,7 @@ use self::output::{BATCHED, Put};
 pub use self::paths::{Interface, Interfaces};
 use self::routes::{Route, State};
 use self::socket::{Poller, Timer, Token, explain};
+use self::spin::Spin;
 use self::stream::Stream;
 use crate::{
     Access, Bulk, Busy, Directory, Event, Head, Key, Link, Membership, Pace, Payload, Peer, Refusal, Region,
@@ -85,8 +87,7 @@ pub struct Tcp {
     /// The stream that last had input, and how many polls in a row have read a socket without asking epoll.
     latest: Option<usize>,
     streak: u32,
-    /// Those among them that found nothing, since any read has found something.
-    misses: u32,
+    spin: Spin,
     spare_buffers: Vec<Vec<u8>>,
     spare_queues: Vec<Vec<u8>>,
 
@@ -139,7 +140,7 @@ impl Tcp {
             was_read_dry: false,
             latest: None,
             streak: 0,
-            misses: 0,
+            spin: Spin::new(),
             spare_buffers: Vec::new(),
             spare_queues: Vec::new(),
             clock,
