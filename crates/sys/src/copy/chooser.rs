@@ -4,12 +4,17 @@
 //! best way. Now and then that is timed again. If its cost has moved, or earlier trials have been paid for, a round
 //! follows, which tries every option of each axis while the other axes stay at their best. Whatever disturbs a turn makes
 //! it slower, so an option that wins must also beat the best way as that is timed once more.
+//!
+//! Some ways pay only if both ranks of an exchange take them. Checks and rounds therefore start at fixed counts of turns,
+//! so that two choosers that see the same traffic try their first axis together.
 
 /// The turns of a trial. Only the last two count, since the caches are still as the last way left them. Their mean
 /// is its cost, since turns often come in unlike pairs.
 const TURNS: u8 = 4;
-/// The untimed turns between two checks of the best way. They outlast a round, since a peer's trials disturb a check.
-const REST: u8 = 48;
+/// The best way is checked once in so many turns. They outlast most rounds, since a peer's trials disturb a check.
+const CHECK_EVERY: u16 = 48;
+/// Without a doubt of the best way, a round may start once in so many turns.
+const ROUND_EVERY: u16 = 16 * CHECK_EVERY;
 /// The share of all time that trials of worse ways may take.
 const BUDGET: f32 = 0.01;
 /// How many turns' worth of time trials may take ahead of that budget, when the cost has moved.
@@ -40,8 +45,12 @@ impl Cost {
         Self { own, period: own }
     }
 
+    fn is_tight(self) -> bool {
+        self.period < TIGHT * self.own
+    }
+
     fn beats(self, best: Self) -> bool {
-        let is_tight = best.period < TIGHT * best.own;
+        let is_tight = best.is_tight();
         if is_tight && self.period * MARGIN < best.period {
             self.own < DRIFT * best.own
         } else {
@@ -63,6 +72,8 @@ pub struct Chooser<const AXES: usize> {
     doubt: Doubt,
     /// The time that trials have lost and the budget has yet to cover, in turns.
     debt: f32,
+    /// All turns so far, modulo [`ROUND_EVERY`].
+    clock: u16,
     phase: Phase,
     /// The turns of this phase so far, and the cost of the latest.
     turns: u8,
@@ -74,7 +85,7 @@ enum Doubt {
     None,
     /// The last check found another cost, which may have been chance.
     Drifted,
-    /// The last round gained much, so what is best on another axis may have changed.
+    /// There are new options, or the last round gained so much that the best on another axis may have changed.
     Improved,
 }
 
@@ -109,6 +120,7 @@ impl<const AXES: usize> Chooser<AXES> {
             cost: Cost::only(0.0),
             doubt: Doubt::None,
             debt: 0.0,
+            clock: 0,
             phase,
             turns: 0,
             latest,
@@ -117,6 +129,17 @@ impl<const AXES: usize> Chooser<AXES> {
 
     pub fn best(&self) -> [u8; AXES] {
         self.best
+    }
+
+    /// Adds `options`, which a round after the next check tries. That check may time turns of another kind.
+    pub fn allow(&mut self, options: [u8; AXES]) {
+        self.options.iter_mut().zip(options).for_each(|(old, new)| *old |= new);
+        (self.doubt, self.debt) = (Doubt::Improved, 0.0);
+    }
+
+    /// Whether an axis allows more than one option.
+    pub fn has_choice(&self, axis: usize) -> bool {
+        self.options[axis].count_ones() > 1
     }
 
     /// The way for the present turn.
@@ -135,16 +158,23 @@ impl<const AXES: usize> Chooser<AXES> {
         self.phase != Phase::Rest
     }
 
+    /// Counts a turn that says nothing of the present way.
+    pub fn pass_turn(&mut self) {
+        self.clock = (self.clock + 1) % ROUND_EVERY;
+        self.debt -= BUDGET;
+        if self.phase == Phase::Rest && self.clock.is_multiple_of(CHECK_EVERY) {
+            self.enter(Phase::Check);
+        }
+    }
+
     /// Ends a turn. A trial or check ends with a turn that could not be timed.
     pub fn finish_turn(&mut self, cost: Option<Cost>) {
-        self.turns += 1;
-        self.debt -= BUDGET;
-        if self.phase == Phase::Rest {
-            if self.turns == REST {
-                self.enter(Phase::Check);
-            }
+        let is_timed = self.is_timed();
+        self.pass_turn();
+        if !is_timed {
             return;
         }
+        self.turns += 1;
         let Some(cost) = cost else { return self.conclude(Cost::UNKNOWN) };
         let is_trial = matches!(self.phase, Phase::Trial { .. });
         if is_trial {
@@ -180,7 +210,7 @@ impl<const AXES: usize> Chooser<AXES> {
                 }
                 self.trial_from(axis, option + 1)
             }
-            _ if cost.own.is_normal() && self.review(cost.own) => {
+            _ if cost.own.is_normal() && self.review(cost) => {
                 // Even a round that loses nothing is not worth repeating at once.
                 (self.former, self.cost, self.debt) = (self.best, cost, self.debt.max(0.0) + 4.0);
                 self.trial_from(0, 0)
@@ -191,12 +221,14 @@ impl<const AXES: usize> Chooser<AXES> {
     }
 
     /// Takes in the `cost` that a check has found, and tells whether a round is due.
-    fn review(&mut self, cost: f32) -> bool {
-        let has_drifted = cost > self.cost.own * DRIFT || self.cost.own > cost * DRIFT;
+    fn review(&mut self, cost: Cost) -> bool {
+        let differ = |now: f32, then: f32| now > then * DRIFT || then > now * DRIFT;
+        let has_drifted =
+            differ(cost.own, self.cost.own) || cost.is_tight() && differ(cost.period, self.cost.period);
         let is_due = match self.doubt {
             Doubt::Drifted if has_drifted => self.debt <= OVERDRAFT,
             Doubt::Improved => self.debt <= OVERDRAFT / 2.0,
-            _ => self.debt <= 0.0,
+            _ => self.debt <= 0.0 && (self.clock < CHECK_EVERY || self.cost.own == 0.0),
         };
         self.doubt = if has_drifted && !is_due { Doubt::Drifted } else { Doubt::None };
         is_due
@@ -244,7 +276,7 @@ mod tests {
     fn it_settles_within_four_dozen_turns_and_then_costs_under_two_percent() {
         for (costs, best, least) in [(NEAR, [1, 1], 1.0), (FAR, [5, 0], 2.0)] {
             let mut chooser = chooser();
-            run(&mut chooser, &costs, 48, || 1.0);
+            run(&mut chooser, &costs, 47, || 1.0);
             assert_eq!((chooser.best(), chooser.is_timed()), (best, false));
             assert!(run(&mut chooser, &costs, 20_000, || 1.0) < least * 1.02);
         }
@@ -290,6 +322,22 @@ mod tests {
                 chooser.finish_turn(Some(Cost { own, period: own + after + rest }));
             }
             assert_eq!(chooser.best(), [best]);
+        }
+    }
+
+    #[test]
+    fn two_choosers_find_a_way_that_pays_only_if_both_take_it() {
+        let mut pair = [0, 1].map(|guess| Chooser::new([0b11, 0b111], [0, guess]));
+        for (together, best) in [(1.2, 0), (0.7, 1)] {
+            for _ in 0..3 * ROUND_EVERY {
+                let shared = [1.0, 1.3, together][usize::from(pair[0].way()[0] + pair[1].way()[0])];
+                for chooser in &mut pair {
+                    chooser.finish_turn(Some(Cost::only(
+                        shared * [1.2, 1.0, 1.1][usize::from(chooser.way()[1])],
+                    )));
+                }
+            }
+            assert_eq!(pair.each_ref().map(Chooser::best), [[best, 1]; 2]);
         }
     }
 

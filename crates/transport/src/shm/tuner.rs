@@ -6,6 +6,9 @@
 //! A receiver that also sends long payloads is in an *exchange*, and reuses the [bounce buffers](super::bounce) that they
 //! come in. Streaming stores and short pieces would deprive it of those, at a cost that no timing of this direction
 //! shows. So an exchange has a chooser of its own, without them.
+//!
+//! A chooser first finds the best kernels for two copies, which parts of a message are enough to show. Only then does it
+//! compare two copies with one, by whole messages.
 
 use std::time::Instant;
 
@@ -23,21 +26,22 @@ use crate::{Link, Payload, Region};
 const LAST_POWER: u32 = UNCACHED.ilog2() + 1;
 const FIRST_POWER: u32 = Link::LONG.ilog2();
 pub(super) const CLASSES: usize = 2 * (LAST_POWER - FIRST_POWER + 1) as usize;
-/// A turn of a chooser is a message, or this much of one. The bounce buffers last through a longer message only if they
-/// come back meanwhile.
-const LONGEST_TURN: usize = 32 * bounce::SIZE;
+/// A turn that need not be a whole message is at most this long.
+const PART: usize = 512 << 10;
+/// The bounce buffers last through a longer message only if they come back meanwhile.
+const BOUNCED: usize = 32 * bounce::SIZE;
 
 /// An exchange is over after so many turns in which the receiver has sent little.
 const QUIET_TURNS: u8 = 32;
 
-/// The axes of a way: the sender's kernel, the receiver's, who [`Copies`], and which of the [`PIECES`].
-const WRITE: usize = 0;
-const READ: usize = 1;
-const COPIES: usize = 2;
+/// The axes of a way: who [`Copies`], the sender's kernel, the receiver's, and which of the [`PIECES`].
+const COPIES: usize = 0;
+const WRITE: usize = 1;
+const READ: usize = 2;
 const PIECE: usize = 3;
 const AXES: usize = 4;
 const PIECES: [usize; 3] = [8 << 10, 16 << 10, 32 << 10];
-/// Sets of options on the first two.
+/// Sets of kernels.
 const KERNELS: u8 = (1 << CopyKernel::ALL.len()) - 1;
 const BRAIDED: u8 = 1 << CopyKernel::Braided as u8;
 const STREAMING: u8 = 1 << CopyKernel::Streaming as u8;
@@ -197,13 +201,14 @@ pub(super) struct Tuner {
 struct Tracker {
     /// For one-way traffic, and for an exchange.
     choosers: [Chooser<AXES>; 2],
+    /// The options that each gets after its first round, if there are more.
+    later: [Option<[u8; AXES]>; 2],
+    class: Class,
     turn: Turn,
-    /// [`Tuner::sent`] as the last turn ended, and now.
+    /// [`Tuner::sent`] as the last turn ended, and now. Above [`BOUNCED`], the first is from the start of this turn.
     sent: [usize; 2],
     /// After how many more turns of little sending the exchange is over.
     turns_left: u8,
-    /// Whether every message of the class is one turn.
-    is_whole: bool,
     /// When the last timed turn ended.
     ended: Option<Instant>,
     /// Whether a message has been free to take one copy since the last turn. One that was not tells nothing of that way.
@@ -236,9 +241,9 @@ impl Tuner {
             trackers: Default::default(),
             sent: 0,
             options: [
+                allowed(settings.copies as usize, if is_watched { 0b011 } else { 0b111 }),
                 allowed(settings.write as usize, writes),
                 allowed(settings.read as usize, KERNELS),
-                allowed(settings.copies as usize, if is_watched { 0b011 } else { 0b111 }),
                 allowed(settings.piece as usize, 0b111),
             ],
             eager_limit: settings.eager_limit,
@@ -266,7 +271,7 @@ impl Tuner {
 
     pub fn choices(&self) -> impl Iterator<Item = Choice> {
         Class::all().zip(&self.trackers).filter_map(|(class, tracker)| {
-            let [write, read, copies, piece] =
+            let [copies, write, read, piece] =
                 tracker.as_ref()?.chooser().best().map(|option| usize::from(option) + 1);
             Some(Choice {
                 longest: class.longest(),
@@ -284,10 +289,14 @@ impl Tuner {
         let tracker = self.tracker(note.class);
         // What the sender wrote before it saw the advice belongs to no turn.
         if note.advice != tracker.advice() || tracker.chooser().way()[COPIES] != 0 && !tracker.was_asked {
-            return copy(tracker.kernel());
+            copy(tracker.kernel());
+            if note.is_last() {
+                tracker.choosers[usize::from(tracker.is_exchange())].pass_turn();
+            }
+            return;
         }
         tracker.run(len, note.nanoseconds.into(), true, copy);
-        if note.is_last() || tracker.turn.bytes >= LONGEST_TURN {
+        if note.is_last() || tracker.turn.bytes >= tracker.longest_turn() {
             tracker.finish_turn();
         }
     }
@@ -368,20 +377,27 @@ impl Tracker {
             _ => (0b110, 2),
         };
         let useful = match class.has_gaps() {
-            true => [BRAIDED | STREAMING, BRAIDED, 0b001, pieces],
-            false => [KERNELS, reads, copies, pieces],
+            true => [0b001, BRAIDED | STREAMING, BRAIDED, pieces],
+            false => [copies, KERNELS, reads, pieces],
         };
-        let in_exchange = [useful[WRITE] & !STREAMING, useful[READ], useful[COPIES], 0b100];
-        let chooser = |useful: [u8; AXES]| {
+        let in_exchange = [useful[COPIES], useful[WRITE] & !STREAMING, useful[READ], 0b100];
+        let options = [useful, in_exchange].map(|useful| {
             // An option that is forced stays, useful or not.
             let narrow = |axis: usize| Some(allowed[axis] & useful[axis]).filter(|options| *options != 0);
-            let options = std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]));
-            let read = CopyKernel::for_whole(longest - 1, CopyKernel::ALL[usize::from(guess[READ])]);
-            Chooser::new(options, [guess[WRITE], read as u8, 0, piece])
-        };
-        let choosers = [useful, in_exchange].map(chooser);
-        let (turn, is_whole) = (Turn::default(), longest <= LONGEST_TURN);
-        Self { choosers, turn, sent: [0; 2], turns_left: 0, is_whole, ended: None, was_asked: false }
+            std::array::from_fn(|axis| narrow(axis).unwrap_or(allowed[axis]))
+        });
+        let read = CopyKernel::for_whole(longest - 1, CopyKernel::ALL[usize::from(guess[READ])]);
+        let choosers = options.map(|mut options: [u8; AXES]| {
+            options[COPIES] = 1 << options[COPIES].trailing_zeros();
+            Chooser::new(options, [0, guess[WRITE], read as u8, piece])
+        });
+        let later = options.map(|options| (options[COPIES].count_ones() > 1).then_some(options));
+        let turn = Turn::default();
+        Self { choosers, later, class, turn, sent: [0; 2], turns_left: 0, ended: None, was_asked: false }
+    }
+
+    fn longest_turn(&self) -> usize {
+        if self.chooser().has_choice(COPIES) { usize::MAX } else { PART }
     }
 
     fn chooser(&self) -> &Chooser<AXES> {
@@ -404,6 +420,9 @@ impl Tracker {
     /// Has `copy` read `bytes` of this turn, on which the sender has spent `writing`.
     fn run(&mut self, bytes: usize, writing: u64, may_time: bool, copy: impl FnOnce(CopyKernel)) {
         let (kernel, is_timed) = (self.kernel(), may_time && self.chooser().is_timed());
+        if self.turn.bytes == 0 && self.class.longest() > BOUNCED {
+            self.sent[0] = self.sent[1];
+        }
         let turn = &mut self.turn;
         turn.bytes += bytes;
         match time(is_timed, || copy(kernel)) {
@@ -416,12 +435,17 @@ impl Tracker {
         let (turn, [before, now]) = (std::mem::take(&mut self.turn), self.sent);
         let is_exchange = self.is_exchange();
         let end = turn.span.map(|[_, end]| end);
-        let period = std::mem::replace(&mut self.ended, end).zip(end).filter(|_| self.is_whole);
+        let is_whole = self.class.longest() <= self.longest_turn();
+        let period = std::mem::replace(&mut self.ended, end).zip(end).filter(|_| is_whole);
         let period = period.map(|(start, end)| nanoseconds(start, end) as f32 / turn.bytes as f32);
         let cost = turn.cost(is_exchange).map(|own| Cost { own, period: period.unwrap_or(own) });
-        self.choosers[usize::from(is_exchange)].finish_turn(cost);
+        let chooser = &mut self.choosers[usize::from(is_exchange)];
+        chooser.finish_turn(cost);
+        if let Some(options) = self.later[usize::from(is_exchange)].take_if(|_| !chooser.is_timed()) {
+            chooser.allow(options);
+        }
         let has_sent = now.wrapping_sub(before) >= turn.bytes / 4;
-        self.turns_left = match (self.is_whole, has_sent) {
+        self.turns_left = match (self.class.longest() <= BOUNCED, has_sent) {
             (true, true) => QUIET_TURNS,
             (true, false) => self.turns_left.saturating_sub(1),
             // One copy of a longer message does not show whether the sends came meanwhile, or before it.
