@@ -168,4 +168,6 @@ pub struct Membership {
     pub directory: crate::Directory,
     /// Tells the user of a fault that the job survives.
     pub warn: fn(&str),
+    /// Whether the node's ranks outnumber its CPUs just now, so that a fruitless poll costs a switch of processes.
+    pub is_oversubscribed: fn() -> bool,
 }

@@ -96,6 +96,7 @@ impl Remote {
             secret: job.secret,
             directory: Box::new(move |rank| card_of(rank, name)),
             warn,
+            is_oversubscribed: || node().is_oversubscribed(),
         }) else {
             return;
         };

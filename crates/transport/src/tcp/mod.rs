@@ -61,6 +61,7 @@ pub struct Tcp {
     first_outsider: Peer,
     reach: Reach,
     directory: Directory,
+    is_oversubscribed: fn() -> bool,
     manager: ConnectionManager,
     routes: HashMap<Peer, Route>,
     /// The numbers given to processes of other jobs.
@@ -103,7 +104,17 @@ unsafe impl Send for Tcp {}
 impl Tcp {
     /// Makes an end that has no listener until it is [opened](crate::Component::open).
     pub fn new(membership: Membership, settings: Settings) -> Result<Self, String> {
-        let Membership { job, rank, size, first_outsider, spans_hosts, secret, directory, .. } = membership;
+        let Membership {
+            job,
+            rank,
+            size,
+            first_outsider,
+            spans_hosts,
+            secret,
+            directory,
+            is_oversubscribed,
+            ..
+        } = membership;
         let identity = Identity { job, rank: rank.0 };
         let descriptors = || {
             let (poller, clock) = (Poller::new()?, Timer::new()?);
@@ -121,6 +132,7 @@ impl Tcp {
             first_outsider,
             reach: if spans_hosts { Reach::Everywhere } else { Reach::Loopback },
             directory,
+            is_oversubscribed,
             routes: HashMap::new(),
             foreign_peers: HashMap::new(),
             streams: Slab::new(),
@@ -170,7 +182,8 @@ impl Transport for Tcp {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        self.next_event(self.latest)
+        // A wrong guess would give up the CPU while another socket has input.
+        self.next_event(self.latest.filter(|_| self.streams.len() == 1 || !(self.is_oversubscribed)()))
     }
 
     fn poll_from(&mut self, peer: Peer) -> Option<Event> {

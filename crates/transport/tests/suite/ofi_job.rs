@@ -45,6 +45,7 @@ pub fn end(rank: u32, needs: Needs, settings: &Settings, cards: &Cards) -> Resul
         secret: [0; 32],
         directory: Box::new(move |rank| Ok(known.lock().unwrap()[rank as usize].clone())),
         warn: |text| WARNINGS.with_borrow_mut(|all| all.push(text.into())),
+        is_oversubscribed: || false,
     };
     let mut ofi = Ofi::new(membership, settings.clone(), Survey::take(settings, needs)?)?;
     ofi.open()?;

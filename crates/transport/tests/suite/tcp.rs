@@ -55,6 +55,7 @@ fn end((job, rank): (u64, u32), size: u32, secret: u8, settings: &Settings, card
         secret: [secret; 32],
         directory,
         warn: |_| (),
+        is_oversubscribed: || false,
     };
     let mut tcp = Tcp::new(membership, settings.clone()).unwrap();
     tcp.open().unwrap();
@@ -311,6 +312,7 @@ fn ports_come_from_the_range() {
         secret: [0; 32],
         directory,
         warn: |_| (),
+        is_oversubscribed: || false,
     };
     assert!(Tcp::new(membership, settings).unwrap().open().unwrap_err().contains("DUNLIN_TCP_PORT_COUNT"));
 }
