@@ -66,30 +66,27 @@ pub(super) async fn scan(
     op: &Reduction,
     inclusive: bool,
 ) -> Result {
-    let (total, incoming) = (group.scratch(send.len()), group.scratch(send.len()));
-    copy(&total, send);
-    let mut has_result = inclusive;
-    if inclusive {
-        copy(recv, send);
-    }
-    for bit in powers(group.size) {
-        // A run that reaches the last rank comes before no other, so its total may be left incomplete.
+    let (merged, incoming) = (group.scratch(send.len()), group.scratch(send.len()));
+    let (mut total, mut result) = (send, inclusive.then_some(send));
+    for bit in powers(group.size).filter(|bit| group.rank ^ bit < group.size) {
         let other = group.rank ^ bit;
-        if other >= group.size {
-            continue;
+        // A run that reaches the last rank comes before no other, so nobody needs its total.
+        if group.rank | (2 * bit - 1) < group.size - 1 {
+            group.sendrecv(other, total, other, &incoming).await?;
+            merge(op, &merged, total, &incoming, other < group.rank);
+            total = &merged;
+        } else if other < group.rank {
+            group.recv(other, &incoming).await?;
+        } else {
+            group.send(other, total).await?;
         }
-        group.sendrecv(other, &total, other, &incoming).await?;
         if other < group.rank {
-            if has_result {
-                combine(op, recv, &incoming, recv)
-            } else {
-                copy(recv, &incoming)
+            match result.replace(recv) {
+                Some(later) => combine(op, recv, &incoming, later),
+                None => copy(recv, &incoming),
             }
-            has_result = true;
-        }
-        if 2 * bit < group.size {
-            merge(op, &total, &total, &incoming, other < group.rank);
         }
     }
+    result.inspect(|result| copy(recv, result));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The table of rounds and bytes in the manual, made on the simulator.
+//! Rounds and bytes on the simulator, among them the table in the manual.
 
 use dunlin_datatype::{Buffer, Element, Kernel, Operator, Reduction};
 use dunlin_engine::Host;
@@ -26,6 +26,20 @@ fn the_manual_has_the_costs_of_short_calls_in_large_jobs() {
 #[cfg(feature = "long")]
 fn the_manual_has_the_costs_of_long_calls_in_large_jobs() {
     check_rows(&LONG, &[1000, 4096, 16384]);
+}
+
+#[test]
+fn a_scan_sends_no_total_that_nobody_needs() {
+    let sent = Cluster::new(0..8).run(async |process, team| {
+        let mut memory = [0u8];
+        // SAFETY: the array outlasts the call.
+        let all = unsafe { Buffer::bytes(memory.as_mut_ptr(), 1) };
+        let op = Reduction::Kernel(Kernel::new(Operator::Sum, Element::U8).unwrap());
+        let call = Call::Scan { send: all.clone(), recv: all, op, inclusive: true };
+        process.perform(&team, &call).await.unwrap();
+        process.with(|engine| engine.counters().bytes_sent)
+    });
+    assert_eq!(sent, [3, 3, 3, 3, 2, 2, 1, 0]);
 }
 
 fn check_rows(cases: &[(Kind, usize)], sizes: &[usize]) {
