@@ -1,5 +1,6 @@
 //! TCP on loopback.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
@@ -36,6 +37,8 @@ conformance!(over_ipv6, |ranks| job(
 
 type Cards = Arc<Mutex<Vec<String>>>;
 
+thread_local!(static IS_OVERSUBSCRIBED: Cell<bool> = const { Cell::new(false) });
+
 fn job(size: u32, settings: Settings) -> (Job<Tcp>, Cards) {
     let (id, cards) = (fastrand::u64(..), Cards::default());
     let job = Job::new((0..size).map(|rank| end((id, rank), size, id as u8, &settings, &cards)));
@@ -55,7 +58,7 @@ fn end((job, rank): (u64, u32), size: u32, secret: u8, settings: &Settings, card
         secret: [secret; 32],
         directory,
         warn: |_| (),
-        is_oversubscribed: || false,
+        is_oversubscribed: || IS_OVERSUBSCRIBED.get(),
     };
     let mut tcp = Tcp::new(membership, settings.clone()).unwrap();
     tcp.open().unwrap();
@@ -83,6 +86,25 @@ fn is_readable(fd: impl AsFd, seconds: i64) -> bool {
 fn has_hung_up(mut stranger: &TcpStream) -> bool {
     stranger.set_nonblocking(true).unwrap();
     !stranger.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+}
+
+#[test]
+fn while_ranks_outnumber_cpus_one_poll_finds_input_on_any_socket() {
+    IS_OVERSUBSCRIBED.set(true);
+    let (mut job, _) = job(3, Settings::default());
+    [1, 2].into_iter().for_each(|from| job.signal(from, 0));
+    for (number, from) in (0..200).zip([1, 2].into_iter().cycle()) {
+        job.ends[0].poll();
+        job.ends[from].try_send(0, head(number), &[], Pace::Now).unwrap();
+        // The transport's clock can make it readable too, so a poll may come too early once.
+        for _ in 0..2 {
+            if job.ends[0].packets.is_empty() {
+                assert!(is_readable(&job.ends[0].transport, 60));
+                job.ends[0].poll();
+            }
+        }
+        assert_eq!(job.ends[0].packets.pop().map(|packet| packet.1), Some(head(number)));
+    }
 }
 
 #[test]
