@@ -18,6 +18,7 @@ from libraries import (
     HERE,
     INTEL,
     LIBFABRIC,
+    OB1,
     UCX,
     Command,
     Library,
@@ -34,6 +35,7 @@ FAR = 120
 FLOOR = "floor"
 # How often a library runs a point again because its CPUs were placed unlike the others'.
 RETRIES = 3
+BYPASS = "left out: it would use shared memory"
 SOURCES = {"c": "mpi.c", "rust": "mpi.c", "fortran": "mpi.f90", "shmem": "shmem.c", "start": "hello.c"}
 
 Row = tuple[Point, float, float]  # nanoseconds, and the distance: 0 if not measured, negative if it changed
@@ -54,6 +56,12 @@ def placement(distance: float) -> str:
 def is_placed(setting: Setting) -> bool:
     """Whether samples are told apart by the distance between the CPUs."""
     return setting.ranks == 2 and setting.interface != "start" and not setting.has_threads
+
+
+def bypasses_network(library: Library, point: Point) -> bool:
+    """Whatever its settings, ob1 reaches a window that MPI has allocated on the same host through shared memory."""
+    is_allocated = point.case.startswith("rma.") and not point.case.startswith(("rma.created", "rma.new"))
+    return library.name == OB1.name and point.setting.transport != "shm" and is_allocated
 
 
 def unit(point: Point) -> Point:
@@ -110,6 +118,7 @@ class Sampler:
 
     def sample(self, library: Library, batch: list[Point]) -> None:
         """After a failure or at the time limit, the remaining points get a new job."""
+        self.failures |= {(point, library.name): BYPASS for point in batch if bypasses_network(library, point)}
         while batch := [point for point in batch if (point, library.name) not in self.failures]:
             program = self.program(library, batch)
             before = self.distance() if is_placed(batch[0].setting) else 0
