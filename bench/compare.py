@@ -15,7 +15,7 @@ from pathlib import Path
 import cases
 import report
 from libraries import DUNLIN, PEERS, dunlin_at, install
-from sampling import Sampler
+from sampling import BYPASS, Sampler
 
 
 def words(text: str) -> list[str]:
@@ -95,8 +95,8 @@ def main() -> int:
 
     found = report.results(sampler.samples)
     print("", *report.text(found, [library.name for library in libraries]), sep="\n\n")
-    for point, name in sampler.failures:
-        print(f"{name} failed on {point} ({point.setting})")
+    for (point, name), cause in sampler.failures.items():
+        print(f"{name} {'was left out of' if cause == BYPASS else 'failed on'} {point} ({point.setting})")
     failed = any(name == DUNLIN for _, name in sampler.failures)
     if args.json:
         args.json.write_text(json.dumps([asdict(sample) for sample in sampler.samples]))

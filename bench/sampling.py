@@ -35,7 +35,8 @@ FAR = 120
 FLOOR = "floor"
 # How often a library runs a point again because its CPUs were placed unlike the others'.
 RETRIES = 3
-BYPASS = "left out: it would use shared memory"
+# Stands in for the failure of a point that a library did not run.
+BYPASS = "it would use shared memory"
 SOURCES = {"c": "mpi.c", "rust": "mpi.c", "fortran": "mpi.f90", "shmem": "shmem.c", "start": "hello.c"}
 
 Row = tuple[Point, float, float]  # nanoseconds, and the distance: 0 if not measured, negative if it changed
