@@ -170,7 +170,7 @@ class Sampler:
         suite, sizes = batch[0].case, [str(point.number) for point in batch]
         binary = (self.imb or install(INTEL.package, INTEL.prefix) / "bin") / f"IMB-{suite}"
         if suite == "MT":
-            install("intel-openmp==2026.3.1", CACHE / "openmp", "lib/libiomp5.so")
+            install("intel-openmp==2025.3.3", CACHE / "openmp", "lib/libiomp5.so")
             return [binary, "-thread_level", "multiple", "-datatype", "char", "-repeat", "50", "-warmup", "5",
                     "-count", ",".join(sizes)]
         (self.folder / "lengths").write_text("\n".join(sizes) + "\n")
