@@ -144,6 +144,17 @@ impl Call {
         }
     }
 
+    /// Whether this rank can tell from its own arguments that no rank of one group has any data. In a gather or
+    /// scatter it cannot, since the other end of a block may have spare room.
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        match self {
+            Self::Barrier | Self::Neighbors { .. } | Self::Gather { .. } | Self::Scatter { .. } => false,
+            Self::Allgather { recv, .. } | Self::Alltoall { recv, .. } => recv.each() == Some(0),
+            _ => self.len() == 0,
+        }
+    }
+
     /// The bytes that `rank` of one group sends to itself and that it expects from itself, if they differ.
     #[inline(always)]
     pub(crate) fn own_mismatch(&self, rank: usize) -> Option<(usize, usize)> {

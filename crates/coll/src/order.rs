@@ -53,6 +53,15 @@ impl Tree {
         Fragment(if self.twin(rank).is_some() { 2 * leaf + rank as u32 % 2 } else { leaf })
     }
 
+    /// Every combination of two subtrees, from the bottom up, as the lowest rank of the left and of the right one.
+    pub fn joins(self) -> impl Iterator<Item = (usize, usize)> {
+        let twins = (0..self.pairs).map(|leaf| (2 * leaf, 2 * leaf + 1));
+        let level = move |width| {
+            (0..self.leaves).step_by(2 * width).map(move |leaf| (self.first(leaf), self.first(leaf + width)))
+        };
+        twins.chain(powers(self.leaves).flat_map(level))
+    }
+
     /// From `rank` up to the top: the ranks of the subtree that holds it, and of the one it is combined with.
     pub fn path(self, rank: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         let leaf = self.leaf_of(rank);

@@ -46,6 +46,15 @@ impl Router {
         }
     }
 
+    /// Whether `call` has nothing to do, on a team that has settled on messages alone.
+    pub fn skips(&self, call: &Call) -> bool {
+        matches!(self.memory.get(), Some(Memory::None))
+            && call.is_empty()
+            && self.prepare(call).is_some()
+            && !self.roster.network.settings().check
+            && self.roster.health.interruption().is_none()
+    }
+
     /// The first step of every call: see [`Shared::attempt`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn attempt<const SHORT: bool>(
@@ -153,6 +162,9 @@ impl Router {
             let call = with_spare_room(call, group);
             group.signature = call.signature();
             return self.by_shape(group, shared, &call).await;
+        }
+        if self.roster.remote.is_none() && call.is_empty() {
+            return Ok(());
         }
         let Some((send, recv, op)) = call.operands() else { return self.by_shape(group, shared, call).await };
         group.grain = match known_grain(call) {

@@ -214,7 +214,8 @@ impl Team {
 
     #[inline(always)]
     pub(crate) fn attempt(&self, ticket: &Ticket, call: &Call, wait: impl Wait) -> Option<Result> {
-        self.router.attempt::<false>(ticket.turn, self.router.prepare(call), wait)
+        let result = self.router.attempt::<false>(ticket.turn, self.router.prepare(call), wait);
+        result.or_else(|| self.router.skips(call).then_some(Ok(())))
     }
 
     /// Waits until all ranks have called it.

@@ -182,17 +182,24 @@ fn reduce_scatter<'a>(
     op: &'a Reduction,
     shares: &'a Shares,
 ) -> Boxed<'a> {
-    let halving = match group.settings().reduce_scatter {
-        ReduceScatter::Auto => send.len() >= ROUND,
-        forced => forced == ReduceScatter::Halving,
+    // One round takes `p - 1` messages, and leaves most of the work to a rank that has most of the result.
+    let is_balanced = || shares.longest() * group.size <= 2 * send.len();
+    let algorithm = match group.settings().reduce_scatter {
+        ReduceScatter::Auto if group.size <= 3 => ReduceScatter::Pairwise,
+        ReduceScatter::Auto if send.len() < ROUND => ReduceScatter::Doubling,
+        ReduceScatter::Auto if send.len() / group.size >= ROUND && is_balanced() => ReduceScatter::Pairwise,
+        choice => choice,
     };
-    if halving {
-        return Box::pin(halving::reduce_scatter(group, send, recv, op, shares));
+    match algorithm {
+        ReduceScatter::Pairwise => Box::pin(pairwise::reduce_scatter(group, send, recv, op, shares)),
+        ReduceScatter::Auto | ReduceScatter::Halving => {
+            Box::pin(halving::reduce_scatter(group, send, recv, op, shares))
+        }
+        ReduceScatter::Doubling => Box::pin(async move {
+            let whole = group.scratch(send.len());
+            doubling::allreduce(group, send, &whole, op, mutual_radix(group, send.len())).await?;
+            copy(recv, &whole.part(shares.of(group.rank)));
+            Ok(())
+        }),
     }
-    Box::pin(async move {
-        let whole = group.scratch(send.len());
-        doubling::allreduce(group, send, &whole, op, mutual_radix(group, send.len())).await?;
-        copy(recv, &whole.part(shares.of(group.rank)));
-        Ok(())
-    })
 }

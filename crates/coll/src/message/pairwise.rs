@@ -4,11 +4,12 @@
 //! `coll_check` is set.
 //! `p - 1` messages and `b (p - 1)` bytes, with a window of steps under way at once.
 
-use dunlin_datatype::Buffer;
+use dunlin_datatype::{Buffer, Reduction};
 
-use crate::blocks::Blocks;
-use crate::buffers::copy;
+use crate::blocks::{Blocks, Shares};
+use crate::buffers::{combine, copy};
 use crate::error::Result;
+use crate::order::Tree;
 use crate::subgroup::Subgroup;
 
 /// Enough steps to keep a network busy, and few enough that no rank is flooded.
@@ -17,6 +18,36 @@ const WINDOW: usize = 32;
 pub(crate) async fn alltoall(group: Subgroup<'_>, send: &Blocks, recv: &Blocks) -> Result {
     copy(&recv.get(group.rank), &send.get(group.rank));
     steps(group, 1, group.size, send, recv).await
+}
+
+/// Every rank collects all operands of its own share, and combines them.
+pub(super) async fn reduce_scatter(
+    group: Subgroup<'_>,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    shares: &Shares,
+) -> Result {
+    let each = shares.of(group.rank).len();
+    let scratch = group.scratch(group.size * each);
+    let operand = |rank| scratch.slice(rank * each, each);
+    // Both ends must agree whether an empty block takes a message.
+    let operands = match shares {
+        Shares::Even(_) => Blocks::Even { all: Buffer::clone(&scratch), each },
+        Shares::Uneven(_) => Blocks::Uneven((0..group.size).map(operand).collect()),
+    };
+    alltoall(group, &shares.divide(send, group.size), &operands).await?;
+    let mut joins = Tree::new(group.size).joins().peekable();
+    while let Some((left, right)) = joins.next() {
+        if joins.peek().is_none() {
+            combine(op, &recv.slice(0, each), &operand(left), &operand(right));
+            return Ok(());
+        }
+        combine(op, &operand(left), &operand(left), &operand(right));
+    }
+    // A rank that is alone.
+    copy(recv, &operand(0));
+    Ok(())
 }
 
 /// Between two groups, the smaller of which is taken to have absent ranks at its end.

@@ -154,6 +154,21 @@ fn scans_match_the_model() {
     forced(&[Scan, Exscan], ANY_BRACKETS, |_| ());
 }
 
+#[test]
+fn empty_collectives_wait_for_no_message() {
+    let kinds = [Kind::Bcast, Kind::Allgather, Kind::Alltoall, Kind::Reduce, Kind::Allreduce, Scan];
+    let times = Cluster::new((0..5).collect()).run(async |process, team| {
+        process.rank.compute(if team.rank() == 0 { 40 } else { 0 }).await;
+        let entered = process.now();
+        for kind in kinds.repeat(3) {
+            let case = Case { kind, count: 0, root: 0, in_place: false, gaps: false, op: Op::Sum };
+            process.perform(&team, &case.at(&team).call).await.unwrap();
+        }
+        (entered, process.now())
+    });
+    assert!(times[1..].iter().all(|(_, left)| *left < times[0].0), "{times:?}");
+}
+
 fn one_node(size: usize) -> Cluster {
     let cluster = Cluster::new(vec![0; size]).with(|settings| settings.shared_after = 0);
     Cluster { is_oversubscribed: size % 2 == 1, ..cluster }

@@ -37,7 +37,7 @@ super::choice! {
 
 super::choice! {
     /// The algorithm of a reduce-scatter.
-    pub enum ReduceScatter { Auto = "auto", Doubling = "doubling", Halving = "halving" }
+    pub enum ReduceScatter { Auto = "auto", Doubling = "doubling", Halving = "halving", Pairwise = "pairwise" }
 }
 
 super::choice! {
