@@ -64,12 +64,14 @@ pub struct Chooser<const AXES: usize> {
     /// For each axis, a bit for each option that may be used.
     options: [u8; AXES],
     best: [u8; AXES],
-    /// The best way as the present round began, whose options need no trial.
-    former: [u8; AXES],
+    /// The options that the present round has yet to try.
+    untried: [u8; AXES],
+    /// Those that deserve a round soon: they are new, or another axis has gained much since their trial.
+    overdue: [u8; AXES],
     /// Of a turn of the best way, in the last round.
     cost: Cost,
-    /// Whether the next check starts a round if the cost differs from that, or even if it does not.
-    doubt: Doubt,
+    /// Whether the last check found another cost, which may have been chance.
+    has_drifted: bool,
     /// The time that trials have lost and the budget has yet to cover, in turns.
     debt: f32,
     /// All turns so far, modulo [`ROUND_EVERY`].
@@ -78,15 +80,6 @@ pub struct Chooser<const AXES: usize> {
     /// The turns of this phase so far, and the cost of the latest.
     turns: u8,
     latest: Cost,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Doubt {
-    None,
-    /// The last check found another cost, which may have been chance.
-    Drifted,
-    /// There are new options, or the last round gained so much that the best on another axis may have changed.
-    Improved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -116,9 +109,10 @@ impl<const AXES: usize> Chooser<AXES> {
         Self {
             options,
             best,
-            former: best,
+            untried: [0; AXES],
+            overdue: [0; AXES],
             cost: Cost::only(0.0),
-            doubt: Doubt::None,
+            has_drifted: false,
             debt: 0.0,
             clock: 0,
             phase,
@@ -133,8 +127,11 @@ impl<const AXES: usize> Chooser<AXES> {
 
     /// Adds `options`, which a round after the next check tries. That check may time turns of another kind.
     pub fn allow(&mut self, options: [u8; AXES]) {
-        self.options.iter_mut().zip(options).for_each(|(old, new)| *old |= new);
-        (self.doubt, self.debt) = (Doubt::Improved, 0.0);
+        for (axis, options) in options.into_iter().enumerate() {
+            self.overdue[axis] |= options & !self.options[axis];
+            self.options[axis] |= options;
+        }
+        self.debt = 0.0;
     }
 
     /// Whether an axis allows more than one option.
@@ -163,7 +160,7 @@ impl<const AXES: usize> Chooser<AXES> {
         self.clock = (self.clock + 1) % ROUND_EVERY;
         self.debt -= BUDGET;
         if self.phase == Phase::Rest && self.clock.is_multiple_of(CHECK_EVERY) {
-            self.enter(Phase::Check);
+            self.phase = Phase::Check;
         }
     }
 
@@ -193,58 +190,58 @@ impl<const AXES: usize> Chooser<AXES> {
     }
 
     fn conclude(&mut self, cost: Cost) {
-        let phase = self.phase;
-        let next = match phase {
+        self.phase = match self.phase {
             Phase::Trial { axis, option } if cost.beats(self.cost) => {
                 Phase::Rematch { axis, option, challenge: cost }
             }
-            Phase::Trial { axis, option } => self.trial_from(axis, option + 1),
+            Phase::Trial { .. } => self.next_trial(),
             Phase::Rematch { axis, option, challenge } => {
                 self.cost =
                     Cost { own: self.cost.own.min(cost.own), period: self.cost.period.min(cost.period) };
                 if challenge.beats(self.cost) {
                     if challenge.own * DRIFT < self.cost.own {
-                        self.doubt = Doubt::Improved;
+                        for other in (0..AXES).filter(|&other| other != axis) {
+                            self.overdue[other] = self.options[other] & !self.untried[other];
+                        }
                     }
                     (self.best[axis], self.cost) = (option, challenge);
                 }
-                self.trial_from(axis, option + 1)
+                self.next_trial()
             }
-            _ if cost.own.is_normal() && self.review(cost) => {
-                // Even a round that loses nothing is not worth repeating at once.
-                (self.former, self.cost, self.debt) = (self.best, cost, self.debt.max(0.0) + 4.0);
-                self.trial_from(0, 0)
+            _ => {
+                if let Some(options) = cost.own.is_normal().then(|| self.review(cost)).flatten() {
+                    self.untried = std::array::from_fn(|axis| options[axis] & !(1 << self.best[axis]));
+                    // Even a round that loses nothing is not worth repeating at once.
+                    (self.overdue, self.cost, self.debt) = ([0; AXES], cost, self.debt.max(0.0) + 4.0);
+                }
+                self.next_trial()
             }
-            _ => Phase::Rest,
         };
-        self.enter(next);
+        self.turns = 0;
     }
 
-    /// Takes in the `cost` that a check has found, and tells whether a round is due.
-    fn review(&mut self, cost: Cost) -> bool {
+    /// Takes in the `cost` that a check has found, and gives the options for a round if one is due.
+    fn review(&mut self, cost: Cost) -> Option<[u8; AXES]> {
         let differ = |now: f32, then: f32| now > then * DRIFT || then > now * DRIFT;
         let has_drifted =
             differ(cost.own, self.cost.own) || cost.is_tight() && differ(cost.period, self.cost.period);
-        let is_due = match self.doubt {
-            Doubt::Drifted if has_drifted => self.debt <= OVERDRAFT,
-            Doubt::Improved => self.debt <= OVERDRAFT / 2.0,
-            _ => self.debt <= 0.0 && (self.clock < CHECK_EVERY || self.cost.own == 0.0),
+        let round = if has_drifted && self.has_drifted {
+            (self.debt <= OVERDRAFT).then_some(self.options)
+        } else if self.overdue != [0; AXES] && self.debt <= OVERDRAFT / 2.0 {
+            Some(self.overdue)
+        } else {
+            (self.debt <= 0.0 && (self.clock < CHECK_EVERY || self.cost.own == 0.0)).then_some(self.options)
         };
-        self.doubt = if has_drifted && !is_due { Doubt::Drifted } else { Doubt::None };
-        is_due
+        self.has_drifted = has_drifted && round.is_none();
+        round
     }
 
-    /// The first trial from this option of this axis on, or else the rest.
-    fn trial_from(&self, first_axis: usize, first_option: u8) -> Phase {
-        (0..AXES)
-            .flat_map(|axis| (0..u8::BITS as u8).map(move |option| (axis, option)))
-            .filter(|&trial| trial >= (first_axis, first_option))
-            .find(|&(axis, option)| self.options[axis] & 1 << option != 0 && option != self.former[axis])
-            .map_or(Phase::Rest, |(axis, option)| Phase::Trial { axis, option })
-    }
-
-    fn enter(&mut self, phase: Phase) {
-        (self.phase, self.turns) = (phase, 0);
+    /// The next trial of the present round, or else the rest.
+    fn next_trial(&mut self) -> Phase {
+        let Some(axis) = self.untried.iter().position(|&options| options != 0) else { return Phase::Rest };
+        let option = self.untried[axis].trailing_zeros() as u8;
+        self.untried[axis] &= !(1 << option);
+        Phase::Trial { axis, option }
     }
 }
 
@@ -280,6 +277,20 @@ mod tests {
             assert_eq!((chooser.best(), chooser.is_timed()), (best, false));
             assert!(run(&mut chooser, &costs, 20_000, || 1.0) < least * 1.02);
         }
+    }
+
+    #[test]
+    fn new_options_get_a_round_of_their_own() {
+        let mut chooser = Chooser::new([0b1, 0b111], [0, 1]);
+        run(&mut chooser, &NEAR, 24, || 1.0);
+        chooser.allow([0b1101, 0b111]);
+        let mut ways = Vec::new();
+        for _ in 0..200 {
+            ways.push(chooser.way());
+            run(&mut chooser, &NEAR, 1, || 1.0);
+        }
+        ways.dedup();
+        assert_eq!(ways, [[0, 1], [2, 1], [3, 1], [0, 1]]);
     }
 
     #[test]
