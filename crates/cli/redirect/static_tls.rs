@@ -149,6 +149,7 @@ unsafe fn execute_again(
         // Executing the link itself would rename the process to `exe`.
         let program = system::allocate::<u8>(PATH_MAX + 1)?;
         system::read_link(c"/proc/self/exe".as_ptr().cast(), program.get_mut(..PATH_MAX)?);
+        system::have_valgrind_follow();
         system::execute(program.as_ptr(), arguments, new.as_ptr());
     }
     None

@@ -84,6 +84,21 @@ pub unsafe fn execute(path: *const u8, arguments: Strings, environment: Strings)
     unsafe { call(EXECVE, [path as usize, arguments as usize, environment as usize, 0, 0, 0]) };
 }
 
+/// Has Valgrind go on to watch the next program that this process executes. Without Valgrind, it does nothing.
+pub fn have_valgrind_follow() {
+    const CHANGE_OPTION: usize = 0x1203;
+    let request = [CHANGE_OPTION, c"--trace-children=yes".as_ptr() as usize, 0, 0, 0, 0];
+    // SAFETY: these are the client requests of `valgrind.h`. The rotations add up to whole turns.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") request.as_ptr(), inout("rdx") 0usize => _, options(nostack));
+        #[cfg(target_arch = "aarch64")]
+        asm!("ror x12, x12, 3", "ror x12, x12, 13", "ror x12, x12, 51", "ror x12, x12, 61", "orr x10, x10, x10",
+            in("x4") request.as_ptr(), inout("x3") 0usize => _, options(nostack));
+    }
+}
+
 /// # Safety
 /// The arguments must be valid for that system call.
 unsafe fn call(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> isize {

@@ -21,37 +21,46 @@ pub(super) enum Sharing {
     Source,
 }
 
+/// By [`Sharing`], and by the power of two of the length.
+type Choosers = [[Option<Chooser<1>>; POWERS]; 3];
+
 thread_local! {
-    /// By [`Sharing`], and by the power of two of the length.
-    static CHOOSERS: RefCell<[[Option<Chooser<1>>; POWERS]; 3]> =
-        const { RefCell::new([const { [const { None }; POWERS] }; 3]) };
+    /// Boxed, since the redirecting library must start a program twice if its libraries have much thread-local storage.
+    static CHOOSERS: RefCell<Box<Choosers>> = RefCell::default();
 }
 
 /// # Safety
 /// As for [`copy`](super::copy).
 #[inline(never)]
 pub(super) unsafe fn copy(sharing: Sharing, to: *mut u8, from: *const u8, len: usize) {
-    if !(SHORTEST..UNCACHED).contains(&len) {
-        // SAFETY: the caller's promise.
-        return unsafe { CopyKernel::for_whole(len, CopyKernel::Braided).copy(to, from, len) };
-    }
-    CHOOSERS.with_borrow_mut(|choosers| {
-        let chooser = &mut choosers[sharing as usize][(len / SHORTEST).ilog2() as usize];
+    let measure = |choosers: &RefCell<Box<Choosers>>| {
+        let chooser = &mut choosers.borrow_mut()[sharing as usize][(len / SHORTEST).ilog2() as usize];
         let chooser = chooser.get_or_insert_with(|| Chooser::new([CACHED], [CopyKernel::FIRST_GUESS as u8]));
-        let mut done = 0;
-        while done < len {
-            // Turns end between lines of the destination, so no word is cut.
-            let end = done + LONGEST_TURN + to.align_offset(crate::LINE) * usize::from(done == 0);
-            let turn = if chooser.is_timed() && end + SHORTEST <= len { end - done } else { len - done };
-            let (kernel, start) =
-                (CopyKernel::ALL[usize::from(chooser.way()[0])], chooser.is_timed().then(Instant::now));
-            // SAFETY: the turn is a part of the caller's copy.
-            unsafe { kernel.copy(to.add(done), from.add(done), turn) };
-            chooser
-                .finish_turn(start.map(|start| Cost::only(start.elapsed().as_nanos() as f32 / turn as f32)));
-            done += turn;
-        }
-    });
+        // SAFETY: the caller's promise.
+        unsafe { copy_in_turns(chooser, to, from, len) }
+    };
+    // An exit handler finds its thread's choosers gone.
+    if !(SHORTEST..UNCACHED).contains(&len) || CHOOSERS.try_with(measure).is_err() {
+        // SAFETY: the caller's promise.
+        unsafe { CopyKernel::for_whole(len, CopyKernel::Braided).copy(to, from, len) }
+    }
+}
+
+/// # Safety
+/// As for [`copy`](super::copy).
+unsafe fn copy_in_turns(chooser: &mut Chooser<1>, to: *mut u8, from: *const u8, len: usize) {
+    let mut done = 0;
+    while done < len {
+        // Turns end between lines of the destination, so no word is cut.
+        let end = done + LONGEST_TURN + to.align_offset(crate::LINE) * usize::from(done == 0);
+        let turn = if chooser.is_timed() && end + SHORTEST <= len { end - done } else { len - done };
+        let (kernel, start) =
+            (CopyKernel::ALL[usize::from(chooser.way()[0])], chooser.is_timed().then(Instant::now));
+        // SAFETY: the turn is a part of the caller's copy.
+        unsafe { kernel.copy(to.add(done), from.add(done), turn) };
+        chooser.finish_turn(start.map(|start| Cost::only(start.elapsed().as_nanos() as f32 / turn as f32)));
+        done += turn;
+    }
 }
 
 #[cfg(test)]

@@ -40,11 +40,31 @@ fn thread_sanitizer_reports_only_the_programs_own_races() {
     sanitized("thread", "races").outcome().assert_failed_with("in count_up");
 }
 
-#[test]
-fn valgrind_is_silent_on_a_correct_program() {
+fn under_valgrind(program: Program, case: &str) -> Job {
     packages::apt(&["valgrind"]);
-    let job = mpiexec().args(["-n", "2", "valgrind", "--quiet", "--leak-check=full"]);
-    job.arg(Program::new("debug/sanitized.c").build()).arg("correct").limit(300).run().assert_no_stderr();
+    let job = mpiexec().args(["-n", "2", "valgrind", "--leak-check=full", "--error-exitcode=9"]);
+    job.arg(program.build()).arg(case).limit(300)
+}
+
+#[test]
+fn valgrind_finds_nothing_in_a_correct_program() {
+    let outcome = under_valgrind(Program::new("debug/sanitized.c"), "correct").run();
+    assert_eq!(outcome.stderr.matches("ERROR SUMMARY: 0 errors").count(), 2, "{outcome}");
+    assert!(!outcome.stderr.contains("Warning"), "{outcome}");
+}
+
+#[test]
+fn valgrind_sees_a_receive_that_overflows_even_in_a_program_that_is_started_again() {
+    let folder = scratch();
+    let flags = "-xc - -shared -fPIC -ftls-model=initial-exec -o libblock.so";
+    let library = "__thread char block[40000]; char first(void) { return block[0]; }";
+    Job::new("cc").args(flags.split(' ')).stdin(library).dir(folder.path()).run();
+    let with_much_storage = Program::new("debug/sanitized.c")
+        .flag("-Wl,--no-as-needed")
+        .flag(folder.path().join("libblock.so").to_str().unwrap());
+    for program in [Program::new("debug/sanitized.c"), with_much_storage] {
+        under_valgrind(program, "tiny").outcome().assert_failed_with("Invalid write");
+    }
 }
 
 #[test]

@@ -84,6 +84,17 @@ fn a_program_that_needs_much_static_tls_starts_once_and_is_redirected() {
 }
 
 #[test]
+fn dunlins_own_libraries_need_no_second_start() {
+    let source = r#"#include <mpi.h>
+                    #include <stdlib.h>
+                    int main(void) { return MPI_Init(0, 0) || MPI_Finalize() || getenv("GLIBC_TUNABLES"); }"#;
+    let folder = scratch();
+    let compiler = Job::new(dunlin_tests::prefix().join("bin/mpicc")).args(["-xc", "-", "-o", "program"]);
+    compiler.stdin(source).dir(folder.path()).run();
+    launch("-n 2").arg(folder.path().join("program")).run().assert_no_stderr();
+}
+
+#[test]
 fn programs_with_sanitizers_start() {
     for sanitizer in ["thread", "leak", "address"] {
         let program = Program::new("abi/level.c").flag(format!("-fsanitize={sanitizer}"));
