@@ -57,9 +57,8 @@ impl Comm {
         let first = received.as_mut_ptr();
         // SAFETY: the call is over when `perform` returns, and the caller has counted the neighbours.
         let call = unsafe {
-            self.raw.neighbor_call(&|i| Ok(data::buffer(outgoing(i), 1)), &|i| {
-                Ok(data::buffer(first.add(i), 1))
-            })?
+            self.raw
+                .neighbor_call(|i| Ok(data::buffer(outgoing(i), 1)), |i| Ok(data::buffer(first.add(i), 1)))?
         };
         self.perform(site!("MPI_Neighbor_alltoall"), data::item::<T>(), &call).map(|()| received)
     }

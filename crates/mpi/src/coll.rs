@@ -10,6 +10,7 @@ use dunlin_datatype::{Buffer, Reduction};
 use dunlin_runtime::Threads;
 
 use crate::request::Request;
+use crate::topology::Links;
 use crate::{Comm, Error, ErrorClass, PROC_NULL, ROOT, Result};
 
 impl Comm {
@@ -81,18 +82,20 @@ impl Comm {
     }
 
     /// A neighbourhood collective. Each function gives the block for the neighbour at an index.
+    #[inline]
     pub fn neighbor_call(
         &self,
-        send: &dyn Fn(usize) -> Result<Buffer>,
-        recv: &dyn Fn(usize) -> Result<Buffer>,
+        send: impl Fn(usize) -> Result<Buffer>,
+        recv: impl Fn(usize) -> Result<Buffer>,
     ) -> Result<Call> {
-        let with = |links: &[(usize, usize)], block: &dyn Fn(usize) -> Result<Buffer>| {
+        #[inline(always)]
+        fn with(links: &Links, block: impl Fn(usize) -> Result<Buffer>) -> Result<Vec<(usize, Buffer)>> {
             let mut blocks = Vec::with_capacity(links.len());
             for &(index, rank) in links {
                 blocks.push((rank, block(index)?));
             }
-            Ok::<_, Error>(blocks)
-        };
+            Ok(blocks)
+        }
         let topology = self.require_topology()?;
         let (sources, destinations) = &**self.links.get_or_init(|| Box::new(topology.links(self.rank())));
         Ok(Call::Neighbors { sends: with(destinations, send)?, recvs: with(sources, recv)? })

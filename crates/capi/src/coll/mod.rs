@@ -89,6 +89,7 @@ trait Indexed {
 }
 
 impl Indexed for Data {
+    #[inline(always)]
     fn block(&self, index: usize) -> Result<Buffer> {
         let (address, count, datatype) = *self;
         let offset = ((index * count) as isize).wrapping_mul(datatype.extent());

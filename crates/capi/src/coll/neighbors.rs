@@ -73,12 +73,13 @@ pub unsafe fn neighbor_alltoallw<F: Form>(
     form.perform(comm, exchange(comm, &send, &(recv, recv_counts, recv_displacements, recv_types))?)
 }
 
-fn exchange(comm: &Comm, send: &dyn Indexed, recv: &dyn Indexed) -> Result<Call> {
-    comm.neighbor_call(&|index| send.block(index), &|index| recv.block(index))
+fn exchange(comm: &Comm, send: &impl Indexed, recv: &impl Indexed) -> Result<Call> {
+    comm.neighbor_call(|index| send.block(index), |index| recv.block(index))
 }
 
 /// The same block for every neighbour.
 impl Indexed for Buffer {
+    #[inline(always)]
     fn block(&self, _: usize) -> Result<Buffer> {
         Ok(self.clone())
     }

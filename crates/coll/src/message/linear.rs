@@ -52,11 +52,12 @@ pub(crate) async fn neighbors(
     recvs: &[(usize, Buffer)],
 ) -> Result {
     let mut batch = group.batch();
-    for (rank, buffer) in recvs {
-        batch.recv(*rank, buffer);
-    }
+    // The receives are posted while the data travels.
     for (rank, buffer) in sends {
         batch.send(*rank, buffer);
+    }
+    for (rank, buffer) in recvs {
+        batch.recv(*rank, buffer);
     }
     batch.finish().await
 }

@@ -124,47 +124,58 @@ impl<'a> Side<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    /// `None` for the calls whose lengths all ranks know. This rank's block for itself must fit its room.
+    /// Gives `action` the exchange, except for the calls whose lengths all ranks know. This rank's block for itself must
+    /// fit its room. An `action` that is inlined is compiled once for each part that a rank can play.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn new(segment: &'a Segment, limits: Limits, signature: Signature, call: &'a Call) -> Option<Self> {
+    pub fn with<R>(
+        segment: &'a Segment,
+        limits: Limits,
+        signature: Signature,
+        call: &'a Call,
+        action: impl FnOnce(Self) -> Option<R>,
+    ) -> Option<R> {
+        use Side::{Nothing, With, WithEach};
         let me = segment.rank();
         let whole = |buffer: &'a Buffer| (buffer, 0..buffer.len());
-        let with =
-            |root, own: &'a Option<Buffer>| own.as_ref().map_or(Side::Nothing, |own| Side::With(root, own));
-        let (outgoing, incoming, own) = match call {
-            Call::Gather { send, recv, root } if root.rank() == me => (
-                Side::Nothing,
-                Side::WithEach(recv),
-                send.as_ref().map(|send| [whole(send), recv.locate(me)]),
-            ),
-            Call::Gather { send, root, .. } => (with(root.rank(), send), Side::Nothing, None),
-            Call::Scatter { send, recv, root } if root.rank() == me => (
-                Side::WithEach(send),
-                Side::Nothing,
-                recv.as_ref().map(|recv| [send.locate(me), whole(recv)]),
-            ),
-            Call::Scatter { recv, root, .. } => (Side::Nothing, with(root.rank(), recv), None),
-            Call::Alltoall { send, recv: recv @ Blocks::Uneven(_) } => (
-                Side::WithEach(send.as_ref().unwrap_or(recv)),
-                Side::WithEach(recv),
-                send.as_ref().map(|send| [send.locate(me), recv.locate(me)]),
-            ),
-            _ => return None,
-        };
         let is_gather = matches!(call, Call::Gather { .. });
         let limit = if is_gather { limits.single } else { limits.each };
-        Some(Self { segment, signature, outgoing, incoming, is_gather, own, limit, is_strict: false })
+        let of = |outgoing, incoming, own| Self {
+            segment,
+            signature,
+            outgoing,
+            incoming,
+            is_gather,
+            own,
+            limit,
+            is_strict: false,
+        };
+        match call {
+            Call::Gather { send, recv, root } if root.rank() == me => {
+                action(of(Nothing, WithEach(recv), send.as_ref().map(|send| [whole(send), recv.locate(me)])))
+            }
+            Call::Gather { send, root, .. } => action(of(With(root.rank(), send.as_ref()?), Nothing, None)),
+            Call::Scatter { send, recv, root } if root.rank() == me => {
+                action(of(WithEach(send), Nothing, recv.as_ref().map(|recv| [send.locate(me), whole(recv)])))
+            }
+            Call::Scatter { recv, root, .. } => action(of(Nothing, With(root.rank(), recv.as_ref()?), None)),
+            Call::Alltoall { send, recv: recv @ Blocks::Uneven(_) } => {
+                let own = send.as_ref().map(|send| [send.locate(me), recv.locate(me)]);
+                action(of(WithEach(send.as_ref().unwrap_or(recv)), WithEach(recv), own))
+            }
+            _ => None,
+        }
     }
 
     /// Performs the exchange, unless this rank may have a long block. If it gives no result,
     /// [`perform`](Self::perform) goes on from where it stopped.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn attempt(&self, wait: impl Wait) -> Option<Result> {
         let (segment, step) = (self.segment, self.segment.step());
-        if self.outgoing.longest().max(self.incoming.longest()) > self.limit {
+        let (sent, expected) = (self.outgoing.longest(), self.incoming.longest());
+        if sent.max(expected) > self.limit {
             return None;
         }
-        if self.outgoing.longest() > 0 && !segment.is_vacant(step) {
+        if sent > 0 && !segment.is_vacant(step) {
             segment.await_vacancy(wait, step)?;
         }
         self.publish(step)?;
@@ -174,6 +185,7 @@ impl<'a> Exchange<'a> {
             if let Err(error) = segment.wait_for(wait, (step, is_mutual), self.arrivals(step))? {
                 return Some(Err(error));
             }
+            segment.expect_to_answer(step, expected);
         }
         // SAFETY: the writers have arrived. A long block would not fit its room, so none is left.
         Some(unsafe { self.read(step, |_| ()) })
@@ -254,8 +266,7 @@ impl<'a> Exchange<'a> {
             // SAFETY: the payload has room for `count` blocks.
             unsafe { outgoing.copy_in(index * len, buffer, block) };
         }
-        segment.publish(outgoing, tag, audience);
-        segment.prefetch_own(step + 1, count * len);
+        segment.publish_in_series(outgoing, tag, audience, (count * len, self.flow()));
         Some(())
     }
 
@@ -276,8 +287,8 @@ impl<'a> Exchange<'a> {
         let entries = if is_sparse { readers.len() } else { segment.size() - 1 };
         let readers = if is_sparse { Ranks::Listed(&readers) } else { segment.everyone() };
         let tag = Tag(Tag::new(self.signature, entries).0 | TABLE);
-        let outgoing =
-            segment.claim((step, entries * size_of::<Entry>() + data, self.flow()), tag, readers)?;
+        let room = entries * size_of::<Entry>() + data;
+        let outgoing = segment.claim((step, room, self.flow()), tag, readers)?;
         let (mut entry, mut offset) = (outgoing.start.cast::<Entry>(), entries * size_of::<Entry>());
         observe(Access::Write, entry, offset);
         self.outgoing.for_each(segment, |rank, buffer, block| {
@@ -297,7 +308,7 @@ impl<'a> Exchange<'a> {
                 }
             }
         });
-        segment.publish(outgoing, tag, Audience::of(readers));
+        segment.publish_in_series(outgoing, tag, Audience::of(readers), (room, self.flow()));
         // A rank that has room for a block looks at the table, even if it is not in it.
         segment.keep_for_all(step);
         Some(())

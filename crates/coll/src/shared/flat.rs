@@ -21,9 +21,6 @@ use crate::grain::UNCUT;
 use crate::network::until;
 use crate::order::{Merge, Then};
 
-/// A rank that publishes step after step without waiting takes its cells back so many steps ahead.
-const AHEAD: Step = 4;
-
 /// A flat collective at one rank. All ranks agree on `len`, `width` and `flow`.
 #[derive(Clone, Copy)]
 pub(super) struct Flat<'a> {
@@ -258,17 +255,7 @@ impl<'a> Flat<'a> {
             let outgoing = segment.claim((step, room, self.flow), self.tag, audience.readers)?;
             // SAFETY: the payload has room for `width` pieces.
             unsafe { self.fill(range.clone(), outgoing) };
-            let runs_ahead = self.flow == Flow::OneWay && segment.has_published(step.saturating_sub(1));
-            segment.publish(outgoing, self.tag, audience);
-            // On an oversubscribed node, the time to spare is while the other ranks run.
-            if segment.is_oversubscribed {
-                segment.prefetch_own(step + 1, room);
-            } else if runs_ahead {
-                segment.prefetch_own(step + AHEAD, room);
-            } else {
-                // A look at another rank's cell just before that rank stores there would cost both a second trip.
-                dunlin_runtime::pause();
-            }
+            segment.publish_in_series(outgoing, self.tag, audience, (room, self.flow));
             self.copy_own(range);
         }
         Some(())
@@ -283,9 +270,7 @@ impl<'a> Flat<'a> {
         if range.start == 0 && self.sources.len() == segment.size() {
             segment.mark_all_reached(step);
         }
-        if !segment.is_oversubscribed {
-            segment.prefetch_own(step + 1, range.len() * self.width);
-        }
+        segment.expect_to_answer(step, range.len() * self.width);
         // SAFETY: the caller's promise.
         unsafe {
             if SHORT {

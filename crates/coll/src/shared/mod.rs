@@ -183,7 +183,14 @@ impl Shared {
 
     #[inline(never)]
     fn attempt_blocks(&self, call: &Call, signature: Signature, wait: impl Wait) -> Option<Result> {
-        Exchange::new(&self.segment, self.limits, signature, call)?.attempt(wait)
+        Exchange::with(
+            &self.segment,
+            self.limits,
+            signature,
+            call,
+            #[inline(always)]
+            |exchange| exchange.attempt(wait),
+        )
     }
 
     /// The algorithm for `call`, unless it needs messages. All ranks answer alike. The caller has the turn.
@@ -230,7 +237,7 @@ impl Shared {
                     Flat::new(segment, &self.flat_merge, tag, work, call.len()).perform(group.grain).await
                 }
                 None => {
-                    let exchange = Exchange::new(segment, self.limits, group.signature, call);
+                    let exchange = Exchange::with(segment, self.limits, group.signature, call, Some);
                     exchange.expect("it is the other flat algorithm").perform(group, call).await
                 }
             };

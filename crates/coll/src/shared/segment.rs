@@ -28,6 +28,8 @@ use crate::subgroup::{Subgroup, Watch};
 const LEAST_TUNED: usize = Link::LONG / 2;
 /// About as many missing cache lines as a core keeps track of.
 const WATCHED: usize = 16;
+/// A rank that publishes step after step without waiting takes its cells back so many steps ahead.
+const AHEAD: Step = 4;
 
 pub(super) struct Segment {
     rings: Rings,
@@ -186,6 +188,37 @@ impl Segment {
         dunlin_runtime::stir();
         if node::has_sleepers(self.node) {
             self.wake(outgoing.step, audience);
+        }
+    }
+
+    /// [`publish`](Self::publish) for a step that is likely to be followed by more with `len` bytes.
+    #[inline(always)]
+    pub fn publish_in_series(
+        &self,
+        outgoing: Outgoing,
+        tag: Tag,
+        audience: Audience<'_>,
+        (len, flow): (usize, Flow),
+    ) {
+        let step = outgoing.step;
+        let runs_ahead = flow == Flow::OneWay && self.has_published(step.saturating_sub(1));
+        self.publish(outgoing, tag, audience);
+        // On an oversubscribed node, the time to spare is while the other ranks run.
+        if self.is_oversubscribed {
+            self.prefetch_own(step + 1, len);
+        } else if runs_ahead {
+            self.prefetch_own(step + AHEAD, len);
+        } else {
+            // A look at another rank's cell just before that rank stores there would cost both a second trip.
+            dunlin_runtime::pause();
+        }
+    }
+
+    /// Follows the arrivals of `step`: takes back the next cell, so that it is at hand if this rank publishes `len` bytes.
+    #[inline(always)]
+    pub fn expect_to_answer(&self, step: Step, len: usize) {
+        if !self.is_oversubscribed {
+            self.prefetch_own(step + 1, len);
         }
     }
 

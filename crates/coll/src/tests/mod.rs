@@ -157,7 +157,7 @@ fn scans_match_the_model() {
 #[test]
 fn empty_collectives_wait_for_no_message() {
     let kinds = [Kind::Bcast, Kind::Allgather, Kind::Alltoall, Kind::Reduce, Kind::Allreduce, Scan];
-    let times = Cluster::new((0..5).collect()).run(async |process, team| {
+    let times = Cluster::new(0..5).run(async |process, team| {
         process.rank.compute(if team.rank() == 0 { 40 } else { 0 }).await;
         let entered = process.now();
         for kind in kinds.repeat(3) {
