@@ -48,6 +48,9 @@ pub(crate) trait Network: Messages + Sync {
     /// The nodes of this job's processes, unless shared memory is switched off.
     fn nodes(&self) -> Option<&NodeMap>;
 
+    /// The nodes of this job's processes, whichever transports join them.
+    fn hosts(&self) -> &NodeMap;
+
     /// Whether this process deals with `peer`, which may be of another job, through shared memory.
     fn shares_memory_with(&self, _peer: Peer) -> bool {
         false
@@ -97,7 +100,11 @@ impl Network for Process {
     }
 
     fn nodes(&self) -> Option<&NodeMap> {
-        memory::is_allowed().then(|| &dunlin_runtime::job().nodes)
+        memory::is_allowed().then(|| self.hosts())
+    }
+
+    fn hosts(&self) -> &NodeMap {
+        &dunlin_runtime::job().nodes
     }
 
     fn shares_memory_with(&self, peer: Peer) -> bool {

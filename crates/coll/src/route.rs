@@ -20,6 +20,7 @@ pub(crate) struct Router {
     pub roster: Roster,
     pub node: &'static dyn Node,
     shape: OnceLock<Shape>,
+    is_oversubscribed: OnceLock<bool>,
     /// Set once the ranks of this node have agreed whether to use shared memory.
     memory: OnceLock<Memory>,
 }
@@ -33,7 +34,13 @@ enum Memory {
 
 impl Router {
     pub fn new(roster: Roster, node: &'static dyn Node) -> Self {
-        Self { roster, node, shape: OnceLock::new(), memory: OnceLock::new() }
+        Self {
+            roster,
+            node,
+            shape: OnceLock::new(),
+            is_oversubscribed: OnceLock::new(),
+            memory: OnceLock::new(),
+        }
     }
 
     /// What an [`attempt`](Self::attempt) at `call` needs, unless that is hopeless.
@@ -111,6 +118,16 @@ impl Router {
 
     fn shape(&self) -> &Shape {
         self.shape.get_or_init(|| Shape::of(&self.roster))
+    }
+
+    /// All members come to the same answer.
+    fn is_oversubscribed(&self) -> bool {
+        *self.is_oversubscribed.get_or_init(|| {
+            let hosts = self.roster.network.hosts();
+            hosts.count() == 1
+                && self.roster.members.are_below(hosts.ranks())
+                && self.node.is_oversubscribed()
+        })
     }
 
     async fn in_turn(&self, group: Subgroup<'_>, turn: Option<u64>, call: &Call) -> Result {
@@ -208,7 +225,13 @@ impl Router {
     }
 
     /// Performs `call` within the local group.
-    fn within<'a>(&'a self, group: Subgroup<'a>, shared: Option<&'a Shared>, call: &'a Call) -> Boxed<'a> {
+    fn within<'a>(
+        &'a self,
+        mut group: Subgroup<'a>,
+        shared: Option<&'a Shared>,
+        call: &'a Call,
+    ) -> Boxed<'a> {
+        group.is_oversubscribed = self.is_oversubscribed();
         match self.shape() {
             Shape::OneNode => on_node(group, shared, call),
             Shape::Nodes(nodes) if nodes.serve(group, call) => Box::pin(nodes.perform(group, shared, call)),

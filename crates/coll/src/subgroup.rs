@@ -54,6 +54,8 @@ pub(crate) struct Subgroup<'a> {
     pub grain: usize,
     /// Whether its messages may cross a network, where one takes far longer to arrive than to send.
     pub is_across_nodes: bool,
+    /// Whether its ranks take turns on one host's CPUs, so that the messages of all of them together are what costs time.
+    pub is_oversubscribed: bool,
     tag: i32,
     who: Who<'a>,
 }
@@ -74,7 +76,17 @@ impl<'a> Subgroup<'a> {
     #[inline]
     pub fn new(roster: &'a Roster, tag: i32, signature: Signature) -> Self {
         let (rank, size) = (roster.rank, roster.members.len());
-        Self { roster, signature, rank, size, grain: grain::LINE, is_across_nodes: false, tag, who: Who::All }
+        Self {
+            roster,
+            signature,
+            rank,
+            size,
+            grain: grain::LINE,
+            is_across_nodes: false,
+            is_oversubscribed: false,
+            tag,
+            who: Who::All,
+        }
     }
 
     /// The team's `ranks`, among which this process is at `index`.

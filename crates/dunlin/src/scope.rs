@@ -182,6 +182,8 @@ impl<'scope> Scope<'scope, '_> {
         let _span = span!("MPI_Waitall");
         let mut requests = self.requests.borrow_mut();
         let check = Check::completion("MPI_Waitall", requests.iter().flatten());
+        // The scope keeps no request for a send that ended at once.
+        dunlin_runtime::enter().transport().send_batches();
         let failures = Requests(Held(&mut requests)).wait_all(|_, _| {});
         // A wildcard receive that a death has interrupted is still posted, and the scope's borrows end here.
         let settle = |(index, error): (usize, _)| {

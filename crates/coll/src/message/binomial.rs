@@ -1,7 +1,7 @@
 //! Binomial trees: each round doubles the ranks that have the data, or halves those that still give it.
 //!
 //! Any number of ranks and any operator.
-//! `log p` rounds, and the root moves `n log p` bytes. A broadcast may have a radix `k` above 2: it then takes
+//! `log p` rounds, and the root moves `n log p` bytes. A barrier or broadcast may have a radix `k` above 2: it then takes
 //! `log p / log k` rounds, in each of which the root sends `k - 1` messages.
 
 use std::ops::Range;
@@ -15,23 +15,17 @@ use crate::error::Result;
 use crate::order::Tree;
 use crate::subgroup::Subgroup;
 
-/// Returns at rank 0 once all ranks have called it.
-pub(crate) async fn fan_in(group: Subgroup<'_>) -> Result {
-    let position = Position::new(group, 0, 2);
+pub(super) async fn barrier(group: Subgroup<'_>, radix: usize) -> Result {
+    let position = Position::new(group, 0, radix);
     let mut batch = group.batch();
     for (child, _) in position.children() {
         batch.recv(child, &Buffer::EMPTY);
     }
     batch.finish().await?;
-    match position.parent() {
-        Some(parent) => group.send(parent, &Buffer::EMPTY).await,
-        None => Ok(()),
+    if let Some(parent) = position.parent() {
+        group.send(parent, &Buffer::EMPTY).await?;
     }
-}
-
-pub(super) async fn barrier(group: Subgroup<'_>) -> Result {
-    fan_in(group).await?;
-    bcast(group, &Buffer::EMPTY, 0, 2).await
+    down(group, position, |_| Buffer::EMPTY).await
 }
 
 pub(super) async fn bcast(group: Subgroup<'_>, buffer: &Buffer, root: usize, radix: usize) -> Result {

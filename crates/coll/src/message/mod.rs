@@ -36,9 +36,10 @@ const WIDEST: usize = 8;
 pub(crate) fn perform<'a>(group: Subgroup<'a>, call: &'a Call) -> Boxed<'a> {
     match call {
         Call::Barrier => match group.settings().barrier {
+            Barrier::Auto if saves_messages(group) => Box::pin(binomial::barrier(group, WIDEST)),
             Barrier::Auto => Box::pin(bruck::barrier(group, mutual_radix(group, 0))),
             Barrier::Dissemination => Box::pin(bruck::barrier(group, 2)),
-            Barrier::Binomial => Box::pin(binomial::barrier(group)),
+            Barrier::Binomial => Box::pin(binomial::barrier(group, 2)),
         },
         Call::Bcast { buffer, root } => bcast(group, buffer, root.rank()),
         Call::Gather { send, recv, root } => match bundle_radix(group) {
@@ -83,7 +84,7 @@ pub(crate) async fn share<T: Pod>(group: Subgroup<'_>, value: T) -> Result<Vec<T
 
 fn bcast<'a>(group: Subgroup<'a>, buffer: &'a Buffer, root: usize) -> Boxed<'a> {
     let scatters = match group.settings().bcast {
-        Bcast::Auto => group.size > 4 && buffer.len() >= 8 * ROUND,
+        Bcast::Auto => group.size > 4 && buffer.len() >= 8 * ROUND && !group.is_oversubscribed,
         forced => forced == Bcast::ScatterAllgather,
     };
     if !scatters {
@@ -120,13 +121,19 @@ fn bundle_radix(group: Subgroup<'_>) -> Option<usize> {
 /// The radix for a rank that sends `len` bytes to each partner of a round: as high as leaves the cost of sending
 /// below the time that the round takes anyway.
 fn radix(group: Subgroup<'_>, len: usize) -> usize {
-    let sends = if group.is_across_nodes { ROUND / (len + ROUND / WIDEST) } else { 1 };
+    let sends =
+        if group.is_across_nodes || group.is_oversubscribed { ROUND / (len + ROUND / WIDEST) } else { 1 };
     1 << (sends + 1).max(2).ilog2()
 }
 
 /// The radix where a rank also receives from each partner.
 fn mutual_radix(group: Subgroup<'_>, len: usize) -> usize {
-    (radix(group, len) / 2).max(2)
+    if group.is_oversubscribed { 2 } else { (radix(group, len) / 2).max(2) }
+}
+
+/// Whether to go up a tree and down again. That takes twice the rounds of an exchange, but only `2 (p - 1)` messages.
+fn saves_messages(group: Subgroup<'_>) -> bool {
+    group.is_oversubscribed && group.size > 2
 }
 
 /// Completes `blocks`, of which this rank has its own.
@@ -168,11 +175,25 @@ fn allreduce<'a>(group: Subgroup<'a>, send: &'a Buffer, recv: &'a Buffer, op: &'
         Allreduce::Auto if op.commutes() && rings() => Box::pin(ring::allreduce(group, send, recv, op)),
         Allreduce::Auto if halves(group, send) => Box::pin(halving::allreduce(group, send, recv, op)),
         Allreduce::Halving | Allreduce::Ring => Box::pin(halving::allreduce(group, send, recv, op)),
-        Allreduce::Auto => {
-            Box::pin(doubling::allreduce(group, send, recv, op, mutual_radix(group, send.len())))
-        }
+        Allreduce::Auto => short_allreduce(group, send, recv, op),
         Allreduce::Doubling => Box::pin(doubling::allreduce(group, send, recv, op, 2)),
     }
+}
+
+/// An allreduce in which whole vectors travel.
+fn short_allreduce<'a>(
+    group: Subgroup<'a>,
+    send: &'a Buffer,
+    recv: &'a Buffer,
+    op: &'a Reduction,
+) -> Boxed<'a> {
+    if !saves_messages(group) {
+        return Box::pin(doubling::allreduce(group, send, recv, op, mutual_radix(group, send.len())));
+    }
+    Box::pin(async move {
+        binomial::reduce(group, send, recv, op, 0).await?;
+        binomial::bcast(group, recv, 0, radix(group, recv.len())).await
+    })
 }
 
 fn reduce_scatter<'a>(
@@ -197,7 +218,7 @@ fn reduce_scatter<'a>(
         }
         ReduceScatter::Doubling => Box::pin(async move {
             let whole = group.scratch(send.len());
-            doubling::allreduce(group, send, &whole, op, mutual_radix(group, send.len())).await?;
+            short_allreduce(group, send, &whole, op).await?;
             copy(recv, &whole.part(shares.of(group.rank)));
             Ok(())
         }),

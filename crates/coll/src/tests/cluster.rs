@@ -148,7 +148,11 @@ impl Network for Process {
     }
 
     fn nodes(&self) -> Option<&NodeMap> {
-        Some(&self.job.map)
+        Some(self.hosts())
+    }
+
+    fn hosts(&self) -> &NodeMap {
+        &self.job.map
     }
 }
 

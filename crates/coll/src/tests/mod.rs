@@ -91,7 +91,7 @@ fn each_barrier_holds_all_ranks_until_the_last_arrives() {
     let choices = Barrier::ALL.iter().map(|&barrier| (barrier, SharedReduce::Flat));
     for (barrier, shared) in choices.chain([(Barrier::Auto, SharedReduce::Grouped)]) {
         for nodes in sizes().flat_map(layouts) {
-            let cluster = Cluster::new(nodes)
+            let cluster = Cluster { is_oversubscribed: nodes.len() % 2 == 1, ..Cluster::new(nodes) }
                 .with(|s| (s.barrier, s.shared_reduce, s.shared_after) = (barrier, shared, 1));
             let times = cluster.run(async |process, team| {
                 let mut times = Vec::new();
@@ -146,6 +146,14 @@ fn each_reduction_matches_the_model_bit_for_bit() {
     }
     for &choice in &ReduceScatter::ALL[1..] {
         forced(&[Kind::ReduceScatter], EXACT, |s| s.reduce_scatter = choice);
+    }
+}
+
+#[test]
+fn messages_on_an_oversubscribed_host_match_the_model_bit_for_bit() {
+    for size in sizes() {
+        let cluster = Cluster { is_oversubscribed: true, ..one_node(size) }.with(|s| s.shared_teams = 0);
+        compare(cluster, &[Kind::Bcast, Kind::Allreduce, Kind::ReduceScatter], &[1, 7], EXACT);
     }
 }
 

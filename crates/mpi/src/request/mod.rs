@@ -183,6 +183,7 @@ impl<'a> RequestRef<'a> {
                 let Some(status) = engine.take_success(id) else {
                     return (!engine.is_pending(id)).then_some(None);
                 };
+                engine.transport().send_batches();
                 status.into()
             }
             Some(Self::NoProc) => Status::NO_PROC,

@@ -64,6 +64,14 @@ impl Network {
         &mut self.shm
     }
 
+    /// Writes the sends that wait in a batch. They count as done, so a wait for them would not poll.
+    #[inline(always)]
+    pub fn send_batches(&mut self) {
+        if let Some(remote) = self.remote.as_mut().filter(|remote| remote.may_hold_batch) {
+            remote.flush();
+        }
+    }
+
     /// The names of those in use.
     pub(crate) fn describe(&self) -> String {
         self.names.join(", ")

@@ -51,6 +51,8 @@ pub(super) struct Remote {
     is_published: bool,
     /// The process is exiting, and has closed its endpoints.
     is_closed: bool,
+    /// Whether a send since the last flush was allowed to wait for others.
+    pub may_hold_batch: bool,
     /// Why a fabric is not used, at all or for some peer.
     pub fallback: Option<String>,
 }
@@ -267,6 +269,7 @@ impl Remote {
 
     #[inline(never)]
     pub fn send(&mut self, peer: Peer, head: Head, payload: Payload<'_>, pace: Pace) -> Result<(), Busy> {
+        self.may_hold_batch |= pace == Pace::Batched;
         self.way_to(peer).send(peer, head, payload, pace)
     }
 
@@ -278,7 +281,9 @@ impl Remote {
         }
     }
 
+    #[inline(never)]
     pub fn flush(&mut self) -> bool {
+        self.may_hold_batch = false;
         self.components().fold(true, |is_flushed, component| component.flush() & is_flushed)
     }
 

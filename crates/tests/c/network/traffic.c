@@ -101,6 +101,32 @@ static void burst_then_compute(void) {
     }
 }
 
+/* Rank 0 waits for its bursts, and then stops with its helper thread until rank 1 has them. */
+static void burst_then_stop(void) {
+    enum { BURST = 3 };
+    MPI_Request requests[BURST];
+    int pid = getpid(), index, is_done;
+    MPI_Bcast(&pid, 1, MPI_INT, 0, WORLD);
+    for (int round = 0; round < 30; round++) {
+        for (int i = 0; i < BURST; i++) {
+            if (rank == 0) MPI_Isend(&round, 1, MPI_INT, 1, i, WORLD, &requests[i]);
+            else MPI_Recv(&index, 1, MPI_INT, 0, i, WORLD, MPI_STATUS_IGNORE);
+            CHECK(rank == 0 || index == round);
+        }
+        if (rank == 0 && round % 3 == 0) MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < BURST && rank == 0 && round % 3; i++) {
+            if (round % 3 == 1) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+            else MPI_Waitany(BURST, requests, &index, MPI_STATUS_IGNORE);
+        }
+        if (rank == 0) raise(SIGSTOP);
+        MPI_Ibarrier(WORLD, requests);
+        do {
+            if (rank == 1) kill(pid, SIGCONT);
+            MPI_Test(requests, &is_done, MPI_STATUS_IGNORE);
+        } while (!is_done);
+    }
+}
+
 /* Rank 0 prints the Mbit/s at which it sends large messages to rank 1, in the best of several tries. */
 static void bandwidth(void) {
     enum { COUNT = 8 << 20 };
@@ -296,6 +322,7 @@ int main(int argc, char **argv) {
     CASE(stream);
     CASE(idle);
     CASE(burst_then_compute);
+    CASE(burst_then_stop);
     CASE(bandwidth);
     CASE(no_network);
     CASE(remap);

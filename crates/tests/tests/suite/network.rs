@@ -66,6 +66,11 @@ fn a_batch_leaves_while_the_program_computes() {
 }
 
 #[test]
+fn a_batch_has_left_when_a_wait_for_its_sends_returns() {
+    over_tcp(mpi(TRAFFIC, 2)).arg("burst_then_stop").run();
+}
+
+#[test]
 fn a_job_on_one_host_opens_no_socket_and_loads_no_fabric() {
     mpi(TRAFFIC, 2).arg("no_network").run();
 }
