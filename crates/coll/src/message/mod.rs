@@ -146,9 +146,10 @@ fn allgather<'a>(group: Subgroup<'a>, blocks: &'a Blocks) -> Boxed<'a> {
 }
 
 fn alltoall<'a>(group: Subgroup<'a>, send: Option<&'a Blocks>, recv: &'a Blocks) -> Boxed<'a> {
+    let few = if group.is_oversubscribed { 4 } else { WIDEST };
     let forwards = |each: usize| match group.settings().alltoall {
         // Bruck's algorithm saves nearly every message, and moves each block log p / 2 times.
-        Alltoall::Auto => group.size > 8 && each * group.size.ilog2() as usize <= ROUND / 2,
+        Alltoall::Auto => group.size > few && each * group.size.ilog2() as usize <= ROUND / 2,
         forced => forced == Alltoall::Bruck,
     };
     match (send, recv.each()) {

@@ -413,11 +413,11 @@ impl Transport for Shm {
         // What the first look finds may have happened long ago.
         let has_tested = std::mem::replace(&mut self.port(peer).tests, tests) != tests && polls > 0;
         match self.node.control_block(local) {
-            sender if sender.is_asleep() => Presence::Absent,
             // Even if it has to wait its turn for a CPU, two copies take less of them than the kernel's one.
             sender if (sender.is_waiting() || has_tested) && self.node.is_oversubscribed() => {
                 Presence::Present
             }
+            sender if sender.is_asleep() => Presence::Absent,
             sender if sender.is_waiting() && wanted == Some(Copies::Halves) => Presence::Sharing,
             sender if sender.is_waiting() || has_tested => Presence::Present,
             _ if self.node.is_oversubscribed() => Presence::Absent,
