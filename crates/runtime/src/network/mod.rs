@@ -31,7 +31,7 @@ pub use self::other_jobs::{add_peer, connect, contact, disconnect, is_connected,
 pub use self::rdma::{expose_segment, has_atomics, has_rdma, withdraw_segment};
 use self::remote::Remote;
 pub use self::report::{Route, fallback, route_to};
-pub(crate) use self::watch::{Watch, longest_nap};
+pub(crate) use self::watch::{Watch, longest_nap, was_polled};
 use crate::{Error, memory};
 
 /// After so many polls in a row that were served by shared memory, the other transports are polled first.

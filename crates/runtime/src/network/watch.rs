@@ -40,6 +40,12 @@ fn needs_polling() -> bool {
     NEEDS_POLLING.load(Relaxed)
 }
 
+/// Whether this process has polled a network yet.
+#[inline]
+pub(crate) fn was_polled() -> bool {
+    POLLS.load(Relaxed) != 0
+}
+
 #[inline]
 pub(super) fn count_poll() {
     POLLS.store(POLLS.load(Relaxed).wrapping_add(1), Relaxed);

@@ -6,13 +6,17 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Polls that take about as long as a context switch.
-pub(super) const SPINS: u32 = 40;
 const LONGEST_PAUSE: u32 = 255;
 
 /// How many waits do not spin after one that spun in vain, and how many of those are left. Threads may lose each other's updates.
 static PAUSE: AtomicU32 = AtomicU32::new(0);
 static LEFT: AtomicU32 = AtomicU32::new(0);
+
+/// The polls that take about as long as a context switch. One of a network may be a system call.
+#[inline]
+pub(super) fn spins() -> u32 {
+    if crate::network::was_polled() { 4 } else { 40 }
+}
 
 /// Whether this wait should spin. If so, the outcome must be [recorded](record).
 #[inline]

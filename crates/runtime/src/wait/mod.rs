@@ -190,7 +190,7 @@ impl Waiter {
         }
         self.control_block.insert(node().own()).set_waiting(true);
         self.is_adaptive = node().is_oversubscribed() && adaptive::is_due();
-        self.spins = if self.is_adaptive { adaptive::SPINS } else { spins() };
+        self.spins = if self.is_adaptive { adaptive::spins() } else { spins() };
         if lock::has_rivals() {
             self.spins = self.spins.min(OWN_SPINS);
         }

@@ -341,11 +341,12 @@ impl Transport for Shm {
 
     #[inline]
     fn piece(&mut self, peer: Peer, buffer: &Buffer) -> Option<usize> {
+        let port = self.ports.get(peer)?;
         if self.node.is_oversubscribed() {
             // The receiver is unlikely to be running, so short pieces would overlap with nothing.
             return Some(bounce::SIZE);
         }
-        self.ports.get(peer)?.ring.as_ref()?.advice(Class::of(buffer)).piece()
+        port.ring.as_ref()?.advice(Class::of(buffer)).piece()
     }
 
     unsafe fn expose(&mut self, peer: Peer, region: Region, access: Access) -> Result<Key, Refusal> {
