@@ -12,9 +12,6 @@ use dunlin_datatype::{Buffer, Element, Kernel, Operator};
 use crate::copy::store_once;
 use crate::latch::Latch;
 
-/// The most bytes of one request that combines, and of a stage for one.
-pub(crate) const PIECE: usize = 8192;
-
 /// How a segment keeps its updates apart.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Atomics<'a> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dunlin_datatype::{Buffer, Element, Kernel, Layout, Operator};
 use dunlin_transport::AtomicOp;
 
-use crate::atomics::{Atomics, PIECE};
+use crate::atomics::Atomics;
 use crate::copy::{copy_buffer_once, store_once};
 use crate::origin::{ALWAYS_COPIED, Requests};
 use crate::wire::{Header, Kind};
@@ -304,6 +304,7 @@ fn hold_if_owned(atomics: Atomics) -> Option<dunlin_runtime::Guard> {
 /// Works piece by piece, staging whichever local buffer has gaps.
 #[inline(never)]
 fn combine_mapped(atomics: Atomics, kernel: Kernel, memory: &Buffer, source: &Buffer, old: &Buffer) {
+    const PIECE: usize = 8 << 10;
     let mut stages = MaybeUninit::<[[u8; PIECE]; 2]>::uninit();
     let [source_stage, old_stage] = [0, PIECE].map(|at| stages.as_mut_ptr().cast::<u8>().wrapping_add(at));
     let is_staged = source.contiguous().is_none() || !old.is_empty();

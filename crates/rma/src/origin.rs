@@ -4,7 +4,6 @@ use dunlin_datatype::Buffer;
 use dunlin_engine::{Link, Mode, Pace, Payload, Peer};
 use dunlin_runtime::Blocked;
 
-use crate::atomics::PIECE;
 use crate::context::{Context, Delivery, Ticket, await_peer};
 use crate::link::Sink;
 use crate::marks::Mark;
@@ -15,6 +14,9 @@ use crate::{Place, Target};
 
 /// A source of up to this many bytes has been read when its operation has started, whatever the settings.
 pub(crate) const ALWAYS_COPIED: usize = 256;
+
+/// The most bytes of one request that combines. The target works on each while the next is on its way.
+const LONGEST_COMBINED: usize = 64 << 10;
 
 /// An operation, as one or more requests of one kind.
 pub(crate) struct Requests<'a> {
@@ -205,7 +207,11 @@ impl Cutter {
     fn next(&mut self, requests: &Requests, done: usize, fragment: usize) -> Header {
         let Requests { header, place, unit, .. } = *requests;
         let whole = |len: usize| (len - len % unit).max(unit);
-        let room = if matches!(header.kind, Kind::Put | Kind::Get) { fragment } else { fragment.min(PIECE) };
+        let room = if matches!(header.kind, Kind::Put | Kind::Get) {
+            fragment
+        } else {
+            fragment.min(LONGEST_COMBINED)
+        };
         let left = place.len - done;
         if place.layout.is_none() {
             let len = if left <= room { left } else { whole(room) };

@@ -61,6 +61,17 @@ fn a_rank_that_only_sends_keeps_to_the_ring() {
     assert!(places.len() > 50, "{places:?}");
 }
 
+#[test]
+fn an_oversubscribed_node_has_no_say_in_the_pieces_for_another_host() {
+    let mut job = node(dunlin_sys::CpuSet::allowed().iter().count() as u32 + 1, Settings::default());
+    let (end, data) = (&mut job.ends[0].transport, vec![0u8; 1 << 20]);
+    // SAFETY: the buffer is only looked at, and does not outlive the vector.
+    let buffer = unsafe { dunlin_datatype::Buffer::bytes(data.as_ptr(), data.len()) };
+    end.link(Peer(1));
+    assert!(end.piece(Peer(1), &buffer).is_some());
+    assert_eq!(end.piece(Peer(1 << 16), &buffer), None);
+}
+
 fn node(ranks: u32, settings: Settings) -> Job<Shm> {
     node_in(&dunlin_boot::new_node_memory().unwrap(), ranks, settings)
 }
