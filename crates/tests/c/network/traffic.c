@@ -106,7 +106,7 @@ static void burst_then_stop(void) {
     enum { BURST = 3 };
     MPI_Request requests[BURST];
     int pid = getpid(), index, is_done;
-    MPI_Bcast(&pid, 1, MPI_INT, 0, WORLD);
+    MPI_Bcast(&pid, 1, MPI_INT, 0, WORLD), MPI_Barrier(WORLD);
     for (int round = 0; round < 30; round++) {
         for (int i = 0; i < BURST; i++) {
             if (rank == 0) MPI_Isend(&round, 1, MPI_INT, 1, i, WORLD, &requests[i]);

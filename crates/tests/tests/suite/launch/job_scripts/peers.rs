@@ -124,7 +124,8 @@ fn open_mpi_5_agrees() {
     Peer {
         name: "o5",
         binding: format!("HWLOC_SYNTHETIC='{TOPOLOGY}' exec {command} --do-not-launch --display map"),
-        command: format!("exec {command}"),
+        // Now and then this launcher hangs once its ranks have ended.
+        command: format!("exec timeout --foreground --kill-after 2 20 {command}"),
         read_binding: |line| {
             let (rank, details) = open_mpis_map(line)?;
             let objects = details.split(['[', ']']).filter_map(|object| object.split_once(":L"));
