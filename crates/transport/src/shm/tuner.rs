@@ -366,8 +366,9 @@ impl Tracker {
     /// It starts with the kernels of `guess`, the best way for another class.
     fn new(class: Class, allowed: [u8; AXES], eager_limit: usize, guess: [u8; AXES]) -> Self {
         let (longest, is_uncached) = (class.longest(), class.longest() > UNCACHED);
-        // Streaming into the receiver's buffer would cost the program, and not the copy, if the data could have stayed cached.
-        let reads = if is_uncached { KERNELS } else { KERNELS & !STREAMING };
+        // Streaming into the receiver's buffer pays if that has left the cache. A shorter message would gain too little
+        // beside what the program then loses in reading it.
+        let reads = if longest > 2 * PIECES[2] { KERNELS } else { KERNELS & !STREAMING };
         // A trial of one copy takes whole messages, and gains nothing on data that no cache holds.
         let copies = if longest > eager_limit && !is_uncached { 0b111 } else { 0b001 };
         // Short pieces fill the pipeline sooner, which a message of many pieces does not notice.

@@ -22,7 +22,7 @@ pub(super) struct Spin {
 
 impl Spin {
     pub fn new() -> Self {
-        Self { chooser: Chooser::new([0b11], [0]), misses: 0, hits: 0, start: Instant::now() }
+        Self { chooser: Chooser::new([0b11], [1]), misses: 0, hits: 0, start: Instant::now() }
     }
 
     /// Whether a poll should read the likely socket, without word from epoll.
